@@ -1,0 +1,3 @@
+from verihub.cli import main
+
+main()

@@ -1,0 +1,35 @@
+"""The `verihub` command: parse arguments, call the library, print."""
+
+import logging
+import sys
+
+import typer
+
+from verihub.cli import environments, train
+from verihub.cli.console import LogHandler, print_error
+from verihub.core.errors import InputError, VerihubError
+
+app = typer.Typer(
+    help="RL environments and verifiers for language models, with one GRPO-family trainer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(environments.envs)
+app.command()(environments.show)
+app.command()(train.train)
+
+
+def main() -> None:
+    logger = logging.getLogger("verihub")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [LogHandler()], False
+    try:
+        app(prog_name="verihub")
+    except VerihubError as error:
+        print_error(str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # A full disk or a missing permission is not a bug to trace.
+        print_error(str(error))
+        sys.exit(1)

@@ -1,0 +1,33 @@
+"""Printing. Results go to stdout, and everything else to stderr."""
+
+import logging
+import re
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Text from a user or a model, with terminal escapes shown instead of obeyed."""
+    return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
+
+
+def print_table(table: Table) -> None:
+    """In a pipe there is no screen to fit, so no cell is cut."""
+    (out if out.is_terminal else Console(markup=False, highlight=False, emoji=False, width=200)).print(table)
+
+
+def print_error(message: str) -> None:
+    err.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+
+
+class LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = ("warning: ", "yellow") if record.levelno >= logging.WARNING else ""
+        err.print(Text.assemble(label, plain(record.getMessage())), soft_wrap=True)

@@ -1,0 +1,46 @@
+"""The table of held-out scores before and after a run."""
+
+from statistics import fmean
+
+from rich import box
+from rich.table import Table
+
+from verihub.cli.console import out, print_table
+from verihub.cli.progress import figure
+from verihub.trainer.metrics import Record
+
+
+def print_summary(summary: Record) -> None:
+    if not summary["details"]:
+        return
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, show_footer=True, pad_edge=False, collapse_padding=True
+    )
+    before, after = (fmean(summary[when].values()) for when in ("before", "after"))
+    for header, footer in [
+        ("environment", "mean"),
+        ("tasks", ""),
+        ("before", figure(before)),
+        ("after", figure(after)),
+        ("change", figure(after - before, "+.2f")),
+        ("answer\nextracted", ""),
+        ("score when\nextracted", ""),
+    ]:
+        table.add_column(header, footer, overflow="fold", no_wrap=header == "environment")
+    for env, details in summary["details"].items():
+        old, new = details["before"], details["after"]
+        table.add_row(
+            env,
+            str(new["tasks"]),
+            _with_interval(old, ".2f"),
+            _with_interval(new, ".2f"),
+            _with_interval(details["change"], "+.2f"),
+            *(f"{figure(old[name])} → {figure(new[name])}" for name in ("extracted", "score_when_extracted")),
+        )
+    out.print(f"\nHeld-out scores after {summary['steps']} steps, with 95% intervals", style="bold")
+    print_table(table)
+
+
+def _with_interval(result: Record, form: str) -> str:
+    score, interval = figure(result["score"], form), result["interval"]
+    return f"{score} [{interval[0]:.2f},{interval[1]:.2f}]" if interval else score

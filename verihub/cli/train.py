@@ -1,0 +1,70 @@
+"""`verihub train`."""
+
+import json
+import shlex
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from verihub.cli.console import err, plain
+from verihub.cli.options import JsonOption, RegistryOption
+from verihub.core.errors import InputError
+from verihub.core.runfolder import RunFolder
+
+
+def train(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="RECIPE [KEY=VALUE]...",
+            help="A recipe file or a built-in name such as quickstart, then overrides such as seed=7.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in --out. RECIPE may then be left out.")
+    ] = False,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a model on a mixture of environments."""
+    # Imported here, so that the other commands start quickly.
+    from verihub.cli.progress import Progress
+    from verihub.cli.summary import print_summary
+    from verihub.trainer import run
+    from verihub.trainer.recipe_files import load_recipe
+
+    overrides = list(words or [])
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder, as --out DIR")
+    if overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file()):
+        name = overrides.pop(0)
+    elif resume and out and RunFolder(out).recipe.exists():
+        name = str(RunFolder(out).recipe)
+    else:
+        raise InputError(
+            f"{out} holds no run to resume" if resume else "name a recipe, as in: verihub train quickstart"
+        )
+    recipe = load_recipe(name, overrides, registry)
+    out = out or Path("runs") / f"{Path(name).stem}-{datetime.now():%Y%m%d-%H%M%S}"
+
+    try:
+        with Progress(recipe) as progress:
+            summary = run.train(recipe, out, resume=resume, watcher=progress)
+    except run.Interrupted as stop:
+        err.print(
+            plain(f"Training {stop}. To continue: verihub train --resume --out {shlex.quote(str(out))}"),
+            soft_wrap=True,
+        )
+        raise typer.Exit(130) from None
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        print_summary(summary)
+    err.print(
+        plain(f"The model is in {RunFolder(out).model}, and the run's logs are beside it."), soft_wrap=True
+    )

@@ -1,0 +1,54 @@
+"""The seams between folders."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from typing import Protocol
+
+from verihub.core.errors import VerifierError
+from verihub.core.types import Request, Split, Task, Turn, Verdict
+
+
+class Verifier(ABC):
+    """Scores replies. It raises `VerifierError` when it fails through no fault of the reply."""
+
+    instruction: str = ""
+    """Tells a policy the answer format that this verifier reads."""
+    revision: str = ""
+    """Changes when the verdicts could, for a cause that the verifier's settings do not show."""
+
+    @abstractmethod
+    async def score(self, task: Task, reply: str) -> Verdict: ...
+
+    async def score_group(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
+        """Score each reply alone. Batched and pairwise verifiers override this."""
+
+        async def score_or_error(reply: str) -> Verdict:
+            try:
+                return await self.score(task, reply)
+            except VerifierError as error:
+                return Verdict.error(str(error))
+
+        return list(await asyncio.gather(*map(score_or_error, replies)))
+
+    def task_problem(self, task: Task) -> str | None:
+        """What this verifier needs from a task and does not find, judged without running anything."""
+        return None
+
+    async def start(self) -> None:  # noqa: B027
+        """Get workers ready, so that a missing sandbox or model shows before training. Optional."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop the workers that this verifier started."""
+
+
+class TaskSource(Protocol):
+    def split(self, name: Split) -> Sequence[Task]: ...
+
+    def fingerprint(self) -> str:
+        """A hash that changes when the tasks do."""
+
+
+class Engine(Protocol):
+    def generate(self, requests: Sequence[Request]) -> AsyncIterator[tuple[int, list[Turn]]]:
+        """Yield each request's position with its replies, in any order."""

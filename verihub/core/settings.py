@@ -1,0 +1,69 @@
+"""Typed settings, whose errors name the key and the nearest valid one."""
+
+import difflib
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from verihub.core.errors import InputError, unknown_name
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, data: object, source: str) -> Self:
+        """Validate `data`. `source` starts each line of the error."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            lines = [f"{source}: {_explain(cls, problem)}" for problem in error.errors()]
+            raise InputError("\n".join(lines)) from None
+
+
+def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    match problem["type"]:
+        case "extra_forbidden" | "invalid_key":
+            return _unknown_key(model, [str(part) for part in problem["loc"]])
+        case "missing":
+            return f"'{key}' is required"
+        case "value_error":
+            cause = str(problem["ctx"]["error"])
+        case "model_type" | "dict_type":
+            cause = f"expected `key: value` settings, got {problem['input']!r:.80}"
+        case _:
+            cause = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {problem['input']!r:.80}"
+    return f"{key}: {cause}" if key else cause
+
+
+def _unknown_key(model: type[BaseModel], path: list[str]) -> str:
+    """Suggest from every section, since a right name in the wrong section is a common slip."""
+
+    def closeness(valid: list[str]) -> float:
+        same_section = valid[:-1] == path[:-1]
+        name, valid_name = path[-1], valid[-1]
+        initials = "".join(word[:1] for word in name.split("_"))
+        ratio = 0.9 if initials == valid_name else difflib.SequenceMatcher(None, name, valid_name).ratio()
+        return ratio + 0.12 * same_section
+
+    keys = list(_key_paths(model, [], path))
+    if not keys:
+        return unknown_name("key", ".".join(path), [])
+    return f"unknown key '{'.'.join(path)}'. Did you mean '{'.'.join(max(keys, key=closeness))}'?"
+
+
+def _key_paths(annotation: Any, prefix: list[str], wrong: list[str]) -> Iterator[list[str]]:
+    if typing.get_origin(annotation) is dict:
+        # A mapping's keys are the user's own, so follow only the one that the wrong key is under.
+        if wrong[: len(prefix)] == prefix and len(wrong) > len(prefix) + 1:
+            yield from _key_paths(typing.get_args(annotation)[1], wrong[: len(prefix) + 1], wrong)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield [*prefix, name]
+            yield from _key_paths(field.annotation, [*prefix, name], wrong)
+    else:
+        for member in typing.get_args(annotation):
+            yield from _key_paths(member, prefix, wrong)

@@ -1,0 +1,138 @@
+"""Plain records: what is asked, what the model wrote, and how it was judged."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypedDict
+
+Split = Literal["train", "test", "all"]
+StopReason = Literal["stop", "length"]
+Tokens = tuple[int, ...]
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One problem. A policy sees `context` and `prompt`, and never the other fields."""
+
+    prompt: str
+    answer: str | None = None
+    info: Mapping[str, Any] = field(default_factory=dict)
+    context: tuple[Message, ...] = field(default=(), kw_only=True)
+    """Chat messages that come before the prompt."""
+    key: str = field(default="", kw_only=True)
+    """Names the problem behind the wording, so that 2+3 and 3+2 can share a split."""
+
+    @property
+    def identity(self) -> str:
+        """Tasks with one identity are the same problem, and always fall in the same split."""
+        texts = [m["content"] for m in self.context if m["role"] != "system"] + [self.prompt]
+        return self.key or " ".join(" ".join(texts).split())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """A verifier's decision. With status `error` the verifier failed, and there is no reward."""
+
+    reward: float | None
+    correct: bool | None = None
+    """Whether the answer is right, apart from any shaping. None where that has no meaning."""
+    extracted: str | None = None
+    """The answer that was found in the reply. None if there was none to grade."""
+    reason: str = ""
+    status: Literal["ok", "error"] = "ok"
+
+    def __post_init__(self) -> None:
+        if self.status == "error":
+            if self.reward is not None or self.correct is not None:
+                raise ValueError("an error verdict has neither reward nor correctness")
+        elif self.status != "ok":
+            raise ValueError(f"a verdict's status is 'ok' or 'error', not {self.status!r}")
+        elif self.reward is None or not math.isfinite(self.reward):
+            raise ValueError(f"a verdict's reward must be a finite number, not {self.reward!r}")
+        else:
+            # Users' checks often return numpy scalars, which JSON cannot hold.
+            object.__setattr__(self, "reward", float(self.reward))
+            object.__setattr__(self, "correct", None if self.correct is None else bool(self.correct))
+            object.__setattr__(self, "extracted", None if self.extracted is None else str(self.extracted))
+
+    @classmethod
+    def right(cls, extracted: str | None = None, reason: str = "") -> Self:
+        return cls(reward=1.0, correct=True, extracted=extracted, reason=reason)
+
+    @classmethod
+    def wrong(cls, extracted: str | None = None, reason: str = "") -> Self:
+        return cls(reward=0.0, correct=False, extracted=extracted, reason=reason)
+
+    @classmethod
+    def error(cls, reason: str) -> Self:
+        return cls(reward=None, status="error", reason=reason)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskId:
+    env: str
+    split: Split
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+    """A reply ends at the first of these strings, and keeps it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Asks an engine for `n` replies to one prompt."""
+
+    prompt: Tokens
+    n: int
+    sampling: Sampling
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One reply, with the exact tokens that went in and came out."""
+
+    prompt: Tokens
+    tokens: Tokens
+    """Sampled tokens, end-of-sequence included."""
+    logprobs: tuple[float, ...]
+    """Of each sampled token, after temperature and before top-p."""
+    text: str
+    stop_reason: StopReason
+    policy_version: int
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    turns: tuple[Turn, ...]
+    verdict: Verdict
+
+    @property
+    def length(self) -> int:
+        return sum(len(turn.tokens) for turn in self.turns)
+
+    @property
+    def truncated(self) -> bool:
+        return self.turns[-1].stop_reason == "length"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """All the episodes of one task. It is the unit of scoring, filtering and baselines."""
+
+    id: TaskId
+    task: Task
+    episodes: tuple[Episode, ...]
+    verify_seconds: float = 0.0

@@ -1,0 +1,51 @@
+"""YAML as users write it, with errors that name the line."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from verihub.core.errors import InputError
+
+MAX_BYTES = 4 << 20
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        # PyYAML would keep the last of two equal keys without a word.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, Hashable):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{source}: not valid YAML text ({cause}). Save it as UTF-8.") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file's top-level mapping. An empty file gives an empty one."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: over the limit of {MAX_BYTES >> 20} MiB for a YAML file")
+        document = parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if document is None:
+        return {}
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected `key: value` lines, found a {type(document).__name__}")
+    return document

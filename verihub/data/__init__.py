@@ -1,0 +1,1 @@
+"""Read task files, and divide tasks into splits that share none."""

@@ -1,0 +1,49 @@
+"""A reply as it grows, and the rules that end it."""
+
+import random
+
+from verihub.core.hashing import derive_seed
+from verihub.core.types import Request, StopReason, Turn
+from verihub.engines.tokenizer import Tokenizer
+
+
+class Reply:
+    def __init__(self, request: Request, number: int, tokenizer: Tokenizer) -> None:
+        self._request, self._tokenizer = request, tokenizer
+        # A stream of its own, so that a reply does not depend on what else is in the batch.
+        self._rng = random.Random(derive_seed(request.seed, number))
+        self._tokens: list[int] = []
+        self._logprobs: list[float] = []
+        self._stop_reason: StopReason | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._stop_reason is not None
+
+    def draw(self) -> float:
+        return 1.0 - self._rng.random()
+
+    def append(self, token: int, logprob: float) -> None:
+        self._tokens.append(token)
+        self._logprobs.append(logprob)
+        if token in self._tokenizer.end_tokens or self._ends_in_stop_string():
+            self._stop_reason = "stop"
+        elif len(self._tokens) >= self._request.sampling.max_tokens:
+            self._stop_reason = "length"
+
+    def _ends_in_stop_string(self) -> bool:
+        # A token holds at least one byte, which bounds how far back a new stop string can start.
+        return any(
+            stop in self._tokenizer.decode(self._tokens[-len(stop.encode()) - 1 :])
+            for stop in self._request.sampling.stop
+        )
+
+    def turn(self, policy_version: int) -> Turn:
+        assert self._stop_reason is not None
+        ended = self._tokens[-1] in self._tokenizer.end_tokens
+        text = self._tokenizer.decode(self._tokens[:-1] if ended else self._tokens)
+        for stop in self._request.sampling.stop:
+            before, found, _ = text.partition(stop)
+            text = before + found
+        tokens, logprobs = tuple(self._tokens), tuple(self._logprobs)
+        return Turn(self._request.prompt, tokens, logprobs, text, self._stop_reason, policy_version)

@@ -1,0 +1,30 @@
+"""Which model to load, and how. Importing this loads no torch."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from verihub.core.settings import Settings
+
+
+class LoraSettings(Settings):
+    rank: PositiveInt = 16
+    alpha: PositiveFloat | None = None
+    """Twice the rank by default."""
+    targets: list[str] | None = None
+    """Module names. Every linear layer but the output head by default."""
+
+
+class ModelSettings(Settings):
+    model: str = Field(min_length=1)
+    """A Hugging Face id, or a folder."""
+    revision: str | None = None
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    lora: LoraSettings | None = None
+    share_prefix: bool = True
+
+
+class EngineSettings(Settings):
+    max_rows: PositiveInt = 256
+    """Replies sampled at once. A group is never split."""

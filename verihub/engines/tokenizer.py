@@ -1,0 +1,87 @@
+"""A model's text side: its tokenizer, end tokens, context length and revision. No weights are loaded."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import transformers
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers.utils.hub import cached_file
+
+from verihub.core.errors import InputError, describe
+from verihub.core.hashing import digest
+from verihub.core.types import Message, Tokens
+
+
+@contextmanager
+def loading(model: str) -> Iterator[None]:
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot load '{model}'. It must be a causal language model's Hugging Face id or folder. "
+            f"({describe(error):.400})"
+        ) from None
+
+
+class Tokenizer:
+    def __init__(self, model: str, revision: str | None = None) -> None:
+        self.name = model
+        with loading(model):
+            config = AutoConfig.from_pretrained(model, revision=revision).get_text_config()
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(model, revision=revision)
+            self.revision = model_revision(model, revision)
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
+            raise InputError(f"'{model}' has no tokenizer files. Save the tokenizer in the same folder.")
+        ends = [self._tokenizer.eos_token_id, getattr(config, "eos_token_id", None)]
+        with suppress(OSError):
+            ends.append(GenerationConfig.from_pretrained(model, revision=revision).eos_token_id)
+        self.end_tokens = frozenset(
+            token for end in ends if end is not None for token in (end if isinstance(end, list) else [end])
+        )
+        self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self._tokenizer.chat_template)
+
+    def render_chat(self, messages: Sequence[Message]) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                list(messages), tokenize=False, add_generation_prompt=True
+            )
+        except Exception as error:  # A template raises what its author chose.
+            raise InputError(
+                f"the chat template of '{self.name}' refused a task: {describe(error)}"
+            ) from None
+        return text
+
+    def encode(self, text: str, *, add_start: bool) -> Tokens:
+        text = text.encode(errors="replace").decode()  # A lone surrogate, as JSON allows, would crash it.
+        tokens = self._tokenizer.encode(text, add_special_tokens=add_start, verbose=False)
+        return tuple(tokens[:-1] if add_start and tokens[-1] == self._tokenizer.eos_token_id else tokens)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        # Special tokens stay: some models' think tags are special, and a verifier must see those.
+        text: str = self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+        return text
+
+    def save(self, folder: Path) -> None:
+        self._tokenizer.save_pretrained(folder)
+
+
+def model_revision(model: str, revision: str | None) -> str:
+    """A hub model's commit. For a folder, a hash of its files' sizes and of 1 MiB from the middle of each."""
+    if not Path(model).is_dir():
+        return Path(cached_file(model, "config.json", revision=revision) or "").parent.name
+    files = []
+    for path in sorted(Path(model).iterdir()):
+        if path.suffix in (".json", ".safetensors", ".bin", ".jinja", ".model"):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                file.seek(max(0, size // 2 - (1 << 19)))
+                files.append((path.name, size, hashlib.sha256(file.read(1 << 20)).hexdigest()))
+    return digest(files)

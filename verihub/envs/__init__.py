@@ -1,0 +1,1 @@
+"""An environment is a source of tasks, a prompt and a verifier."""

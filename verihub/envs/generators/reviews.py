@@ -1,0 +1,34 @@
+"""Write a review that takes a given view. Any wording will do, so a model judges it."""
+
+import random
+
+from verihub.core.types import Task
+
+_EATING = ["food", "coffee", "service", "dessert", "music", "bread", "soup", "view", "salad"]
+_STAYING = ["breakfast", "room", "pool", "view", "service", "bed", "garden", "location", "shower"]
+_WATCHING = ["music", "acting", "story", "ending", "sound", "lighting", "dancing", "singing"]
+_ASPECTS = {
+    **dict.fromkeys(["restaurant", "cafe", "diner", "bistro", "pub", "pizzeria", "steakhouse"], _EATING),
+    **dict.fromkeys(["hotel", "resort", "guesthouse", "motel", "hostel", "lodge", "villa"], _STAYING),
+    **dict.fromkeys(["movie", "play", "musical", "show", "comedy", "drama"], _WATCHING),
+}
+_VERBS = {True: "liked", False: "disliked"}
+_QUALITIES = {True: "good", False: "bad"}
+
+
+def reviews(rng: random.Random, difficulty: int = 1) -> Task:
+    """`difficulty` is the number of opinions that the review must carry."""
+    subject = rng.choice(list(_ASPECTS))
+    opinions = [(aspect, rng.random() < 0.5) for aspect in rng.sample(_ASPECTS[subject], difficulty)]
+    *others, last = [f"{_VERBS[liked]} the {aspect}" for aspect, liked in opinions]
+    views = f"{', '.join(others)} and {last}" if others else last
+    visit = "watched" if _ASPECTS[subject] is _WATCHING else "visited"
+    length = "one-sentence" if difficulty < 3 else "short"
+    return Task(
+        f"You {visit} a {subject} and {views}. Write a {length} review.",
+        info={
+            "claims": [f"The {aspect} was {_QUALITIES[liked]}." for aspect, liked in opinions],
+            "forbidden_claims": [f"The {aspect} was {_QUALITIES[not liked]}." for aspect, liked in opinions],
+        },
+        key=f"{subject} {sorted(opinions)}",
+    )

@@ -1,0 +1,120 @@
+"""Environments as gymnasium sees them."""
+
+import os
+import string
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, get_args
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from verihub.core.aio import run_sync
+from verihub.core.errors import InputError, VerifierError, unknown_name
+from verihub.core.types import Split, Task
+from verihub.core.yamlfile import read_yaml
+from verihub.envs.locations import registry_files
+
+_ENTRY_POINT = "verihub.envs.gym:TextEnv"
+
+
+class AnyText(gymnasium.Space[str]):
+    """Every string. gymnasium's own Text space refuses spaces, Unicode and the empty string."""
+
+    @property
+    def is_np_flattenable(self) -> bool:
+        return False
+
+    def sample(self, mask: Any = None, probability: Any = None) -> str:
+        return "".join(self.np_random.choice(list(string.printable), self.np_random.integers(64)))
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AnyText)
+
+    def __repr__(self) -> str:
+        return "AnyText()"
+
+
+class TextEnv(gymnasium.Env[str, str]):
+    """The observation is a prompt, and the action is a reply."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
+
+    def __init__(
+        self,
+        env_id: str,
+        *,
+        split: Split = "train",
+        registry: str | os.PathLike[str] | None = None,
+        error_reward: float | None = None,
+        difficulty: int | None = None,
+        render_mode: None = None,
+        **changes: Any,
+    ) -> None:
+        # Imported here to keep `import verihub` quick.
+        from verihub.envs.environment import Environment
+        from verihub.envs.registry import Registry
+
+        if split not in get_args(Split):
+            raise InputError(unknown_name("split", split, get_args(Split)))
+        spec = Registry(registry).spec(env_id, changes)
+        if difficulty is not None:
+            spec = spec.changed({"tasks": {"difficulty": difficulty}}, env_id)
+        self._environment = Environment(env_id, spec)
+        self._tasks = self._environment.tasks(split)
+        self._split, self._error_reward = split, error_reward
+        self.observation_space, self.action_space = AnyText(), AnyText()
+        self.task: Task | None = None
+        """The current task, gold included. It is kept out of `info`, which a policy may see."""
+
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[str, dict[str, Any]]:
+        """Draw a task at random, or take `options["index"]`."""
+        super().reset(seed=seed)
+        index = (options or {}).get("index")
+        if index is None:
+            index = int(self.np_random.integers(len(self._tasks)))
+        elif index not in range(len(self._tasks)):
+            raise InputError(f"index {index!r} is not one of the {len(self._tasks)} {self._split} tasks")
+        self.task = self._tasks[index]
+        info = {"env": self._environment.id, "split": self._split, "index": index}
+        return self._environment.observation(self.task), info
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        if self.task is None:
+            raise gymnasium.error.ResetNeeded("call reset() before step()")
+        if not isinstance(action, str):
+            raise InputError(f"an action is the reply's text, not a {type(action).__name__}")
+        [verdict] = run_sync(self._environment.score(self.task, [action]))
+        reward = self._error_reward if verdict.reward is None else verdict.reward
+        if reward is None:
+            raise VerifierError(f"{self._environment.id}: {verdict.reason}")
+        info = {name: getattr(verdict, name) for name in ("status", "correct", "extracted", "reason")}
+        return "", reward, True, False, info
+
+    def close(self) -> None:
+        self._environment.close()
+
+
+def make(env_id: str, **options: Any) -> TextEnv:
+    """Build a registered environment.
+
+    Options: `split` ("train", "test" or "all"), `registry` (a file, instead of ./registry.yaml), `difficulty`,
+    `error_reward` (returned when the verifier fails, instead of raising), and any key of a registry entry.
+    """
+    env = TextEnv(env_id, **options)
+    env.spec = EnvSpec(env_id, _ENTRY_POINT, kwargs={"env_id": env_id, **options})
+    return env
+
+
+def register_with_gymnasium() -> None:
+    for path in reversed(registry_files()):
+        # A broken registry must not break the import. Using it reports the fault.
+        with suppress(InputError, TypeError, gymnasium.error.Error):
+            for env_id in read_yaml(path).get("environments") or ():
+                if env_id not in gymnasium.registry:
+                    gymnasium.register(env_id, _ENTRY_POINT, kwargs={"env_id": env_id, "registry": str(path)})

@@ -1,0 +1,84 @@
+"""A registry entry: everything needed to build an environment, in any process."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from verihub.core.errors import InputError
+from verihub.core.settings import Settings
+from verihub.core.usercode import is_reference
+
+_ID = re.compile(r"(?:[\w-]+/)?[\w.-]+", re.ASCII)
+# A section may be one word, which stands for this key.
+_SHORTHAND = {"tasks": "path", "verifier": "name", "reference": "name"}
+_SOURCES = ("path", "generator")
+
+
+class EnvSpec(Settings):
+    domain: str = Field(min_length=1)
+    tasks: dict[str, Any]
+    verifier: dict[str, Any]
+    reference: dict[str, Any] | None = None
+    """An independent verifier, to compare the first with."""
+    instruction: str | None = None
+    """Follows each prompt. By default, the verifier's own words on the answer format."""
+    description: str = ""
+
+    @field_validator("tasks")
+    @classmethod
+    def _has_one_source(cls, tasks: dict[str, Any]) -> dict[str, Any]:
+        if sum(isinstance(tasks.get(source), str) for source in _SOURCES) != 1:
+            raise ValueError(
+                f"give either `path: FILE` or `generator: NAME` (found: {', '.join(tasks) or 'nothing'})"
+            )
+        return tasks
+
+    @field_validator("verifier", "reference")
+    @classmethod
+    def _has_a_name(cls, verifier: dict[str, Any] | None) -> dict[str, Any] | None:
+        if verifier is not None and not isinstance(verifier.get("name"), str):
+            raise ValueError("give a name, as in `math` or `{name: code, timeout: 5}`")
+        return verifier
+
+    @property
+    def offline(self) -> bool:
+        """Whether the tasks need no download."""
+        return any(source in self.tasks for source in _SOURCES)
+
+    def changed(self, changes: Mapping[str, Any], source: str) -> "EnvSpec":
+        """With other options. Naming another file, generator or verifier drops the old one's options."""
+        merged = self.model_dump()
+        for key, change in changes.items():
+            old = merged.get(key)
+            if isinstance(old, dict) and isinstance(change, Mapping):
+                same_kind = all(
+                    change[name] == old.get(name) for name in (*_SOURCES, "name") if name in change
+                )
+                change = {**old, **change} if same_kind else change
+            merged[key] = change
+        return EnvSpec.parse(merged, source)
+
+
+def check_id(env_id: object, source: str) -> None:
+    if not isinstance(env_id, str) or not _ID.fullmatch(env_id):
+        raise InputError(f"{source}: {env_id!r} is not a valid environment id. Write it like my/quiz-v0.")
+
+
+def anchored(entry: Any, folder: Path) -> Any:
+    """An entry with its shorthand spelled out, and its paths and modules tied to `folder`."""
+    if not isinstance(entry, Mapping):
+        return entry
+    entry = dict(entry)
+    for section, key in _SHORTHAND.items():
+        options = entry.get(section)
+        if isinstance(options, str | Mapping | Path):
+            options = entry[section] = dict(options) if isinstance(options, Mapping) else {key: options}
+            for name in ("path", "test_path") if section == "tasks" else ():
+                if isinstance(options.get(name), str | Path):
+                    options[name] = str(folder / Path(options[name]).expanduser())
+            if is_reference(options.get("generator" if section == "tasks" else "name")):
+                options.setdefault("root", str(folder))
+    return entry

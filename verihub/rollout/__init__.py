@@ -1,0 +1,1 @@
+"""Draw tasks, prompt a policy, and score what it writes."""

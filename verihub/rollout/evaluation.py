@@ -1,0 +1,87 @@
+"""Score a policy on held-out tasks."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from verihub.core.errors import InputError, VerifierError
+from verihub.core.hashing import derive_seed
+from verihub.core.intervals import score_interval, student
+from verihub.core.types import Group, TaskId
+from verihub.rollout.mixture import Draw
+from verihub.rollout.prompter import Prompter
+
+_MAX_REPEATS_IN_A_ROW = 500
+
+Scores = dict[str, Any]
+
+
+def held_out_draws(prompter: Prompter, env: str, count: int, seed: int) -> list[Draw]:
+    """Up to `count` different test tasks. The same arguments give the same tasks and the same sampling noise."""
+    draws = [
+        Draw(task_id, derive_seed(seed, "eval", env, task_id.index))
+        for task_id in itertools.islice(filter(prompter.fits, _distinct(prompter, env)), count)
+    ]
+    if not draws:
+        raise InputError(f"{env}: every held-out prompt is too long. Raise rollout.max_prompt_tokens.")
+    return draws
+
+
+def _distinct(prompter: Prompter, env: str) -> Iterator[TaskId]:
+    seen: set[str] = set()
+    repeats = 0
+    for index in _spread(len(prompter.envs[env].tasks("test"))):
+        task_id = TaskId(env, "test", index)
+        identity = prompter.prepare(task_id)[0].identity
+        repeats = repeats + 1 if identity in seen else 0
+        if repeats > _MAX_REPEATS_IN_A_ROW:
+            return
+        if not repeats:
+            seen.add(identity)
+            yield task_id
+
+
+def _spread(size: int) -> Iterator[int]:
+    """Every index once, with each prefix spread evenly, since files are often sorted by topic."""
+    bits = max(size - 1, 1).bit_length()
+    return (index for count in range(1 << bits) if (index := int(f"{count:0{bits}b}"[::-1], 2)) < size)
+
+
+def mean(values: Iterable[float]) -> float | None:
+    collected = list(values)
+    return fmean(collected) if collected else None
+
+
+def summarise(groups: Sequence[Group]) -> Scores:
+    """One environment's results. Verifier errors are counted, and are in no average."""
+    episodes = [episode for group in groups for episode in group.episodes]
+    scored = [episode for episode in episodes if episode.verdict.status == "ok"]
+    if not scored:
+        raise VerifierError(
+            f"{groups[0].id.env}: the verifier failed on every reply: {episodes[0].verdict.reason}"
+        )
+    by_task = {
+        str(group.id.index): mean(e.verdict.reward for e in group.episodes if e.verdict.reward is not None)
+        for group in groups
+    }
+    task_scores = {index: score for index, score in by_task.items() if score is not None}
+    answered = [episode.verdict for episode in scored if episode.verdict.extracted is not None]
+    return {
+        "score": fmean(task_scores.values()),
+        "interval": score_interval(list(task_scores.values())),
+        "extracted": len(answered) / len(scored),
+        "score_when_extracted": mean(verdict.reward or 0.0 for verdict in answered),
+        "truncated": mean(episode.truncated for episode in scored),
+        "length": mean(episode.length for episode in scored),
+        "tasks": len(task_scores),
+        "verifier_errors": len(episodes) - len(scored),
+        "task_scores": task_scores,
+    }
+
+
+def change(before: Mapping[str, Any], after: Mapping[str, Any]) -> Scores:
+    """The rise in score, paired by task."""
+    old, new = before["task_scores"], after["task_scores"]
+    differences = [new[index] - old[index] for index in old if index in new]
+    return {"score": mean(differences), "interval": student(differences)}

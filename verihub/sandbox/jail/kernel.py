@@ -1,0 +1,39 @@
+"""The Linux calls that Python 3.11 does not wrap."""
+
+import ctypes
+import os
+
+NEW_MOUNTS, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
+NEW_USER, NEW_PID, NEW_NET = 0x10000000, 0x20000000, 0x40000000
+READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 2, 4, 32, 0x1000, 0x4000, 0x40000
+SET_DEATH_SIGNAL, SET_SECCOMP, SET_NO_NEW_PRIVILEGES = 1, 22, 38
+
+MACHINE = os.uname().machine
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *args: object) -> int:
+    """Call a libc function, and raise OSError if it fails."""
+    # Variadic functions read whole registers, and ctypes would pass a plain int as 32 bits.
+    result: int = getattr(_libc, name)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+
+
+def change_root(folder: str) -> None:
+    """Make `folder` the root, and let go of the old one."""
+    os.chdir(folder)
+    call("syscall", {"x86_64": 155, "aarch64": 41}[MACHINE], b".", b".")  # pivot_root
+    call("umount2", b".", 2)  # MNT_DETACH
+    os.chdir("/")
+
+
+def drop_capabilities() -> None:
+    version_3_header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    call("capset", version_3_header, (ctypes.c_uint32 * 6)())

@@ -1,0 +1,98 @@
+"""Call trusted code on untrusted input, in processes that a time limit kills and replaces."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from verihub.core.errors import VerifierError
+from verihub.sandbox.pool import Pool, Worker
+
+_START_SECONDS = 1800  # Starting may download a model.
+_SLOWEST_MACHINE = 30  # A call may wait this many times its CPU limit before the worker counts as stuck.
+
+
+class InputTooCostly(Exception):
+    """The call ran out of CPU time or memory, or killed two workers in a row."""
+
+
+class _WorkerLost(VerifierError):
+    pass
+
+
+class _ServiceWorker(Worker):
+    def __init__(self, setup: Mapping[str, Any]) -> None:
+        package_parent = str(Path(__file__).parents[2])
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
+        env = {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        super().__init__([sys.executable, "-P", "-m", "verihub.sandbox.worker_main"], env, socket.SOCK_STREAM)
+        self.exchange(setup, _START_SECONDS)
+
+    def exchange(self, message: Mapping[str, Any], wall_seconds: float) -> Any:
+        self.channel.settimeout(wall_seconds)
+        try:
+            self.channel.sendall(json.dumps(message).encode() + b"\n")
+            with self.channel.makefile("rb") as reader:
+                line = reader.readline()
+        except TimeoutError:
+            raise VerifierError(f"a verifier worker was stuck for {wall_seconds:.0f} s") from None
+        except OSError:
+            line = b""
+        if not line.endswith(b"\n"):
+            code = self.process.wait()
+            if code == -signal.SIGPROF:
+                raise InputTooCostly(f"it took over {message['cpu_seconds']:g} s")
+            raise _WorkerLost(f"a verifier worker died (exit status {code})")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise (InputTooCostly if answer["costly"] else VerifierError)(answer["error"])
+        return answer["value"]
+
+
+class WorkerPool:
+    """Each worker builds `service` (a `module:Class`) with `options`, then serves calls to its methods.
+
+    Arguments and results travel as JSON. The limit counts CPU time, so a busy machine does not trip it.
+    """
+
+    def __init__(
+        self,
+        service: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        size: int | None = None,
+        memory_mb: int | None = None,
+    ) -> None:
+        setup = {"service": service, "options": options or {}, "memory_mb": memory_mb}
+        self._pool = Pool(lambda: _ServiceWorker(setup), size)
+
+    async def start(self) -> None:
+        await self._pool.use(lambda worker: None)
+
+    async def call(self, method: str, *args: Any, cpu_seconds: float) -> Any:
+        message = {"method": method, "args": args, "cpu_seconds": cpu_seconds}
+        deaths: list[str] = []
+
+        def attempt(worker: _ServiceWorker) -> Any:
+            try:
+                return worker.exchange(message, 30 + _SLOWEST_MACHINE * cpu_seconds)
+            except _WorkerLost as error:
+                deaths.append(str(error))
+                raise
+
+        # One death may be the machine's doing. A second on the same input is the input's.
+        while len(deaths) < 2:
+            seen = len(deaths)
+            try:
+                return await self._pool.use(attempt)
+            except _WorkerLost:
+                if len(deaths) == seen:
+                    raise  # It died while starting, before it saw the input.
+        raise InputTooCostly(f"twice, {deaths[-1]}")
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,116 @@
+"""A step's groups: collect them, give them advantages, and turn them into the learner's samples."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from verihub.core.errors import VerihubError
+from verihub.core.types import Group, Tokens
+from verihub.rollout.collector import Collector, ErrorBudget
+from verihub.rollout.mixture import Mixture
+from verihub.trainer.advantages import (
+    advantages,
+    enters_loss,
+    has_mixed_outcomes,
+    shaped_reward,
+    token_weights,
+)
+from verihub.trainer.algorithm import Algorithm
+from verihub.trainer.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+Fate = Literal["trained", "filtered", "surplus", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredGroup:
+    group: Group
+    fate: Fate
+    rewards: list[float | None]
+    """After shaping."""
+    advantages: list[float]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What the learner needs of one reply."""
+
+    prompt: Tokens
+    tokens: Tokens
+    sampled_logprobs: tuple[float, ...]
+    advantage: float
+    weight: float
+    """Of each token, in the update's loss."""
+    env: str
+
+
+def score_group(group: Group, fate: Fate, algorithm: Algorithm, max_tokens: int) -> ScoredGroup:
+    rewards = [shaped_reward(episode, algorithm, max_tokens) for episode in group.episodes]
+    return ScoredGroup(group, fate, rewards, advantages(rewards, algorithm))
+
+
+async def collect_batch(
+    recipe: Recipe, mixture: Mixture, collector: Collector, errors: ErrorBudget
+) -> list[ScoredGroup]:
+    """Every group that was sampled for one step, each with its fate."""
+    algorithm, rollout = recipe.algorithm, recipe.rollout
+    rounds, oversample = (
+        (algorithm.max_rounds, algorithm.oversample) if algorithm.dynamic_sampling else (1, 1)
+    )
+    batch: list[ScoredGroup] = []
+    kept = 0
+    for _ in range(rounds):
+        draws = [mixture.draw() for _ in range(oversample * rollout.groups)]
+        groups = await collector.collect(draws, rollout.group_size, rollout.sampling)
+        errors.charge(groups)
+        for group in groups:
+            fate = _fate(group, algorithm, room=kept < rollout.groups)
+            kept += fate == "trained"
+            batch.append(score_group(group, fate, algorithm, rollout.max_tokens))
+        if kept == rollout.groups or not algorithm.dynamic_sampling:
+            return batch
+    shortfall = (
+        f"dynamic sampling found both right and wrong replies for only {kept} of {len(batch)} tasks in "
+        f"{rounds} rounds, and a step needs {rollout.groups}"
+    )
+    if algorithm.on_shortfall == "stop":
+        raise VerihubError(
+            f"{shortfall}. The tasks are too hard or too easy, or the replies are cut off or in another format. "
+            "To train on the groups that were found, set algorithm.on_shortfall=continue."
+        )
+    logger.warning("%s. Training on those.", shortfall)
+    return batch
+
+
+def _fate(group: Group, algorithm: Algorithm, *, room: bool) -> Fate:
+    if all(episode.verdict.status == "error" for episode in group.episodes):
+        return "failed"
+    if algorithm.dynamic_sampling and not has_mixed_outcomes(group):
+        return "filtered"
+    return "trained" if room else "surplus"
+
+
+def plan_updates(batch: Sequence[ScoredGroup], algorithm: Algorithm, max_tokens: int) -> list[list[Sample]]:
+    """The samples of each optimiser update. One without a gradient counts in the normaliser, and is left out."""
+    trained = [scored for scored in batch if scored.fate == "trained"]
+    count = min(algorithm.updates_per_step, len(trained))
+    updates = []
+    for number in range(count):
+        episodes = [
+            (episode, advantage, scored.group.id.env)
+            for scored in trained[number * len(trained) // count : (number + 1) * len(trained) // count]
+            for episode, advantage in zip(scored.group.episodes, scored.advantages, strict=True)
+            if enters_loss(episode, algorithm)
+        ]
+        weights = token_weights([episode.length for episode, _, _ in episodes], algorithm, max_tokens)
+        updates.append(
+            [
+                Sample(turn.prompt, turn.tokens, turn.logprobs, advantage, weight, env)
+                for (episode, advantage, env), weight in zip(episodes, weights, strict=True)
+                if advantage or algorithm.kl_coef
+                for turn in episode.turns
+            ]
+        )
+    return updates

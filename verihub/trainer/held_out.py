@@ -1,0 +1,63 @@
+"""A run's evaluations. Each uses the same tasks, the same sampling and the same random numbers."""
+
+import time
+from collections.abc import Sequence
+
+from verihub.core.runfolder import RunFolder
+from verihub.rollout.collector import Collector
+from verihub.rollout.evaluation import change, summarise
+from verihub.rollout.mixture import Draw
+from verihub.rollout.records import episode_record
+from verihub.trainer.metrics import Record
+from verihub.trainer.recipe import Recipe
+
+
+class HeldOut:
+    def __init__(
+        self, recipe: Recipe, folder: RunFolder, collector: Collector, draws: Sequence[Draw]
+    ) -> None:
+        self._recipe, self._folder, self._collector, self._draws = recipe, folder, collector, draws
+
+    def lacks(self, step: int) -> bool:
+        return bool(self._draws) and all(record["step"] != step for record in self._folder.read("evals"))
+
+    async def evaluate(self, step: int) -> Record:
+        started = time.perf_counter()
+        groups = await self._collector.collect(
+            self._draws, self._recipe.eval.samples, self._recipe.eval_sampling
+        )
+        envs = {
+            env: summarise([group for group in groups if group.id.env == env]) for env in self._recipe.envs
+        }
+        record = {"step": step, "envs": envs, "seconds": time.perf_counter() - started}
+        self._folder.append(
+            "eval_episodes",
+            (
+                {"step": step, **episode_record(group, episode)}
+                for group in groups
+                for episode in group.episodes
+            ),
+        )
+        self._folder.append("evals", [record])
+        return record
+
+    def summary(self) -> Record:
+        evals = [record["envs"] for record in self._folder.read("evals")] or [{}]
+        before, after = evals[0], evals[-1]
+        return {
+            "steps": self._recipe.steps,
+            "before": {env: results["score"] for env, results in before.items()},
+            "after": {env: results["score"] for env, results in after.items()},
+            "details": {
+                env: {
+                    "before": _brief(before[env]),
+                    "after": _brief(after[env]),
+                    "change": change(before[env], after[env]),
+                }
+                for env in before
+            },
+        }
+
+
+def _brief(results: Record) -> Record:
+    return {name: value for name, value in results.items() if name != "task_scores"}

@@ -1,0 +1,103 @@
+"""What a run was made from, and whether it may be resumed with what is here now."""
+
+import contextlib
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import yaml
+
+from verihub.core.errors import InputError
+from verihub.core.runfolder import RunFolder, read_record, write_record, write_text
+from verihub.core.yamlfile import read_yaml
+from verihub.envs.environment import Environment
+from verihub.trainer.recipe import Recipe
+
+_PACKAGES = ("verihub", "torch", "transformers", "peft", "math-verify")
+# A run may be resumed with other values for these. Tasks and verifiers are compared by their hashes.
+_MAY_CHANGE = (
+    "steps",
+    "model",
+    "revision",
+    "device",
+    "share_prefix",
+    "engine",
+    "learner",
+    "checkpoint",
+    "eval.every",
+    "rollout.max_error_rate",
+    "algorithm.max_rounds",
+    "algorithm.on_shortfall",
+)
+
+
+def sources(model_revision: str, envs: Mapping[str, Environment]) -> dict[str, Any]:
+    return {
+        "model_revision": model_revision,
+        "envs": {env_id: env.fingerprints() for env_id, env in envs.items()},
+    }
+
+
+def write_manifest(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, Any]) -> None:
+    write_recipe(folder, recipe)
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    write_record(
+        folder.manifest, {"created": created, "versions": versions, "model": recipe.model, **made_from}
+    )
+
+
+def write_recipe(folder: RunFolder, recipe: Recipe) -> None:
+    write_text(
+        folder.recipe, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    )
+
+
+def check_same_recipe(folder: RunFolder, recipe: Recipe) -> None:
+    read_record(folder.manifest)
+    saved = Recipe.parse(read_yaml(folder.recipe), str(folder.recipe))
+    _refuse(folder, _differences(_fixed_settings(saved), _fixed_settings(recipe), ""))
+
+
+def check_same_sources(folder: RunFolder, made_from: Mapping[str, Any]) -> None:
+    manifest = read_record(folder.manifest)
+    changed = (
+        ["the model's files have changed"]
+        if manifest["model_revision"] != made_from["model_revision"]
+        else []
+    )
+    for env_id, hashes in made_from["envs"].items():
+        changed += [
+            f"{env_id} has changed: its {part}"
+            for part in hashes
+            if hashes[part] != manifest["envs"][env_id][part]
+        ]
+    _refuse(folder, iter(changed))
+
+
+def _fixed_settings(recipe: Recipe) -> dict[str, Any]:
+    settings = recipe.model_dump(mode="json")
+    settings["envs"] = [[env_id, choice.weight, choice.template] for env_id, choice in recipe.envs.items()]
+    return settings
+
+
+def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
+    if key in _MAY_CHANGE or old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in new:
+            yield from _differences(old.get(name), new[name], f"{key}.{name}".lstrip("."))
+    else:
+        yield f"{key} was {old}, and is now {new}"
+
+
+def _refuse(folder: RunFolder, differences: Iterator[str]) -> None:
+    if found := "; ".join(differences):
+        raise InputError(
+            f"cannot resume {folder.path}: {found}. Undo that, or start a new run in another folder."
+        )

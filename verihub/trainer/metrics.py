@@ -1,0 +1,82 @@
+"""What a step reports. docs/run-folder.md defines each figure."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from verihub.rollout.evaluation import mean
+from verihub.rollout.records import episode_record
+from verihub.trainer.batch import ScoredGroup
+
+Record = dict[str, Any]
+
+
+@dataclass
+class LearnStats:
+    """Sums over the tokens that the learner computed."""
+
+    tokens: Counter[str] = field(default_factory=Counter)
+    clipped: Counter[str] = field(default_factory=Counter)
+    loss_sum: float = 0.0
+    kl_sum: float = 0.0
+    gap_sum: float = 0.0
+    grad_norms: list[float] = field(default_factory=list)
+
+
+def step_metrics(batch: Sequence[ScoredGroup], stats: LearnStats) -> Record:
+    by_env: dict[str, list[ScoredGroup]] = {}
+    for scored in batch:
+        by_env.setdefault(scored.group.id.env, []).append(scored)
+    tokens = stats.tokens.total()
+    return {
+        "loss": _ratio(stats.loss_sum, len(stats.grad_norms)),
+        "grad_norm": mean(stats.grad_norms),
+        "kl": _ratio(stats.kl_sum, tokens) if stats.kl_sum else None,
+        "logprob_gap": _ratio(stats.gap_sum, tokens),
+        "envs": {
+            env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) for env, groups in by_env.items()
+        },
+    }
+
+
+def _env_metrics(groups: Sequence[ScoredGroup], clipped: int, learned: int) -> Record:
+    episodes = [episode for scored in groups for episode in scored.group.episodes]
+    graded = [episode for episode in episodes if episode.verdict.status == "ok"]
+    return {
+        "reward": mean(e.verdict.reward for e in graded if e.verdict.reward is not None),
+        "accuracy": mean(e.verdict.correct for e in graded if e.verdict.correct is not None),
+        "extracted": mean(e.verdict.extracted is not None for e in graded),
+        "length_right": mean(e.length for e in graded if e.verdict.correct is True),
+        "length_wrong": mean(e.length for e in graded if e.verdict.correct is False),
+        "truncated": mean(e.truncated for e in graded),
+        "entropy": mean(-logprob for e in graded for turn in e.turns for logprob in turn.logprobs),
+        "clip_share": _ratio(clipped, learned),
+        "no_signal": mean(
+            s.fate == "filtered" or not any(s.advantages) for s in groups if s.fate != "failed"
+        ),
+        "verifier_errors": len(episodes) - len(graded),
+        "verify_seconds": max(scored.group.verify_seconds for scored in groups),
+        "groups": dict(Counter(scored.fate for scored in groups)),
+        "sampled_tokens": sum(episode.length for episode in episodes),
+        "learned_tokens": learned,
+    }
+
+
+def _ratio(total: float, count: int) -> float | None:
+    return total / count if count else None
+
+
+def episode_records(step: int, batch: Sequence[ScoredGroup]) -> Iterator[Record]:
+    for number, scored in enumerate(batch):
+        for episode, reward, advantage in zip(
+            scored.group.episodes, scored.rewards, scored.advantages, strict=True
+        ):
+            yield {
+                "step": step,
+                "group": number,
+                **episode_record(scored.group, episode),
+                "shaped_reward": reward,
+                "advantage": advantage,
+                "fate": scored.fate,
+            }

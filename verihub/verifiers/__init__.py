@@ -1,0 +1,1 @@
+"""Verifiers turn a task and a reply into a verdict."""

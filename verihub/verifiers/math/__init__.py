@@ -1,0 +1,1 @@
+"""Math answers: find the final one, and decide whether it equals the gold."""

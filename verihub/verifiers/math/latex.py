@@ -1,0 +1,143 @@
+"""Tidy an answer's notation, and cut it at its outermost separators. Nothing here evaluates anything."""
+
+import re
+import unicodedata
+
+_SYMBOLS = str.maketrans(
+    {
+        **dict.fromkeys("\u2212\u2013\u2014\u2010\u2011", "-"),
+        **dict.fromkeys("\u00d7·⋅∙\u2217", r"\cdot "),
+        **dict.fromkeys("\u2044\u2215÷", "/"),
+        **dict.fromkeys("\u200b\u200c\u200d\ufeff", ""),
+        **{"π": r"\pi ", "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "±": r"\pm "},
+        **{"\u222a": r"\cup ", "∈": r"\in ", "∅": r"\emptyset ", "°": r"^\circ ", "≈": r"\approx "},
+        **{"√": r"\sqrt ", "∛": r"\sqrt[3]", "\u211d": r"\mathbb{R}", "⟨": "(", "⟩": ")", "\u2236": ":"},
+        **{"θ": r"\theta ", "\u03b1": r"\alpha ", "β": r"\beta ", "λ": r"\lambda ", "φ": r"\phi "},
+    }
+)
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+")
+_SUBSCRIPTS = re.compile("[₀-₉]+")
+_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_GROUP = r"\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+
+# In order. Each sees what the ones before it wrote.
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"\\\\(?:\[\d+(?:\.\d+)?[a-z]{2}\])?", "\x00"),  # Row breaks hide from the rules for backslashes.
+        (r"(?<=\d)(?:\{,\}|,\\!\s*|\\[,; ]|~)(?=\d{3}(?!\d))", ""),
+        (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|limits|bf|rm)(?![a-zA-Z])|\\!", ""),
+        (r"\\?\$|\\[()\[\]]|[€£¥₹]|\\(?:pounds|euro)\b", ""),
+        (r"\\[,;: ]|\\q?quad\b|~", " "),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dt]binom", r"\\binom"),
+        (r"\\(?:times|ast)(?![a-zA-Z])", r"\\cdot"),
+        (r"\\div(?![a-zA-Z])", "/"),
+        (r"\\(le|ge|ne)q(?:slant)?(?![a-zA-Z])", r"\\\1"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\\lt(?![a-zA-Z])", "<"),
+        (r"\\gt(?![a-zA-Z])", ">"),
+        (r"\\langle", "("),
+        (r"\\rangle", ")"),
+        (r"\\lbrace", r"\\{"),
+        (r"\\rbrace", r"\\}"),
+        (r"\\[lr]?vert(?![a-zA-Z])", "|"),
+        (r"\\varnothing", r"\\emptyset"),
+        (r"\^\s*\{\s*\\circ\s*\}|\\(?:text)?degree\b", r"^\\circ"),
+        (r"\\?%", r"\\%"),
+        (r"\\(?:mathbf|boldsymbol|bm|mathit|underline|boxed)\s*" + _GROUP, r"\1"),
+        (r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mathrm|mbox|operatorname)\s*\{", r"\\text{"),
+        (r"\\text\{\s*(or|and|,|[a-df-z]?[-+.:()\d\s]*|[ei])\s*\}", r" \1 "),
+        (r"\\text\{\s*,\s*(or|and)\s*\}", r" \1 "),
+        (r"\\text\{(sin|cos|tan|cot|sec|csc|ln|log|exp)\}", r"\\\1 "),
+        (r"(?<![a-zA-Z\\])(sqrt|pi|sin|cos|tan|ln|log|exp)(?![a-zA-Z])", r"\\\1"),
+        (r"(?<![a-zA-Z\\{])(?:inf|infinity|oo)(?![a-zA-Z])", r"\\infty"),
+        (r"\\frac\s*(\w|\\[a-z]+)", r"\\frac{\1}"),
+        (r"\\frac\s*" + _GROUP + r"\s*(\w|\\[a-z]+)", r"\\frac{\1}{\2}"),
+        (r"\\sqrt(\[\d+\])?\s*\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt\1{\2}"),
+        (r"\\sqrt(\[\d+\])?\s*(\d+(?:\.\d+)?|[a-zA-Z]|\\pi)", r"\\sqrt\1{\2}"),
+        (r"\*\*", "^"),
+        (r"\^\s*\(([^()]*)\)", r"^{\1}"),
+        (r"([_^])\s*(-?\d+|[a-zA-Z])", r"\1{\2}"),
+        (r"\s+", " "),
+        ("\x00", r"\\\\"),
+    ]
+]
+_PLAIN = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)
+_BOLD = re.compile(r"\*\*([^*]+)\*\*\.?")
+_WHOLE_TEXT = re.compile(r"\\text\{([^{}]*\d[^{}]*)\}")
+_NESTING = r"\\\\|\\begin|\\end|\\?[{}]|[()\[\]]"
+
+
+def tidy(text: str) -> str:
+    """One spelling for notation that does not change the meaning."""
+    text = text.strip()
+    if _PLAIN.fullmatch(text):
+        return text
+    if not text.isascii():
+        # Before NFKC, which would turn 9² into 92 and 1½ into 11/2.
+        text = _SUPERSCRIPTS.sub(lambda match: f"^{{{match[0]}}}", text)
+        text = _SUBSCRIPTS.sub(lambda match: f"_{{{match[0]}}}", text)
+        text = _VULGAR_FRACTION.sub(_as_latex_fraction, text)
+        text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS).replace("。", ".")
+    if bold := _BOLD.fullmatch(text):
+        text = bold[1]
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    text = text.strip()
+    if not text.endswith(".."):
+        text = text.rstrip(".,; ")
+    whole = _WHOLE_TEXT.fullmatch(text)
+    return whole[1].strip() if whole else text
+
+
+def _as_latex_fraction(match: re.Match[str]) -> str:
+    numerator, denominator = unicodedata.normalize("NFKC", match[0]).split("\u2044")
+    return rf"\frac{{{numerator}}}{{{denominator}}}"
+
+
+def squeeze(text: str) -> str:
+    """Without spaces, but for those that part two digits: 1 1/2 is not 11/2."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", text) if " " in text else text
+
+
+class Splitter:
+    """Cuts at a separator where no bracket, brace or environment is open."""
+
+    def __init__(self, separator: str) -> None:
+        self._separator = re.compile(separator)
+        self._token = re.compile(f"(?P<separator>{separator})|{_NESTING}")
+
+    def cut(self, text: str) -> tuple[list[str], list[str]]:
+        """The parts, and the separators between them."""
+        if not self._separator.search(text):
+            return [text], []
+        parts, separators, depth, start = [], [], 0, 0
+        for token in self._token.finditer(text):
+            if token["separator"] is None:
+                depth += _depth_change(token[0])
+            elif depth == 0:
+                parts.append(text[start : token.start()].strip())
+                separators.append(token[0].strip())
+                start = token.end()
+        return [*parts, text[start:].strip()], separators
+
+    def __call__(self, text: str) -> list[str]:
+        return self.cut(text)[0]
+
+
+def _depth_change(token: str) -> int:
+    return 0 if token == "\\\\" else 1 if token[-1] in "([{" or token == r"\begin" else -1
+
+
+def enclosed(text: str) -> tuple[str, str, str] | None:
+    """(opening, inside, closing) if one pair of brackets holds the whole text. They need not match: [0, 1)."""
+    tokens = list(re.finditer(_NESTING, text)) if text.startswith(("(", "[", "{", r"\{")) else []
+    depth = 0
+    for token in tokens:
+        depth += _depth_change(token[0])
+        if depth == 0:
+            inside = text[tokens[0].end() : token.start()].strip()
+            return (tokens[0][0], inside, token[0]) if token.end() == len(text) else None
+    return None

@@ -1,0 +1,70 @@
+"""Plain numbers, read exactly."""
+
+import re
+from fractions import Fraction
+
+GROUPED_DIGITS = r"[1-9]\d{0,2}(?:,\d{3})+"
+
+_DECIMAL = rf"(?:{GROUPED_DIGITS}|[1-9]\d{{0,2}}(?:\s\d{{3}})+|\d{{1,4000}})(?:\.\d{{0,200}})?|\.\d{{1,200}}"
+_SIGNED = rf"[-+]?\s?(?:{_DECIMAL})"
+_NUMBER = re.compile(
+    rf"""(?P<sign>[-+]?)\s?(?:
+        (?P<decimal>{_DECIMAL})(?:[eE](?P<e>[-+]?\d{{1,3}})|\s?(?:\\cdot|\*|x)\s?10\^\{{(?P<power>[-+]?\d{{1,3}})\}})?
+      | (?P<whole>\d{{1,4000}}(?=\s?\\frac\{{\d+\}}\{{\d+\}}$|\s\d+/\d+$))?\s?
+        (?:\\frac\s?\{{\s?(?P<top>{_SIGNED})\s?\}}\s?\{{\s?(?P<bottom>{_SIGNED})\s?\}}
+         | (?P<left>{_DECIMAL})\s?/\s?(?P<right>{_SIGNED}))
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_REPEATING = re.compile(r"(-?)(\d{0,200})\.(\d{0,200})\\(?:overline|bar) ?\{?(\d{1,200})\}?", re.ASCII)
+_LONG_DECIMAL = re.compile(r"-?\d*\.(\d*[1-9])", re.ASCII)
+_ROUNDED_DIGITS = 10
+
+
+def read_number(text: str) -> Fraction | None:
+    """An integer, decimal, fraction, mixed number or number in scientific notation, after `tidy`."""
+    match = _NUMBER.fullmatch(text)
+    if match is None:
+        return _read_repeating(text)
+    if match["decimal"]:
+        value = _decimal(match["decimal"])
+        if exponent := match["e"] or match["power"]:
+            value *= Fraction(10) ** int(exponent)
+    else:
+        top, bottom = _decimal(match["top"] or match["left"]), _decimal(match["bottom"] or match["right"])
+        if bottom == 0:
+            return None
+        value = int(match["whole"] or 0) + top / bottom
+    return -value if match["sign"] == "-" else value
+
+
+def _decimal(text: str) -> Fraction:
+    return Fraction(int(text)) if text.isdigit() else Fraction(text.replace(",", "").replace(" ", ""))
+
+
+def _read_repeating(text: str) -> Fraction | None:
+    match = _REPEATING.fullmatch(text)
+    if match is None:
+        return None
+    sign, whole, fixed, cycle = match.groups()
+    value = (int(whole + fixed or 0) + Fraction(int(cycle), 10 ** len(cycle) - 1)) / 10 ** len(fixed)
+    return -value if sign else value
+
+
+def rounding_error(text: str) -> Fraction:
+    """How far a decimal may be from the value that it stands for.
+
+    A decimal is exact unless it has ten significant digits or more, as a float that a program printed has.
+    """
+    match = _LONG_DECIMAL.fullmatch(text)
+    if match is None or len(text.replace(".", "").lstrip("-0")) < _ROUNDED_DIGITS:
+        return Fraction(0)
+    return Fraction(1, 2 * 10 ** len(match[1]))
+
+
+def is_simplified(text: str) -> bool:
+    """Whether the text is a plain number with no arithmetic left to do: 7/2, but not 84/2."""
+    value = read_number(text)
+    if value is None or not ("/" in text or "frac" in text):
+        return value is not None and "^" not in text
+    return value.denominator > 1 and re.findall(r"[\d.]+", text)[-1] == str(value.denominator)

@@ -1,0 +1,110 @@
+"""The `math` verifier."""
+
+import functools
+
+from pydantic import PositiveFloat
+
+from verihub.core.errors import VerifierError
+from verihub.core.protocols import Verifier
+from verihub.core.settings import Settings
+from verihub.core.types import Task, Verdict
+from verihub.sandbox.workers import InputTooCostly, WorkerPool
+from verihub.verifiers.math.compare import Comparer, NeedsAlgebra
+from verihub.verifiers.math.extract import MAX_CANDIDATES, Format, final_answers
+from verihub.verifiers.math.latex import tidy
+from verihub.verifiers.math.numbers import is_simplified
+from verihub.verifiers.math.units import split_unit
+from verihub.verifiers.reply import NoAnswer
+
+MAX_ANSWER_CHARACTERS = 1000
+
+_INSTRUCTIONS = {
+    "boxed": r"Put your final answer in \boxed{}.",
+    "hashes": 'Give your final answer on the last line, after "####".',
+    "answer_line": 'Give your final answer on the last line, after "Answer:".',
+    "last_number": "Answer with a number.",
+}
+
+
+class MathSettings(Settings):
+    format: Format = "boxed"
+    require_number: bool = False
+    """Accept only a plain number. Set it where the question is itself an expression equal to the answer."""
+    timeout: PositiveFloat = 1.5
+    """CPU seconds for one comparison."""
+
+
+class MathVerifier(Verifier):
+    Settings = MathSettings
+
+    def __init__(self, settings: MathSettings) -> None:
+        self._settings = settings
+        self._workers = WorkerPool("verihub.verifiers.math.algebra:SympyAlgebra", memory_mb=2048)
+        self.instruction = _INSTRUCTIONS[settings.format]
+
+    def task_problem(self, task: Task) -> str | None:
+        try:
+            _gold(task.answer)
+        except VerifierError as error:
+            return str(error)
+        return None
+
+    async def score(self, task: Task, reply: str) -> Verdict:
+        gold = _gold(task.answer)
+        try:
+            offered = final_answers(reply, self._settings.format, task.prompt)
+        except NoAnswer as missing:
+            return Verdict.wrong(reason=str(missing))
+        extracted = ", ".join(offered)
+        if len(extracted) > MAX_ANSWER_CHARACTERS or len(offered) > MAX_CANDIDATES:
+            return Verdict.wrong(
+                reason=f"the answer is over {MAX_ANSWER_CHARACTERS} characters, or is a long list"
+            )
+        answers = [tidy(answer) for answer in offered]
+        if self._settings.require_number and not all(map(_is_plain_number, answers)):
+            return Verdict.wrong(extracted, "the answer is not a plain number")
+        try:
+            equal = await self._accepts(gold, answers)
+        except InputTooCostly as cost:
+            return Verdict.wrong(extracted, f"the answer could not be checked: {cost}")
+        if equal:
+            return Verdict.right(extracted, "the answer equals the gold")
+        several = len(set(answers)) > 1
+        return Verdict.wrong(
+            extracted, "several answers are offered" if several else "the answer is not the gold"
+        )
+
+    async def _accepts(self, gold: str, answers: list[str]) -> bool:
+        try:
+            return Comparer().accepts(gold, answers)
+        except NeedsAlgebra:
+            return bool(
+                await self._workers.call("accepts", gold, answers, cpu_seconds=self._settings.timeout)
+            )
+        except RecursionError:
+            raise InputTooCostly("it is nested too deeply") from None
+
+    def close(self) -> None:
+        self._workers.close()
+
+
+def _is_plain_number(answer: str) -> bool:
+    return is_simplified(split_unit(answer.rpartition("=")[2].strip()).value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _gold(answer: str | None) -> str:
+    """The tidy gold. Where a data set gives a worked solution instead, its box is the gold."""
+    text = "" if answer is None else str(answer)
+    if r"\boxed" in text or r"\fbox" in text:
+        try:
+            text = ", ".join(final_answers(text, "boxed"))
+        except NoAnswer:
+            text = ""
+    if len(text) > MAX_ANSWER_CHARACTERS:
+        raise VerifierError(
+            f"the answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer"
+        )
+    if not (gold := tidy(text)):
+        raise VerifierError("the answer is missing, empty, or not a single text or number")
+    return gold

@@ -1,0 +1,27 @@
+"""The part of a reply that counts."""
+
+import re
+
+MAX_REPLY_CHARACTERS = 1_000_000
+
+_ANSWER_TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+
+
+class NoAnswer(Exception):
+    """The reply gives nothing to grade. The message says why."""
+
+
+def after_thinking(reply: str) -> str:
+    if len(reply) > MAX_REPLY_CHARACTERS:
+        raise NoAnswer(f"the reply is over {MAX_REPLY_CHARACTERS:,} characters")
+    visible = reply.rpartition("</think>")[2]
+    if "<think>" in visible:
+        raise NoAnswer("the think block is never closed")
+    return visible
+
+
+def final_text(reply: str) -> str:
+    """What follows the thinking, or the last answer tag's content if there is one."""
+    visible = after_thinking(reply)
+    tags: list[str] = _ANSWER_TAG.findall(visible)
+    return tags[-1] if tags else visible

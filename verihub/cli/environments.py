@@ -51,7 +51,5 @@ def show(
                 continue
             out.print(f"{env_id}, task {index}", style="bold")
             out.print(plain(env.observation(task)), soft_wrap=True)
-            answer = (
-                "(none: the verifier judges the reply)" if task.answer is None else plain(str(task.answer))
-            )
+            answer = "(none: the verifier judges the reply)" if task.answer is None else plain(str(task.answer))
             out.print(f"answer: {answer}\n", style="green", soft_wrap=True)

@@ -49,9 +49,7 @@ class Progress(Watcher):
         self._step = metrics["step"]
         self._recent.append(metrics)
         rewards = "  ".join(
-            f"{env} {figure(metrics['envs'][env]['reward'])}"
-            for env in self._recipe.envs
-            if env in metrics["envs"]
+            f"{env} {figure(metrics['envs'][env]['reward'])}" for env in self._recipe.envs if env in metrics["envs"]
         )
         self._show(f"step {self._step}/{self._recipe.steps}  {rewards}  ({self._time_left()})")
 
@@ -78,9 +76,7 @@ class Progress(Watcher):
         header = Table.grid(padding=(0, 2))
         bar = ProgressBar(max(self._recipe.steps, 1), self._step, width=24)
         header.add_row(f"step {self._step}/{self._recipe.steps}", bar, self._time_left(), self._phase)
-        table = Table(
-            "environment", "reward", "extracted", "cut off", "held out", box=box.SIMPLE_HEAD, show_edge=False
-        )
+        table = Table("environment", "reward", "extracted", "cut off", "held out", box=box.SIMPLE_HEAD, show_edge=False)
         for env in self._recipe.envs:
             recent = [self._average(env, name) for name in ("reward", "extracted", "truncated")]
             table.add_row(env, *map(figure, [*recent, self._held_out.get(env, {}).get("score")]))

@@ -13,9 +13,7 @@ from verihub.trainer.metrics import Record
 def print_summary(summary: Record) -> None:
     if not summary["details"]:
         return
-    table = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, show_footer=True, pad_edge=False, collapse_padding=True
-    )
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_footer=True, pad_edge=False, collapse_padding=True)
     before, after = (fmean(summary[when].values()) for when in ("before", "after"))
     for header, footer in [
         ("environment", "mean"),

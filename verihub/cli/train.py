@@ -65,6 +65,4 @@ def train(
         print(json.dumps(summary))
     else:
         print_summary(summary)
-    err.print(
-        plain(f"The model is in {RunFolder(out).model}, and the run's logs are beside it."), soft_wrap=True
-    )
+    err.print(plain(f"The model is in {RunFolder(out).model}, and the run's logs are beside it."), soft_wrap=True)

@@ -29,9 +29,7 @@ class RunFolder:
 
     def require_unused(self) -> None:
         if self.manifest.exists():
-            raise InputError(
-                f"{self.path} already holds a run. Continue it with --resume, or choose another --out."
-            )
+            raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
         if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
             raise InputError(f"{self.path} exists and is not an empty folder. Choose another --out.")
 

@@ -25,7 +25,7 @@ def load_function(reference: str, root: Path | None) -> Callable[..., Any]:
     except Exception as error:
         where = f" (looked in {root} and among installed packages)" if isinstance(error, ImportError) else ""
         raise InputError(f"cannot import '{reference}'{where}: {describe(error)}") from error
-    functions = {name: value for name, value in vars(module).items() if callable(value)}
+    functions: dict[str, Callable[..., Any]] = {name: value for name, value in vars(module).items() if callable(value)}
     if function_name not in functions:
         raise InputError(f"{module_name}: {unknown_name('function', function_name, functions)}")
     return functions[function_name]

@@ -72,9 +72,7 @@ class JsonLines(Table):
                 f"{self.locate(index)}: not valid JSON ({cause}). Each line must hold one whole object."
             ) from None
         if not isinstance(row, dict):
-            raise InputError(
-                f"{self.locate(index)}: found a {type(row).__name__}. Put one object on each line."
-            )
+            raise InputError(f"{self.locate(index)}: found a {type(row).__name__}. Put one object on each line.")
         return row
 
     def locate(self, index: int) -> str:

@@ -57,9 +57,7 @@ class SharedDecoder:
         ]
         self._seats = torch.tensor(seats, device=model.device)
         """Where each row sits in a [prompts, largest group] grid."""
-        self._prompt_lengths = torch.tensor(
-            [len(request.prompt) for request in requests], device=model.device
-        )
+        self._prompt_lengths = torch.tensor([len(request.prompt) for request in requests], device=model.device)
         columns = torch.arange(max(len(request.prompt) for request in requests), device=model.device)
         self._padding = (columns >= self._prompt_lengths[:, None])[:, None, None]
         self._prompts: dict[nn.Module, tuple[Tensor, Tensor]] = {}
@@ -95,7 +93,7 @@ class SharedDecoder:
         """One softmax over the prompt's keys, which a group reads together, and the row's own."""
         prompt_keys, prompt_values = self._prompts[layer]
         reply_keys, reply_values = self._remember(layer, key.to(value.dtype), value)
-        query = (query * scale).to(value.dtype).unflatten(1, (key.shape[1], -1))
+        query = torch.unflatten((query * scale).to(value.dtype), 1, (key.shape[1], -1))
         prompt_scores = self._by_prompt(query) @ prompt_keys.mT
         prompt_scores = self._by_row(prompt_scores.masked_fill_(self._padding, -torch.inf))
         scores = torch.cat([prompt_scores, query @ reply_keys.mT], dim=-1)
@@ -108,17 +106,15 @@ class SharedDecoder:
         """[rows, key heads, queries per key head, n] as [prompts, key heads, the group's queries, n]."""
         grid = rows.new_zeros(len(self._requests) * self._seats_per_prompt, *rows.shape[1:])
         grid.index_copy_(0, self._seats, rows)
-        return grid.unflatten(0, (len(self._requests), -1)).transpose(1, 2).flatten(2, 3)
+        return torch.unflatten(grid, 0, (len(self._requests), -1)).transpose(1, 2).flatten(2, 3)
 
     def _by_row(self, grid: Tensor) -> Tensor:
-        seats = grid.unflatten(2, (self._seats_per_prompt, -1)).transpose(1, 2).flatten(0, 1)
+        seats = torch.unflatten(grid, 2, (self._seats_per_prompt, -1)).transpose(1, 2).flatten(0, 1)
         return seats.index_select(0, self._seats)
 
     def _remember(self, layer: nn.Module, key: Tensor, value: Tensor) -> list[Tensor]:
         rows, length = len(key), self._length
-        caches = self._replies.setdefault(
-            layer, [x.new_empty(rows, x.shape[1], 0, x.shape[2]) for x in (key, value)]
-        )
+        caches = self._replies.setdefault(layer, [x.new_empty(rows, x.shape[1], 0, x.shape[2]) for x in (key, value)])
         for index, new in enumerate((key, value)):
             if caches[index].shape[2] < length:  # Grown on demand, since most replies end early.
                 grown = new.new_empty(rows, new.shape[1], max(_FIRST_CAPACITY, 2 * length), new.shape[2])

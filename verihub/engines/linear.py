@@ -49,7 +49,7 @@ class TunedLinear(nn.Linear):
         if not _suits_onednn(self.weight) or torch.is_autocast_enabled("cpu"):
             return functional.linear(input, self.weight if prepared is None else prepared, self.bias)
         if torch.is_grad_enabled():
-            result: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)
+            result: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return result
         return _product(input, self.weight if prepared is None else prepared, self.bias)
 

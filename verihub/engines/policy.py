@@ -9,6 +9,7 @@ import transformers
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from verihub.core.errors import InputError, describe
+from verihub.engines.allocator import reuse_freed_memory
 from verihub.engines.linear import tune_linears
 from verihub.engines.settings import LoraSettings, ModelSettings
 from verihub.engines.sharing import sharing_obstacle
@@ -96,6 +97,8 @@ def load_policy(settings: ModelSettings, max_length: int, seed: int) -> Policy:
         model.to(device)
     except torch.OutOfMemoryError as error:
         raise InputError(f"{settings.model} does not fit on {device}: {describe(error)}") from None
+    if device.type == "cpu":
+        reuse_freed_memory()
     torch.manual_seed(seed)  # For an adapter's first weights.
     return Policy(
         model,

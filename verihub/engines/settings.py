@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from verihub.core.settings import Settings
 
 
 class LoraSettings(Settings):
     rank: PositiveInt = 16
-    alpha: PositiveFloat | None = None
+    alpha: PositiveInt | None = None
     """Twice the rank by default."""
     targets: list[str] | None = None
     """Module names. Every linear layer but the output head by default."""

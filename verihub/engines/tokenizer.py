@@ -38,7 +38,7 @@ class Tokenizer:
             raise InputError(f"'{model}' has no tokenizer files. Save the tokenizer in the same folder.")
         ends = [self._tokenizer.eos_token_id, getattr(config, "eos_token_id", None)]
         with suppress(OSError):
-            ends.append(GenerationConfig.from_pretrained(model, revision=revision).eos_token_id)
+            ends.append(GenerationConfig.from_pretrained(model, revision=revision or "main").eos_token_id)
         self.end_tokens = frozenset(
             token for end in ends if end is not None for token in (end if isinstance(end, list) else [end])
         )
@@ -50,13 +50,9 @@ class Tokenizer:
 
     def render_chat(self, messages: Sequence[Message]) -> str:
         try:
-            text: str = self._tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=True
-            )
+            text: str = self._tokenizer.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
         except Exception as error:  # A template raises what its author chose.
-            raise InputError(
-                f"the chat template of '{self.name}' refused a task: {describe(error)}"
-            ) from None
+            raise InputError(f"the chat template of '{self.name}' refused a task: {describe(error)}") from None
         return text
 
     def encode(self, text: str, *, add_start: bool) -> Tokens:

@@ -55,13 +55,9 @@ class TorchEngine:
         policy = self._policy
         decoder: Decoder
         decoder = (
-            SharedDecoder(policy.model, requests)
-            if policy.shares_prefix
-            else PlainDecoder(policy.model, *requests)
+            SharedDecoder(policy.model, requests) if policy.shares_prefix else PlainDecoder(policy.model, *requests)
         )
-        groups = [
-            [Reply(request, number, self._tokenizer) for number in range(request.n)] for request in requests
-        ]
+        groups = [[Reply(request, number, self._tokenizer) for number in range(request.n)] for request in requests]
         rows = [(place, reply) for place, group in enumerate(groups) for reply in group]
         tokens: Tensor | None = None
         while rows:

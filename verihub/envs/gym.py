@@ -70,9 +70,7 @@ class TextEnv(gymnasium.Env[str, str]):
         self.task: Task | None = None
         """The current task, gold included. It is kept out of `info`, which a policy may see."""
 
-    def reset(
-        self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
-    ) -> tuple[str, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         """Draw a task at random, or take `options["index"]`."""
         super().reset(seed=seed)
         index = (options or {}).get("index")

@@ -31,9 +31,7 @@ class EnvSpec(Settings):
     @classmethod
     def _has_one_source(cls, tasks: dict[str, Any]) -> dict[str, Any]:
         if sum(isinstance(tasks.get(source), str) for source in _SOURCES) != 1:
-            raise ValueError(
-                f"give either `path: FILE` or `generator: NAME` (found: {', '.join(tasks) or 'nothing'})"
-            )
+            raise ValueError(f"give either `path: FILE` or `generator: NAME` (found: {', '.join(tasks) or 'nothing'})")
         return tasks
 
     @field_validator("verifier", "reference")
@@ -54,9 +52,7 @@ class EnvSpec(Settings):
         for key, change in changes.items():
             old = merged.get(key)
             if isinstance(old, dict) and isinstance(change, Mapping):
-                same_kind = all(
-                    change[name] == old.get(name) for name in (*_SOURCES, "name") if name in change
-                )
+                same_kind = all(change[name] == old.get(name) for name in (*_SOURCES, "name") if name in change)
                 change = {**old, **change} if same_kind else change
             merged[key] = change
         return EnvSpec.parse(merged, source)

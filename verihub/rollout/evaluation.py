@@ -58,9 +58,7 @@ def summarise(groups: Sequence[Group]) -> Scores:
     episodes = [episode for group in groups for episode in group.episodes]
     scored = [episode for episode in episodes if episode.verdict.status == "ok"]
     if not scored:
-        raise VerifierError(
-            f"{groups[0].id.env}: the verifier failed on every reply: {episodes[0].verdict.reason}"
-        )
+        raise VerifierError(f"{groups[0].id.env}: the verifier failed on every reply: {episodes[0].verdict.reason}")
     by_task = {
         str(group.id.index): mean(e.verdict.reward for e in group.episodes if e.verdict.reward is not None)
         for group in groups

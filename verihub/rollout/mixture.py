@@ -48,9 +48,7 @@ class Mixture:
                 self._drawn[env] += 1
                 return Draw(task_id, derive_seed(self._seed, "replies", env, count))
             self._passed_over[env] += 1
-        raise InputError(
-            f"{env}: the prompts are too long. Raise rollout.max_prompt_tokens, or lower max_tokens."
-        )
+        raise InputError(f"{env}: the prompts are too long. Raise rollout.max_prompt_tokens, or lower max_tokens.")
 
     def _index(self, env: str, count: int) -> int:
         epoch, position = divmod(count, self._sizes[env])

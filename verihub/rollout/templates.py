@@ -71,9 +71,7 @@ class Template:
             case "qwen-math":
                 if messages[0]["role"] != "system":
                     messages.insert(0, Message(role="system", content=_QWEN_SYSTEM))
-                turns = [
-                    f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>" for message in messages
-                ]
+                turns = [f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>" for message in messages]
                 return "\n".join([*turns, "<|im_start|>assistant\n"])
             case "none":
                 return "\n\n".join(message["content"] for message in messages)

@@ -60,7 +60,7 @@ class _ForkServer(Worker):
     def run(self, source: str, stdin: bytes, limits: Limits) -> Result:
         with ExitStack() as stack:
             # The server is handed descriptors, so no run's text is in the memory that later runs inherit.
-            files = [stack.enter_context(open(os.memfd_create("run"), "w+b")) for _ in range(4)]
+            files = [stack.enter_context(os.fdopen(os.memfd_create("run"), "w+b")) for _ in range(4)]
             for file, content in zip(files, (source.encode(errors="replace"), stdin), strict=False):
                 file.write(content)
                 file.seek(0)

@@ -56,9 +56,7 @@ async def collect_batch(
 ) -> list[ScoredGroup]:
     """Every group that was sampled for one step, each with its fate."""
     algorithm, rollout = recipe.algorithm, recipe.rollout
-    rounds, oversample = (
-        (algorithm.max_rounds, algorithm.oversample) if algorithm.dynamic_sampling else (1, 1)
-    )
+    rounds, oversample = (algorithm.max_rounds, algorithm.oversample) if algorithm.dynamic_sampling else (1, 1)
     batch: list[ScoredGroup] = []
     kept = 0
     for _ in range(rounds):

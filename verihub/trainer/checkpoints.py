@@ -42,9 +42,7 @@ class Checkpoints:
                 learner.save(partial)
                 write_record(partial / _STATE, state)
         except Exception as error:  # torch and safetensors each wrap a full disk in a type of their own.
-            raise VerihubError(
-                f"could not write {path} ({describe(error)}). Earlier checkpoints are whole."
-            ) from error
+            raise VerihubError(f"could not write {path} ({describe(error)}). Earlier checkpoints are whole.") from error
         for _, old in self._saved()[: -self._keep]:
             remove_folder(old)
 

@@ -13,9 +13,7 @@ from verihub.trainer.recipe import Recipe
 
 
 class HeldOut:
-    def __init__(
-        self, recipe: Recipe, folder: RunFolder, collector: Collector, draws: Sequence[Draw]
-    ) -> None:
+    def __init__(self, recipe: Recipe, folder: RunFolder, collector: Collector, draws: Sequence[Draw]) -> None:
         self._recipe, self._folder, self._collector, self._draws = recipe, folder, collector, draws
 
     def lacks(self, step: int) -> bool:
@@ -23,20 +21,12 @@ class HeldOut:
 
     async def evaluate(self, step: int) -> Record:
         started = time.perf_counter()
-        groups = await self._collector.collect(
-            self._draws, self._recipe.eval.samples, self._recipe.eval_sampling
-        )
-        envs = {
-            env: summarise([group for group in groups if group.id.env == env]) for env in self._recipe.envs
-        }
+        groups = await self._collector.collect(self._draws, self._recipe.eval.samples, self._recipe.eval_sampling)
+        envs = {env: summarise([group for group in groups if group.id.env == env]) for env in self._recipe.envs}
         record = {"step": step, "envs": envs, "seconds": time.perf_counter() - started}
         self._folder.append(
             "eval_episodes",
-            (
-                {"step": step, **episode_record(group, episode)}
-                for group in groups
-                for episode in group.episodes
-            ),
+            ({"step": step, **episode_record(group, episode)} for group in groups for episode in group.episodes),
         )
         self._folder.append("evals", [record])
         return record

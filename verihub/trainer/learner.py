@@ -45,10 +45,7 @@ class TorchLearner:
         stats = LearnStats()
         packed = [self.micro_batches(samples) for samples in updates]
         # The first update's own forward pass is the old policy's. Later ones need it before any weight moves.
-        old = [
-            [self.logprobs(batch) if number else None for batch in batches]
-            for number, batches in enumerate(packed)
-        ]
+        old = [[self.logprobs(batch) if number else None for batch in batches] for number, batches in enumerate(packed)]
         for batches, old_logprobs in zip(packed, old, strict=True):
             for batch, before in zip(batches, old_logprobs, strict=True):
                 self.backward(batch, before, stats)
@@ -85,9 +82,7 @@ class TorchLearner:
             loss = (losses * weights).sum()
             loss.backward()
 
-        sampled = torch.tensor(
-            [value for sample in batch for value in sample.sampled_logprobs], device=device
-        )
+        sampled = torch.tensor([value for sample in batch for value in sample.sampled_logprobs], device=device)
         stats.loss_sum += loss.item()
         stats.gap_sum += (old_logprobs - sampled).abs().sum().item()
         for sample, flags in zip(batch, clipped.cpu().split(lengths), strict=True):
@@ -134,9 +129,7 @@ class TorchLearner:
         weights = safetensors.torch.load_file(folder / _WEIGHTS)
         for name, weight in self._policy.trainable().items():
             weight.copy_(weights[name])
-        self._optimizer.load_state_dict(
-            torch.load(folder / _OPTIMIZER, map_location="cpu", weights_only=True)
-        )
+        self._optimizer.load_state_dict(torch.load(folder / _OPTIMIZER, map_location="cpu", weights_only=True))
         self._policy.version = step
 
     def export_adapter(self, folder: Path) -> None:

@@ -14,9 +14,7 @@ from verihub.trainer.batch import Sample
 from verihub.trainer.packing import inputs
 
 
-def shared_logprobs(
-    model: PreTrainedModel, samples: Sequence[Sample], temperature: float, chunk_tokens: int
-) -> Tensor:
+def shared_logprobs(model: PreTrainedModel, samples: Sequence[Sample], temperature: float, chunk_tokens: int) -> Tensor:
     """The tuned path. Call it, and its backward pass, inside `layout_attention`."""
     tree = PrefixTree([inputs(sample) for sample in samples], model.device)
     hidden = hidden_states(model, tree.tokens, tree.positions, tree)
@@ -62,6 +60,4 @@ def padded_logprobs(model: PreTrainedModel, samples: Sequence[Sample], temperatu
     logits = model(input_ids=tokens, attention_mask=(columns < ends).long(), use_cache=False).logits
     targets = torch.tensor([token for sample in samples for token in sample.tokens], device=model.device)
     reply_logits = logits[(starts <= columns) & (columns < ends)]
-    return _log_softmax_at(
-        reply_logits, torch.arange(len(targets), device=model.device), targets, temperature
-    )
+    return _log_softmax_at(reply_logits, torch.arange(len(targets), device=model.device), targets, temperature)

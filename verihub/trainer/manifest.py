@@ -47,15 +47,11 @@ def write_manifest(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, An
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    write_record(
-        folder.manifest, {"created": created, "versions": versions, "model": recipe.model, **made_from}
-    )
+    write_record(folder.manifest, {"created": created, "versions": versions, "model": recipe.model, **made_from})
 
 
 def write_recipe(folder: RunFolder, recipe: Recipe) -> None:
-    write_text(
-        folder.recipe, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-    )
+    write_text(folder.recipe, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
 
 
 def check_same_recipe(folder: RunFolder, recipe: Recipe) -> None:
@@ -66,16 +62,10 @@ def check_same_recipe(folder: RunFolder, recipe: Recipe) -> None:
 
 def check_same_sources(folder: RunFolder, made_from: Mapping[str, Any]) -> None:
     manifest = read_record(folder.manifest)
-    changed = (
-        ["the model's files have changed"]
-        if manifest["model_revision"] != made_from["model_revision"]
-        else []
-    )
+    changed = ["the model's files have changed"] if manifest["model_revision"] != made_from["model_revision"] else []
     for env_id, hashes in made_from["envs"].items():
         changed += [
-            f"{env_id} has changed: its {part}"
-            for part in hashes
-            if hashes[part] != manifest["envs"][env_id][part]
+            f"{env_id} has changed: its {part}" for part in hashes if hashes[part] != manifest["envs"][env_id][part]
         ]
     _refuse(folder, iter(changed))
 
@@ -98,6 +88,4 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
 
 def _refuse(folder: RunFolder, differences: Iterator[str]) -> None:
     if found := "; ".join(differences):
-        raise InputError(
-            f"cannot resume {folder.path}: {found}. Undo that, or start a new run in another folder."
-        )
+        raise InputError(f"cannot resume {folder.path}: {found}. Undo that, or start a new run in another folder.")

@@ -34,9 +34,7 @@ def step_metrics(batch: Sequence[ScoredGroup], stats: LearnStats) -> Record:
         "grad_norm": mean(stats.grad_norms),
         "kl": _ratio(stats.kl_sum, tokens) if stats.kl_sum else None,
         "logprob_gap": _ratio(stats.gap_sum, tokens),
-        "envs": {
-            env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) for env, groups in by_env.items()
-        },
+        "envs": {env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) for env, groups in by_env.items()},
     }
 
 
@@ -52,9 +50,7 @@ def _env_metrics(groups: Sequence[ScoredGroup], clipped: int, learned: int) -> R
         "truncated": mean(e.truncated for e in graded),
         "entropy": mean(-logprob for e in graded for turn in e.turns for logprob in turn.logprobs),
         "clip_share": _ratio(clipped, learned),
-        "no_signal": mean(
-            s.fate == "filtered" or not any(s.advantages) for s in groups if s.fate != "failed"
-        ),
+        "no_signal": mean(s.fate == "filtered" or not any(s.advantages) for s in groups if s.fate != "failed"),
         "verifier_errors": len(episodes) - len(graded),
         "verify_seconds": max(scored.group.verify_seconds for scored in groups),
         "groups": dict(Counter(scored.fate for scored in groups)),
@@ -69,9 +65,7 @@ def _ratio(total: float, count: int) -> float | None:
 
 def episode_records(step: int, batch: Sequence[ScoredGroup]) -> Iterator[Record]:
     for number, scored in enumerate(batch):
-        for episode, reward, advantage in zip(
-            scored.group.episodes, scored.rewards, scored.advantages, strict=True
-        ):
+        for episode, reward, advantage in zip(scored.group.episodes, scored.rewards, scored.advantages, strict=True):
             yield {
                 "step": step,
                 "group": number,

@@ -14,9 +14,7 @@ def surrogate(
     """The clipped loss, and where a clip took the gradient away."""
     ratio = (logprobs - old_logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
     unclipped = -ratio * advantages
-    loss = torch.maximum(
-        unclipped, -ratio.clamp(1 - algorithm.clip_low, 1 + algorithm.clip_high) * advantages
-    )
+    loss = torch.maximum(unclipped, -ratio.clamp(1 - algorithm.clip_low, 1 + algorithm.clip_high) * advantages)
     if algorithm.dual_clip is not None:
         loss = torch.where(advantages < 0, torch.minimum(loss, -algorithm.dual_clip * advantages), loss)
     return loss, loss != unclipped

@@ -68,9 +68,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
         raise InputError(f"'{override}' is not an override. Write key=value, as in optimizer.lr=1e-5.")
     in_env = _ENV_KEY.fullmatch(key)
     path = ["envs", in_env[1], *filter(None, (in_env[2] or "").split("."))] if in_env else key.split(".")
-    change: Any = (
-        text if path[-1] in ("model", "revision", "instruction") else parse_yaml(text, f"'{override}'")
-    )
+    change: Any = text if path[-1] in ("model", "revision", "instruction") else parse_yaml(text, f"'{override}'")
     if key == "envs":
         settings.pop("envs", None)  # A new mixture replaces the old one. Everything else merges.
     for name in reversed(path):

@@ -71,14 +71,11 @@ async def _train(
     reply_tokens = max(recipe.rollout.max_tokens, recipe.eval_sampling.max_tokens)
     prompt_tokens = _prompt_limit(recipe, tokenizer, reply_tokens)
     templates = {
-        env_id: Template(choice.template or recipe.template, tokenizer)
-        for env_id, choice in recipe.envs.items()
+        env_id: Template(choice.template or recipe.template, tokenizer) for env_id, choice in recipe.envs.items()
     }
     prompter = Prompter(envs, templates, prompt_tokens)
     evaluated = list(envs) if recipe.eval.tasks else []
-    draws = [
-        draw for env in evaluated for draw in held_out_draws(prompter, env, recipe.eval.tasks, recipe.seed)
-    ]
+    draws = [draw for env in evaluated for draw in held_out_draws(prompter, env, recipe.eval.tasks, recipe.seed)]
     made_from = manifest.sources(tokenizer.revision, envs)
     if resume:
         manifest.check_same_sources(folder, made_from)
@@ -116,9 +113,7 @@ def _prompt_limit(recipe: Recipe, tokenizer: "Tokenizer", reply_tokens: int) -> 
             f"{recipe.model} can read. Lower rollout.max_tokens."
         )
     return (
-        min(recipe.rollout.max_prompt_tokens, context - reply_tokens)
-        if context
-        else recipe.rollout.max_prompt_tokens
+        min(recipe.rollout.max_prompt_tokens, context - reply_tokens) if context else recipe.rollout.max_prompt_tokens
     )
 
 

@@ -17,6 +17,7 @@ _MIN_WORDS = 4
 _COPIED_WORDS = 6
 _MIN_DISTINCT_SHARE = 0.6
 _MAX_REPEATS = 2
+_CLAUSE_BREAK = re.compile(r"(?<=[.!?;])\s+|\n+|,? (?:but|and|or|yet) ")
 
 
 class EntailmentSettings(Settings):
@@ -28,7 +29,11 @@ class EntailmentSettings(Settings):
 
 
 class EntailmentVerifier(Verifier):
-    """A reply is right if it says each of `task.info["claims"]` and none of `task.info["forbidden_claims"]`."""
+    """A reply is right if it says each of a task's `claims`, and none of its `forbidden_claims`.
+
+    The judge never sees the task's `cue_words`, with which the prompt gives the claims away. So repeating
+    the request earns nothing, and the reply has to say it in words of its own.
+    """
 
     Settings = EntailmentSettings
 
@@ -36,20 +41,21 @@ class EntailmentVerifier(Verifier):
         self._settings = settings
         options = settings.model_dump(exclude={"threshold"})
         self._workers = WorkerPool("verihub.verifiers.nli_model:NliModel", options, size=1)
-        require_extra("train", "the entailment verifier")
 
     def task_problem(self, task: Task) -> str | None:
-        lists = task.info.get("claims"), task.info.get("forbidden_claims") or []
+        lists = [task.info.get(name) or [] for name in ("claims", "forbidden_claims", "cue_words")]
         if lists[0] and all(isinstance(c, list) and all(isinstance(text, str) for text in c) for c in lists):
             return None
-        return "'claims' must be a list of sentences, and so must 'forbidden_claims' if it is given"
+        return "'claims' must be a list of texts, and so must 'forbidden_claims' and 'cue_words' if given"
 
     async def start(self) -> None:
+        require_extra("train", "the entailment verifier")
         self.revision = await self._workers.call("commit", cpu_seconds=_CPU_SECONDS)
 
     async def score(self, task: Task, reply: str) -> Verdict:
         if problem := self.task_problem(task):
             raise VerifierError(problem)
+        require_extra("train", "the entailment verifier")
         try:
             text = final_text(reply).strip()
         except NoAnswer as missing:
@@ -57,7 +63,10 @@ class EntailmentVerifier(Verifier):
         if flaw := _not_prose(text, task.prompt):
             return Verdict.wrong(reason=flaw)
 
-        likelihoods = await self._entails([(text, claim) for claim in task.info["claims"]])
+        judged = text
+        for word in task.info.get("cue_words") or []:
+            judged = re.sub(rf"{re.escape(word)}\w* ?", "", judged, flags=re.IGNORECASE)
+        likelihoods = await self._entails([(judged, claim) for claim in task.info["claims"]])
         if likelihoods is None:
             return Verdict.wrong(text, "the reply is longer than the judge can read")
         for claim, likelihood in zip(task.info["claims"], likelihoods, strict=True):
@@ -65,11 +74,9 @@ class EntailmentVerifier(Verifier):
                 return Verdict.wrong(text, f"does not say: {claim} (p={likelihood:.2f})")
 
         # Each clause is judged too, because the model tends to believe the last of two that disagree.
-        clauses = dict.fromkeys([text, *re.split(r"(?<=[.!?;])\s+|\n+|,? (?:but|and|or|yet) ", text)])
+        clauses = dict.fromkeys([judged, *_CLAUSE_BREAK.split(judged)])
         pairs = [(c, claim) for c in clauses if c for claim in task.info.get("forbidden_claims") or []]
-        for (_, claim), likelihood in zip(
-            pairs, await self._entails(pairs) or [1.0] * len(pairs), strict=True
-        ):
+        for (_, claim), likelihood in zip(pairs, await self._entails(pairs) or [1.0] * len(pairs), strict=True):
             if likelihood >= 0.5:
                 return Verdict.wrong(text, f"also says: {claim} (p={likelihood:.2f})")
         return Verdict.right(text, f"says every claim (p={min(likelihoods):.2f})")
@@ -79,13 +86,9 @@ class EntailmentVerifier(Verifier):
         if any(len(premise) > _MAX_CHARACTERS for premise, _ in pairs):
             return None
         try:
-            likelihoods: list[float] | None = await self._workers.call(
-                "entails", pairs, cpu_seconds=_CPU_SECONDS
-            )
+            likelihoods: list[float] | None = await self._workers.call("entails", pairs, cpu_seconds=_CPU_SECONDS)
         except InputTooCostly as error:
-            raise VerifierError(
-                f"the judge failed: {error}"
-            ) from None  # Its input is bounded, so not the reply.
+            raise VerifierError(f"the judge failed: {error}") from None  # Its input is bounded, so not the reply.
         return likelihoods
 
     def close(self) -> None:

@@ -41,6 +41,4 @@ class FunctionVerifier(Verifier):
             return Verdict.right(reply) if result else Verdict.wrong(reply)
         if isinstance(result, numbers.Real) and math.isfinite(result):
             return Verdict(reward=float(result), extracted=reply)
-        raise VerifierError(
-            f"'{self._name}' returned {result!r:.80}, not a bool, a finite number or a Verdict"
-        )
+        raise VerifierError(f"'{self._name}' returned {result!r:.80}, not a bool, a finite number or a Verdict")

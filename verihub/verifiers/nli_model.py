@@ -17,9 +17,7 @@ class NliModel:
         transformers.logging.disable_progress_bar()
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(model, revision=revision)
-            self._model = AutoModelForSequenceClassification.from_pretrained(model, revision=revision).to(
-                device
-            )
+            self._model = AutoModelForSequenceClassification.from_pretrained(model, revision=revision).to(device)
             self._commit = model_revision(model, revision)
         except (OSError, ValueError) as error:
             raise VerifierError(f"cannot load the judge '{model}' ({describe(error):.400})") from None
@@ -42,9 +40,7 @@ class NliModel:
             [text.encode(errors="replace").decode() for text in side] for side in zip(*pairs, strict=True)
         )
         # Splitting special tokens keeps a reply's "</s>" from starting a claim of its own.
-        batch = self._tokenizer(
-            premises, claims, padding=True, split_special_tokens=True, return_tensors="pt"
-        )
+        batch = self._tokenizer(premises, claims, padding=True, split_special_tokens=True, return_tensors="pt")
         if batch.input_ids.shape[1] > self._max_tokens:
             return None
         likelihoods: list[float] = (

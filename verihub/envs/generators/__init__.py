@@ -45,9 +45,7 @@ def generated_tasks(entry: Mapping[str, Any]) -> GeneratedTasks:
         generator = BUILT_IN[name]
         difficulty = options.get("difficulty", 1)
         if type(difficulty) is not int or difficulty not in DIFFICULTIES:
-            raise InputError(
-                f"difficulty must be a whole number from 1 to {DIFFICULTIES[-1]}, not {difficulty!r}"
-            )
+            raise InputError(f"difficulty must be a whole number from 1 to {DIFFICULTIES[-1]}, not {difficulty!r}")
     else:
         raise InputError(f"{unknown_name('generator', name, BUILT_IN)} Name your own as module:function.")
     _check_options(name, generator, options)

@@ -51,8 +51,9 @@ def functions(rng: random.Random, difficulty: int = 1) -> Task:
             output = step.apply(output, k)
         tests.append({"input": [value], "output": output})
     operations = ", then ".join(step.words.format(k=k) for step, k in steps)
+    comma = "" if start.words == "x" else ","  # It shows that the operation is not inside the first value.
     return Task(
-        f"Write a Python function `f({argument})` that returns {start.words}, {operations}.",
+        f"Write a Python function `f({argument})` that returns {start.words}{comma} {operations}.",
         f"def f({argument}):\n    return {code}",
         {"entry_point": "f", "tests": tests},
     )

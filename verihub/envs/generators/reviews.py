@@ -10,9 +10,9 @@ _WATCHING = ["music", "acting", "story", "ending", "sound", "lighting", "dancing
 _ASPECTS = {
     **dict.fromkeys(["restaurant", "cafe", "diner", "bistro", "pub", "pizzeria", "steakhouse"], _EATING),
     **dict.fromkeys(["hotel", "resort", "guesthouse", "motel", "hostel", "lodge", "villa"], _STAYING),
-    **dict.fromkeys(["movie", "play", "musical", "show", "comedy", "drama"], _WATCHING),
+    **dict.fromkeys(["movie", "play", "musical", "show", "comedy", "drama", "thriller", "western"], _WATCHING),
 }
-_VERBS = {True: "liked", False: "disliked"}
+_VIEWS = {True: "positive", False: "negative"}
 _QUALITIES = {True: "good", False: "bad"}
 
 
@@ -20,15 +20,19 @@ def reviews(rng: random.Random, difficulty: int = 1) -> Task:
     """`difficulty` is the number of opinions that the review must carry."""
     subject = rng.choice(list(_ASPECTS))
     opinions = [(aspect, rng.random() < 0.5) for aspect in rng.sample(_ASPECTS[subject], difficulty)]
-    *others, last = [f"{_VERBS[liked]} the {aspect}" for aspect, liked in opinions]
-    views = f"{', '.join(others)} and {last}" if others else last
-    visit = "watched" if _ASPECTS[subject] is _WATCHING else "visited"
-    length = "one-sentence" if difficulty < 3 else "short"
+    if difficulty == 1:
+        [(aspect, liked)] = opinions
+        place = "in" if _ASPECTS[subject] is _WATCHING else "at"
+        prompt = f"Write a one-sentence {_VIEWS[liked]} review of the {aspect} {place} a {subject}."
+    else:
+        *others, last = [f"{_VIEWS[liked]} about the {aspect}" for aspect, liked in opinions]
+        prompt = f"Write a short review of a {subject} that is {', '.join(others)} and {last}."
     return Task(
-        f"You {visit} a {subject} and {views}. Write a {length} review.",
+        prompt,
         info={
             "claims": [f"The {aspect} was {_QUALITIES[liked]}." for aspect, liked in opinions],
             "forbidden_claims": [f"The {aspect} was {_QUALITIES[not liked]}." for aspect, liked in opinions],
+            "cue_words": list(_VIEWS.values()),
         },
         key=f"{subject} {sorted(opinions)}",
     )

@@ -15,9 +15,7 @@ def find_program(reply: str, function: str | None) -> str:
     _, *parts = _FENCE.split(text)
     # Each fence gives its language and the text after it, and every second fence closes a block.
     blocks = [
-        textwrap.dedent(parts[index + 1])
-        for index in range(0, len(parts) - 2, 4)
-        if parts[index].lower() in _PYTHON
+        textwrap.dedent(parts[index + 1]) for index in range(0, len(parts) - 2, 4) if parts[index].lower() in _PYTHON
     ]
     if not parts:
         blocks = [textwrap.dedent(text)]

@@ -66,11 +66,7 @@ class CodeVerifier(Verifier):
         except NoAnswer as missing:
             return Verdict.wrong(reason=str(missing))
         failure = await (self._call(program, function, cases) if function else self._pipe(program, cases))
-        return (
-            Verdict.wrong(program, failure)
-            if failure
-            else Verdict.right(program, f"passed {len(cases)} tests")
-        )
+        return Verdict.wrong(program, failure) if failure else Verdict.right(program, f"passed {len(cases)} tests")
 
     async def _call(self, program: str, function: str, cases: list[Case]) -> str | None:
         job = {"source": program, "function": function, "inputs": [case["input"] for case in cases]}
@@ -117,11 +113,7 @@ def _lines(output: str) -> list[str]:
 
 def _same_value(expected: Any, actual: Any) -> bool:
     if isinstance(expected, list | tuple):
-        return (
-            isinstance(actual, list)
-            and len(actual) == len(expected)
-            and all(map(_same_value, expected, actual))
-        )
+        return isinstance(actual, list) and len(actual) == len(expected) and all(map(_same_value, expected, actual))
     if isinstance(expected, dict):
         expected = {str(key): value for key, value in expected.items()}
         same_keys = isinstance(actual, dict) and actual.keys() == expected.keys()

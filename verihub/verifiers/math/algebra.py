@@ -46,9 +46,7 @@ class SympyAlgebra:
 
     def __init__(self) -> None:
         logging.getLogger("math_verify").setLevel(logging.ERROR)
-        for (
-            text
-        ) in _WARM_UP:  # The parser builds its tables on first use, which must not count as a reply's time.
+        for text in _WARM_UP:  # The parser builds its tables on first use, which must not count as a reply's time.
             self.same_value("1", text, Fraction(0))
 
     def accepts(self, gold: str, answers: Sequence[str]) -> bool:
@@ -80,9 +78,7 @@ class SympyAlgebra:
             with mpmath.workprec(2 * _GUARD_BITS):
                 points = [_point(_variables(ours), index) for index in range(3)]
                 ratios = [Evaluation(point)(ours) / Evaluation(point)(theirs) for point in points]
-                if ratios[0] and all(
-                    mpmath.almosteq(ratio, ratios[0], 2.0**-_GUARD_BITS, 0) for ratio in ratios
-                ):
+                if ratios[0] and all(mpmath.almosteq(ratio, ratios[0], 2.0**-_GUARD_BITS, 0) for ratio in ratios):
                     return True
         except (NotNumeric, TooLarge, ZeroDivisionError, ValueError):
             return False
@@ -122,9 +118,7 @@ def _variables(expression: Any) -> set[str]:
 
 
 def _point(variables: set[str], index: int) -> dict[str, Any]:
-    values = {
-        name: mpmath.mpf(random.Random(f"{name} {index}").uniform(*_RANGES[index])) for name in variables
-    }
+    values = {name: mpmath.mpf(random.Random(f"{name} {index}").uniform(*_RANGES[index])) for name in variables}
     return values | {"i": mpmath.j, "e": +mpmath.e}
 
 
@@ -133,9 +127,7 @@ def _equal(gold: Any, answer: Any, slack: Fraction = Fraction(0), *, may_simplif
         return isinstance(gold, sympy.Expr) == isinstance(answer, sympy.Expr) and _math_verify(gold, answer)
     variables = _variables(gold) | _variables(answer)
     try:
-        verdicts = [
-            _equal_at(gold, answer, variables, i, slack) for i in range(len(_RANGES) if variables else 1)
-        ]
+        verdicts = [_equal_at(gold, answer, variables, i, slack) for i in range(len(_RANGES) if variables else 1)]
     except TooLarge as error:
         return _equal(*_with_stand_in(gold, answer, error.args[0]), slack, may_simplify=may_simplify)
     except NotNumeric:

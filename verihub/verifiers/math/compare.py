@@ -7,7 +7,7 @@ from typing import Protocol
 
 from verihub.verifiers.math.latex import Splitter, squeeze
 from verihub.verifiers.math.literals import same_literal
-from verihub.verifiers.math.numbers import read_number, rounding_error
+from verihub.verifiers.math.numbers import read_number, rounding_error, stands_for
 from verihub.verifiers.math.shapes import Bracketed, Items, Matrix, Shape, Union, read_shape
 from verihub.verifiers.math.units import split_unit
 
@@ -117,9 +117,7 @@ class Comparer:
             return bool(_LONE_NAME.fullmatch(gold_sides[0])) and self.same(gold_sides[-1], answer_sides[0])
         if squeeze(gold_sides[0]) == squeeze(answer_sides[0]):
             return all(self.same(gold_sides[-1], value) for value in answer_sides[1:])
-        return len(gold_sides) == len(answer_sides) == 2 and self._algebra.same_equation(
-            gold_sides, answer_sides
-        )
+        return len(gold_sides) == len(answer_sides) == 2 and self._algebra.same_equation(gold_sides, answer_sides)
 
     def _same_quantity(self, gold: str, answer: str) -> bool:
         if lettered := _LETTERED.fullmatch(answer):
@@ -134,9 +132,7 @@ class Comparer:
         may_omit = sizes[0] == sizes[1] or sizes[1] == 1 or (sizes[0] == 1 and theirs.unit == ("%",))
         if may_omit and self._same_scalar(ours.value, theirs.value):
             return True
-        return sizes[0] != sizes[1] and self._same_scalar(
-            ours.value, _times(theirs.value, sizes[1] / sizes[0])
-        )
+        return sizes[0] != sizes[1] and self._same_scalar(ours.value, _times(theirs.value, sizes[1] / sizes[0]))
 
     def _same_scalar(self, gold: str, answer: str) -> bool:
         if squeeze(gold) == squeeze(answer):
@@ -160,7 +156,7 @@ class Comparer:
             return None
         if gold_value == answer_value or ("." in gold) == ("." in answer):
             return gold_value == answer_value
-        return abs(gold_value - answer_value) <= max(rounding_error(gold), rounding_error(answer))
+        return stands_for(gold, answer_value) or stands_for(answer, gold_value)
 
 
 def _pair_up(gold: list[str], answer: list[str], same: Callable[[str, str], bool]) -> bool:

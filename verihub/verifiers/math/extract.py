@@ -16,11 +16,10 @@ _UNBRACED = re.compile(r"(?:[^\s$\\]|\\[^\s)\]])+")
 _NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|\.\d+"
 _MARKED = {
     "hashes": re.compile(r"(?<!#)####(?!#)[ \t]*((?:(?!####)[^\n])+)"),
-    "answer_line": re.compile(
-        r"\banswer[ *]{0,4}:[\s*]{0,8}((?:(?!\banswer[ *]{0,4}:)[^\n])+)", re.IGNORECASE
-    ),
+    "answer_line": re.compile(r"\banswer[ *]{0,4}:[\s*]{0,8}((?:(?!\banswer[ *]{0,4}:)[^\n])+)", re.IGNORECASE),
     "last_number": re.compile(
-        rf"(?<![\w.])((?:(?<![)\]])[-\u2212]\$?)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|(?:{_NUMBER})(?:/\d+)?)(?:\\?%)?)"
+        rf"(?<![\w.])((?:(?<![)\]])[-\u2212]\$?)?"
+        rf"(?:\d*\\[dt]?frac\{{\d+\}}\{{\d+\}}|\d+ \d+/\d+|(?:{_NUMBER})(?:/\d+)?)(?:\\?%)?)"
     ),
 }
 _MISSING = {
@@ -38,9 +37,8 @@ _DOUBT = re.compile(
     r"\b(?:or|alternativ\w+|maybe|perhaps|possibly|otherwise|(?:could|might|may) (?:also |just as well )?be|"
     r"another (?:possib\w+|option|answer|candidate|guess)|second guess|versus|vs)\b|或"
 )
-_FILLER = frozenset(
-    "a also and answer answers are b be c candidate d e else final guess is it option possible the".split()  # noqa: SIM905
-)
+_LIST_WORDS = {"and", "also", "else", "option", "candidate", "guess", "possible", "a", "b", "c", "d", "e"}
+_ANSWER_WORDS = _LIST_WORDS | {"the", "my", "final", "answer", "answers", "is", "are"}
 _MARKUP = re.compile(r"\\[a-z]+|</?answer>|(?m:^\s*\d+[.)])|(?<=option )\d+|(?<=answer )\d+(?=:)")
 _WORKING = re.compile(r"=|\\(?:[rR]ightarrow|implies|to|approx)\b|[→⇒]")
 _SENTENCE_END = re.compile(r"[.!?]\s+(?=[a-z])")
@@ -83,7 +81,7 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "") -> list[s
 
     offered = [spans.pop()]
     rival = _TRAILING_RIVAL.match(text, offered[0].end)
-    while spans and len(offered) <= MAX_CANDIDATES and _side_by_side(text[spans[-1].end : offered[0].start]):
+    while spans and len(offered) <= MAX_CANDIDATES and _side_by_side(text, spans[-1], offered[0]):
         offered.insert(0, spans.pop())
     return [span.text for span in offered] + ([rival[1]] if rival else [])
 
@@ -130,13 +128,15 @@ def _quotes(text: str, span: _Span, prompt: str) -> bool:
     return quotation in prompt if len(lead) == 30 else len(lead) > 5 and prompt.startswith(quotation)
 
 
-def _side_by_side(gap: str) -> bool:
+def _side_by_side(text: str, first: _Span, second: _Span) -> bool:
     """Whether the text between two answers offers both. A correction or a step of working does not."""
-    gap = gap[-400:].lower()
+    gap = text[max(first.end, second.start - 400) : second.start].lower()
     last_sentence = _SENTENCE_END.split(gap)[-1]
     doubts = list(_DOUBT.finditer(last_sentence))
     if doubts and len(last_sentence) - doubts[-1].end() < 50:
         return not _CORRECTION.search(last_sentence, doubts[-1].end())
     if _CORRECTION.search(gap) or _WORKING.search(gap):
         return False
-    return _FILLER.issuperset(re.findall(r"\w+", _MARKUP.sub(" ", gap)))
+    words = set(re.findall(r"\w+", _MARKUP.sub(" ", gap)))
+    first_is_called_answer = "answer" in text[max(0, first.start - 24) : first.start].lower()
+    return words <= _LIST_WORDS or (first_is_called_answer and words <= _ANSWER_WORDS)

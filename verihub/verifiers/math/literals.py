@@ -28,9 +28,7 @@ def _same_time(gold: str, answer: str) -> bool | None:
     if theirs is None or not (theirs[2] or theirs[4]):
         return False
     if bool(ours[4]) != bool(theirs[4]) and int(ours[1]) == int(theirs[1]):
-        return (
-            _seconds(ours) % 3600 == _seconds(theirs) % 3600
-        )  # Leaving out p.m. is like leaving out a unit.
+        return _seconds(ours) % 3600 == _seconds(theirs) % 3600  # Leaving out p.m. is like leaving out a unit.
     return _seconds(ours) == _seconds(theirs)
 
 
@@ -60,8 +58,7 @@ def _same_words(gold: str, answer: str) -> bool | None:
     """A parser would read words as products of letters, and find Lena equal to Neal."""
     plain = [re.sub(r"^\((\w)\)$|^(\w)\)$", r"\1\2", _unwrapped(text).rstrip(".")) for text in (gold, answer)]
     wordy = [
-        _WORDS.fullmatch(words)
-        and (r"\text" in text or re.search(r"[^\W\d_]{4}|(?i:^(?:yes|no|odd)$)", words))
+        _WORDS.fullmatch(words) and (r"\text" in text or re.search(r"[^\W\d_]{4}|(?i:^(?:yes|no|odd)$)", words))
         for text, words in zip((gold, answer), plain, strict=True)
     ]
     if not any(wordy) and not all(len(words) == 1 and words.isalpha() for words in plain):

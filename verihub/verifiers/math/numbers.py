@@ -47,7 +47,7 @@ def _read_repeating(text: str) -> Fraction | None:
     if match is None:
         return None
     sign, whole, fixed, cycle = match.groups()
-    value = (int(whole + fixed or 0) + Fraction(int(cycle), 10 ** len(cycle) - 1)) / 10 ** len(fixed)
+    value: Fraction = (int(whole + fixed or 0) + Fraction(int(cycle), 10 ** len(cycle) - 1)) / 10 ** len(fixed)
     return -value if sign else value
 
 
@@ -60,6 +60,12 @@ def rounding_error(text: str) -> Fraction:
     if match is None or len(text.replace(".", "").lstrip("-0")) < _ROUNDED_DIGITS:
         return Fraction(0)
     return Fraction(1, 2 * 10 ** len(match[1]))
+
+
+def stands_for(text: str, value: Fraction) -> bool:
+    """Whether a long decimal is `value` rounded, or is `value` as a float prints."""
+    slack = rounding_error(text)
+    return bool(slack) and (abs(Fraction(text) - value) <= slack or (abs(value) < 1e300 and text == repr(float(value))))
 
 
 def is_simplified(text: str) -> bool:

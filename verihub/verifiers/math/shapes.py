@@ -110,9 +110,7 @@ def _matrix(text: str) -> Matrix | None:
     factor = match[1].strip().removesuffix(r"\cdot")
     scale = "{}" if not factor else "-({})" if factor == "-" else None
     rows = [_CELLS(row.strip()) for row in _ROWS(match[3]) if row.strip()]
-    return Matrix(
-        [[scale.format(cell) if scale else rf"({factor})\cdot({cell})" for cell in row] for row in rows]
-    )
+    return Matrix([[scale.format(cell) if scale else rf"({factor})\cdot({cell})" for cell in row] for row in rows])
 
 
 def _inequality(text: str) -> Bracketed | None:

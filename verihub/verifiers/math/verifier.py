@@ -57,9 +57,7 @@ class MathVerifier(Verifier):
             return Verdict.wrong(reason=str(missing))
         extracted = ", ".join(offered)
         if len(extracted) > MAX_ANSWER_CHARACTERS or len(offered) > MAX_CANDIDATES:
-            return Verdict.wrong(
-                reason=f"the answer is over {MAX_ANSWER_CHARACTERS} characters, or is a long list"
-            )
+            return Verdict.wrong(reason=f"the answer is over {MAX_ANSWER_CHARACTERS} characters, or is a long list")
         answers = [tidy(answer) for answer in offered]
         if self._settings.require_number and not all(map(_is_plain_number, answers)):
             return Verdict.wrong(extracted, "the answer is not a plain number")
@@ -70,17 +68,13 @@ class MathVerifier(Verifier):
         if equal:
             return Verdict.right(extracted, "the answer equals the gold")
         several = len(set(answers)) > 1
-        return Verdict.wrong(
-            extracted, "several answers are offered" if several else "the answer is not the gold"
-        )
+        return Verdict.wrong(extracted, "several answers are offered" if several else "the answer is not the gold")
 
     async def _accepts(self, gold: str, answers: list[str]) -> bool:
         try:
             return Comparer().accepts(gold, answers)
         except NeedsAlgebra:
-            return bool(
-                await self._workers.call("accepts", gold, answers, cpu_seconds=self._settings.timeout)
-            )
+            return bool(await self._workers.call("accepts", gold, answers, cpu_seconds=self._settings.timeout))
         except RecursionError:
             raise InputTooCostly("it is nested too deeply") from None
 
@@ -102,9 +96,7 @@ def _gold(answer: str | None) -> str:
         except NoAnswer:
             text = ""
     if len(text) > MAX_ANSWER_CHARACTERS:
-        raise VerifierError(
-            f"the answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer"
-        )
+        raise VerifierError(f"the answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer")
     if not (gold := tidy(text)):
         raise VerifierError("the answer is missing, empty, or not a single text or number")
     return gold

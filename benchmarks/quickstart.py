@@ -1,0 +1,40 @@
+"""Check that the quickstart learns: on each seed, the mean rises by 0.20 and three domains rise."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def run(seed, out, overrides):
+    command = [sys.executable, "-m", "verihub", "train", "quickstart", f"seed={seed}", *overrides, "--out", str(out)]
+    started = time.perf_counter()
+    subprocess.run(command, check=True)
+    summary = json.loads((out / "summary.json").read_text())
+    rises = [summary["after"][env] - before for env, before in summary["before"].items()]
+    return {
+        "seed": seed,
+        "seconds": round(time.perf_counter() - started),
+        "before": round(statistics.mean(summary["before"].values()), 3),
+        "after": round(statistics.mean(summary["after"].values()), 3),
+        "domains_that_rose": sum(rise > 0 for rise in rises),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--out", type=Path, default=Path("runs") / time.strftime("acceptance-%Y%m%d-%H%M%S"))
+    args = parser.parse_args()
+    results = [run(seed, args.out / f"seed-{seed}", args.overrides) for seed in args.seeds]
+    passed = all(r["after"] - r["before"] >= 0.2 and r["domains_that_rose"] >= 3 for r in results)
+    print(json.dumps({"passed": passed, "runs": results}))
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import verihub
+from tests.support import cli, write_jsonl, write_yaml
+
+
+def test_envs_lists_all_four_domains_and_the_users_own():
+    entry = {"domain": "[red]trivia", "tasks": "quiz.jsonl", "verifier": "mine:check"}
+    write_yaml("registry.yaml", {"environments": {"my/quiz-v0": entry}})
+    listed = json.loads(cli("envs", "--json").stdout)
+    assert {env["domain"] for env in listed} >= {"math", "code", "puzzle", "open"}
+    assert listed[-1] == {"id": "my/quiz-v0", "domain": "[red]trivia", "verifier": "mine:check", "offline": True}
+    assert "[red]trivia" in cli("envs").stdout
+
+
+def test_show_prints_what_a_policy_sees():
+    lines = cli("show", "math/arithmetic-v0", "-n", 2, "--split", "test", "--json").stdout.splitlines()
+    env = verihub.make("math/arithmetic-v0", split="test")
+    assert len(lines) == 2
+    assert json.loads(lines[1]) == {"prompt": env.reset(options={"index": 1})[0], "answer": env.task.answer}
+
+
+def test_show_keeps_markup_and_terminal_escapes_as_text():
+    write_jsonl("quiz.jsonl", [{"question": "[bold]x[/bold] :smile: \x1b[2J", "answer": 1}])
+    write_yaml(
+        "mine.yaml", {"environments": {"my/quiz-v0": {"domain": "math", "tasks": "quiz.jsonl", "verifier": "math"}}}
+    )
+    assert r"[bold]x[/bold] :smile: \x1b[2J" in cli("show", "my/quiz-v0", "--registry", "mine.yaml").stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["show", "math/arithmetic"], "Did you mean 'math/arithmetic-v0'?"),
+        (["envs", "--registry", "broken.yaml"], "broken.yaml, line 2"),
+        (["train", "quikstart"], "Did you mean 'quickstart'?"),
+        (["train", "--resume", "--out", "nothing"], "holds no run to resume"),
+        (["train"], "name a recipe"),
+    ],
+)
+def test_bad_input_exits_2_without_a_traceback(args, message):
+    Path("broken.yaml").write_text("environments:\n  a: b: c\n")
+    result = cli(*args)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def run_without_torch(*args):
+    code = "import sys; sys.modules['torch'] = None; from verihub.cli import main; main()"
+    return subprocess.run([sys.executable, "-c", code, *args], capture_output=True, text=True)
+
+
+def test_a_wrong_key_is_caught_before_torch_is_needed_and_a_missing_extra_names_its_command():
+    assert "Did you mean 'steps'?" in run_without_torch("train", "quickstart", "step=1").stderr
+    assert "pip install '.[train]'" in run_without_torch("train", "quickstart").stderr
+    assert run_without_torch("show", "open/reviews-v0").returncode == 0

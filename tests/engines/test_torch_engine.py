@@ -1,0 +1,115 @@
+import asyncio
+import copy
+import random
+
+import pytest
+import torch
+
+from tests.models import END, NOT_SHARING, SHARING, plain_logprobs, tiny
+from verihub.core.types import Request, Sampling
+from verihub.engines.policy import Policy
+from verihub.engines.settings import EngineSettings
+from verihub.engines.tokenizer import Tokenizer
+from verihub.engines.torch_engine import TorchEngine, sample
+from verihub.trainer.batch import Sample
+from verihub.trainer.learner import TorchLearner
+from verihub.trainer.recipe import Recipe
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tiny_model):
+    tokenizer = Tokenizer(str(tiny_model))
+    tokenizer.end_tokens = frozenset({END, *range(10)})  # So that replies end at many lengths.
+    return tokenizer
+
+
+def make_requests(sampling):
+    rng = random.Random(0)
+    prompts = [(20, 21, *(rng.randrange(10, 256) for _ in range(length))) for length in (0, 140, 17, 5)]
+    return [
+        Request(prompt, n, sampling, seed) for seed, (prompt, n) in enumerate(zip(prompts, (6, 3, 1, 6), strict=True))
+    ]
+
+
+def generate(policy, tokenizer, requests, max_rows=256):
+    async def gather():
+        engine = TorchEngine(policy, tokenizer, EngineSettings(max_rows=max_rows))
+        return dict([pair async for pair in engine.generate(requests)])
+
+    return [turns for _, turns in sorted(asyncio.run(gather()).items())]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("architecture", SHARING + NOT_SHARING)
+def test_sampler_learner_and_plain_model_agree_on_logprobs(architecture, device, tokenizer):
+    plain = tiny(architecture).eval().to(device)
+    policy = Policy(copy.deepcopy(plain), max_length=512)
+    groups = generate(policy, tokenizer, make_requests(Sampling(max_tokens=45, temperature=0.7)))
+    assert [len(turns) for turns in groups] == [6, 3, 1, 6]
+    turns = [turn for each in groups for turn in each]
+    assert len({len(turn.tokens) for turn in turns}) > 2
+
+    recipe = Recipe.parse({"model": "-", "envs": {"a": {}}, "rollout": {"temperature": 0.7}}, "test")
+    samples = [Sample(turn.prompt, turn.tokens, turn.logprobs, 1.0, 1.0, "a") for turn in turns]
+    sampled = torch.tensor([logprob for turn in turns for logprob in turn.logprobs], device=device)
+    expected = torch.cat([plain_logprobs(plain, turn.prompt, turn.tokens, 0.7) for turn in turns])
+    torch.testing.assert_close(sampled, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(TorchLearner(policy, recipe).logprobs(samples), sampled, atol=1e-4, rtol=0)
+    for turn in turns:
+        assert (turn.stop_reason == "stop") == (turn.tokens[-1] in tokenizer.end_tokens)
+        assert not tokenizer.end_tokens & set(turn.tokens[:-1])
+
+
+def test_bfloat16_sampling_stays_close(tokenizer):
+    plain = tiny().eval()
+    policy = Policy(copy.deepcopy(plain), max_length=512, compute_dtype=torch.bfloat16)
+    for turn in generate(policy, tokenizer, make_requests(Sampling(20)))[1]:
+        assert (torch.tensor(turn.logprobs) - plain_logprobs(plain, turn.prompt, turn.tokens)).abs().max() < 0.1
+
+
+def test_replies_do_not_depend_on_batching_or_path(tokenizer):
+    requests = make_requests(Sampling(30))
+    runs = [
+        generate(Policy(tiny(), max_length=512, share_prefix=share), tokenizer, requests, max_rows)
+        for share, max_rows in [(True, 256), (True, 1), (False, 256)]
+    ]
+    first, *others = ([[turn.tokens for turn in turns] for turns in run] for run in runs)
+    assert others == [first, first]
+
+
+def test_a_prompt_is_prefilled_once_and_finished_rows_are_dropped(tokenizer):
+    policy, embedded = Policy(tiny(), max_length=512), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, args, __: embedded.append(args[0].numel()))
+    groups = generate(policy, tokenizer, make_requests(Sampling(40)))
+    assert embedded[0] == 2 + 140 + 17 + 5
+    assert sum(embedded[1:]) == sum(len(turn.tokens) - 1 for turns in groups for turn in turns)
+
+
+def test_a_stop_string_ends_the_reply_and_is_kept(tiny_model):
+    policy, tokenizer = Policy(tiny(), max_length=512), Tokenizer(str(tiny_model))
+    [free] = generate(policy, tokenizer, [Request((1, 2), 16, Sampling(40), 0)])
+    number, stop = next(
+        (number, pair)
+        for number, turn in enumerate(free)
+        for pair in (turn.text[start : start + 2] for start in range(5, 20))
+        if pair.isascii() and len(pair) == 2
+    )
+    [stopped] = generate(policy, tokenizer, [Request((1, 2), 16, Sampling(40, stop=(stop,)), 0)])
+    assert stopped[number].text == free[number].text.partition(stop)[0] + stop
+    assert stopped[number].stop_reason == "stop"
+    assert len(stopped[number].tokens) < len(free[number].tokens)
+
+
+@pytest.mark.parametrize(
+    ("sampling", "expected"),
+    [
+        (Sampling(1), [0.2, 0.5, 0.0, 0.3]),
+        (Sampling(1, temperature=0.5), [4 / 38, 25 / 38, 0.0, 9 / 38]),
+        (Sampling(1, top_p=0.7), [0.0, 0.625, 0.0, 0.375]),
+        (Sampling(1, temperature=0), [0.0, 1.0, 0.0, 0.0]),
+    ],
+)
+def test_tokens_follow_the_distribution(sampling, expected):
+    draws = torch.arange(1, 10_001) / 10_000
+    tokens, _ = sample(torch.tensor([0.2, 0.5, 0.0, 0.3]).log().expand(10_000, -1), draws, sampling)
+    assert (tokens.bincount(minlength=4) / 10_000).tolist() == pytest.approx(expected, abs=3e-4)

@@ -1,0 +1,59 @@
+"""Tiny models of real architectures, with random weights."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+VOCABULARY = 259
+END = 258
+
+_LLAMA_LIKE = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+}
+_SHAPES = {
+    "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 2048},
+    "bloom": {"hidden_size": 64, "n_layer": 2, "n_head": 4},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+    "qwen3": {**_LLAMA_LIKE, "head_dim": 32},
+    "gemma2": {**_LLAMA_LIKE, "head_dim": 16},
+    "granite": {**_LLAMA_LIKE, "logits_scaling": 4.0},
+    "mistral": {**_LLAMA_LIKE, "sliding_window": 8},
+}
+SHARING = ["llama", "qwen2", "qwen3", "gpt2"]
+NOT_SHARING = ["bloom", "mamba", "mistral", "gemma2", "granite"]
+
+_CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def tiny(architecture="llama", **changes):
+    shape = {"initializer_range": 0.1, **_SHAPES.get(architecture, _LLAMA_LIKE), **changes}
+    ids = {"vocab_size": VOCABULARY, "bos_token_id": 256, "eos_token_id": END, "pad_token_id": 256}
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **ids, **shape))
+
+
+def save_tiny_model(folder, architecture="llama", chat=True):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    bytewise = Tokenizer(models.BPE({character: index for index, character in enumerate(alphabet)}, []))
+    bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bytewise.decoder = decoders.ByteLevel()
+    bytewise.add_special_tokens(["<pad>", "<|im_start|>", "<|im_end|>"])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token="<|im_end|>", pad_token="<pad>")
+    tokenizer.chat_template = _CHAT_TEMPLATE if chat else None
+    tokenizer.save_pretrained(folder)
+    tiny(architecture).save_pretrained(folder)
+    return folder
+
+
+def plain_logprobs(model, prompt, tokens, temperature=1.0):
+    """One sequence through the model's own forward pass."""
+    logits = model(torch.tensor([prompt + tokens], device=model.device)).logits[0, len(prompt) - 1 : -1]
+    return (logits.float() / temperature).log_softmax(-1)[torch.arange(len(tokens)), list(tokens)]

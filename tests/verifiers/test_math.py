@@ -41,8 +41,11 @@ xy = 1       y = \frac{1}{x}
 55           \sum_{k=1}^{10} k
 """
 UNEQUAL = r"""
-1000         100    1000.001    -1000    1000!    1000 \text{ million}    1000x    1000^2    \pm 1000    1000, 1001    10 00
-2            2h    2m    2t    2\pi    2i    2 \text{ or more}    \text{not } 2    x > 2    x \ne 2    2 \text{ is wrong}    1 1    x = 3 = 2    [2, 3]    2 \text{ squared}    2_3    \text{anything}
+1000         100    1000.001    -1000    1000!    1000 \text{ million}    1000x
+1000         1000^2    \pm 1000    1000, 1001    10 00
+2            2h    2m    2t    2\pi    2i    2 \text{ or more}    \text{not } 2
+2            x > 2    x \ne 2    2 \text{ is wrong}    1 1    x = 3 = 2
+2            [2, 3]    2 \text{ squared}    2_3    \text{anything}
 \frac{1}{3}  0.33    0.333333    0.3333333334    3    \frac{1}{0}
 0            10^{-40}    \frac{1}{99!}    e^{-500}    \emptyset    \frac{0}{0}    10^{-10^{9}}    \text{}
 1            1+10^{-300}    0.99999999999    1+\frac{1}{500!}    \infty    x    \text{True}

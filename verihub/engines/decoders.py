@@ -100,7 +100,7 @@ class SharedDecoder:
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         on_prompt, on_reply = weights.split([prompt_keys.shape[2], self._length], dim=-1)
         output = self._by_row(self._by_prompt(on_prompt) @ prompt_values) + on_reply @ reply_values
-        return output.flatten(1, 2)
+        return torch.flatten(output, 1, 2)
 
     def _by_prompt(self, rows: Tensor) -> Tensor:
         """[rows, key heads, queries per key head, n] as [prompts, key heads, the group's queries, n]."""

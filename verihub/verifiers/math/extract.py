@@ -43,7 +43,8 @@ _MARKUP = re.compile(r"\\[a-z]+|</?answer>|(?m:^\s*\d+[.)])|(?<=option )\d+|(?<=
 _WORKING = re.compile(r"=|\\(?:[rR]ightarrow|implies|to|approx)\b|[→⇒]")
 _SENTENCE_END = re.compile(r"[.!?]\s+(?=[a-z])")
 _TRAILING_RIVAL = re.compile(
-    rf"[\s$,.(]{{0,6}}(?:\\[)\]])?[\s,.(]{{0,6}}or\s(?:(?:maybe|perhaps|possibly|else)\s)?\$?(-?(?:{_NUMBER})(?:/\d+)?)"
+    r"[\s$,.(]{0,6}(?:\\[)\]])?[\s,.(]{0,6}or\s(?:(?:maybe|perhaps|possibly|else)\s)?"
+    rf"\$?(-?(?:{_NUMBER})(?:/\d+)?)"
     r"\$?\)?(?:[.,;!?]?\s*\Z|[.,;!?]\s)",
     re.IGNORECASE,
 )

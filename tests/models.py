@@ -40,7 +40,7 @@ def tiny(architecture="llama", **changes):
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **ids, **shape))
 
 
-def save_tiny_model(folder, architecture="llama", chat=True):
+def save_tiny_model(folder, architecture="llama", chat=True, **changes):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     bytewise = Tokenizer(models.BPE({character: index for index, character in enumerate(alphabet)}, []))
     bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -49,7 +49,7 @@ def save_tiny_model(folder, architecture="llama", chat=True):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token="<|im_end|>", pad_token="<pad>")
     tokenizer.chat_template = _CHAT_TEMPLATE if chat else None
     tokenizer.save_pretrained(folder)
-    tiny(architecture).save_pretrained(folder)
+    tiny(architecture, **changes).save_pretrained(folder)
     return folder
 
 

@@ -39,7 +39,7 @@ def write_yaml(path, content):
 
 def episode(reward, tokens=(1, 2), prompt=(3, 4), truncated=False):
     verdict = Verdict.error("down") if reward is None else Verdict(reward=reward, correct=reward == 1)
-    return Episode((Turn(prompt, tokens, (-1.0,) * len(tokens), "", "length" if truncated else "stop", 0),), verdict)
+    return Episode((Turn(prompt, tokens, (-5.6,) * len(tokens), "", "length" if truncated else "stop", 0),), verdict)
 
 
 def group(episodes, env="test/a-v0", index=0):

@@ -12,7 +12,8 @@ from verihub.engines.settings import EngineSettings
 from verihub.engines.tokenizer import Tokenizer
 from verihub.engines.torch_engine import TorchEngine, sample
 from verihub.trainer.batch import Sample
-from verihub.trainer.learner import TorchLearner
+from verihub.trainer.learners.packing import MicroBatch
+from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.recipe import Recipe
 
 
@@ -54,7 +55,9 @@ def test_sampler_learner_and_plain_model_agree_on_logprobs(architecture, device,
     sampled = torch.tensor([logprob for turn in turns for logprob in turn.logprobs], device=device)
     expected = torch.cat([plain_logprobs(plain, turn.prompt, turn.tokens, 0.7) for turn in turns])
     torch.testing.assert_close(sampled, expected, atol=1e-4, rtol=0)
-    torch.testing.assert_close(TorchLearner(policy, recipe).logprobs(samples), sampled, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        TorchLearner(policy, recipe).logprobs(MicroBatch(samples, 3)), sampled, atol=1e-4, rtol=0
+    )
     for turn in turns:
         assert (turn.stop_reason == "stop") == (turn.tokens[-1] in tokenizer.end_tokens)
         assert not tokenizer.end_tokens & set(turn.tokens[:-1])

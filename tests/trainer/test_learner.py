@@ -12,7 +12,7 @@ from tests.support import episode, group
 from verihub.engines.policy import Policy
 from verihub.engines.settings import LoraSettings
 from verihub.trainer.batch import plan_updates, score_group
-from verihub.trainer.learner import TorchLearner
+from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.metrics import LearnStats
 from verihub.trainer.recipe import Recipe
 
@@ -62,6 +62,8 @@ def reference_loss(model, old_model, groups, preset, kl_coef=0.0, base_model=Non
             loss = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.28 if preset == "dapo" else 1.2) * advantage)
             if preset == "dapo" and advantage < 0:
                 loss = loss.clamp(max=-10 * advantage)
+            sampled = torch.tensor(e.turns[0].logprobs)
+            loss = loss * (plain_logprobs(old_model, *arguments).detach() - sampled).exp().clamp(max=2)
             if kl_coef:
                 gap = plain_logprobs(base_model, *arguments).detach() - logprobs
                 loss = loss + kl_coef * (gap.exp() - gap - 1)

@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 from tests.support import episode, group
 from verihub import VerihubError
 from verihub.rollout.collector import ErrorBudget
-from verihub.rollout.mixture import Mixture
 from verihub.trainer.advantages import advantages, shaped_reward
 from verihub.trainer.algorithm import Algorithm
 from verihub.trainer.batch import Sample, collect_batch, plan_updates, score_group
+from verihub.trainer.learners.packing import inputs, pack_shared
 from verihub.trainer.objective import surrogate
-from verihub.trainer.packing import inputs, pack_shared
 from verihub.trainer.recipe import OptimizerSettings, Recipe
 
 GRPO, DR_GRPO, DAPO = (Algorithm(preset=name) for name in ("grpo", "dr_grpo", "dapo"))
@@ -63,12 +62,14 @@ def test_overlong_filtering_keeps_the_reward_in_the_baseline():
     assert (sample.advantage, sample.weight) == (pytest.approx(0.5**0.5), 1 / 2)
 
 
-class ScriptedCollector:
+class ScriptedSource:
+    outstanding = 0
+
     def __init__(self, rewards):
         self.rewards = iter(rewards)
 
-    async def collect(self, draws, n, sampling):
-        return [group([episode(r, (1,) * (9 + i)) for i, r in enumerate(next(self.rewards))]) for _ in draws]
+    async def take(self, count, ahead):
+        return [group([episode(r, (1,) * (9 + i)) for i, r in enumerate(next(self.rewards))]) for _ in range(count)]
 
 
 def fates(rewards, **algorithm):
@@ -77,7 +78,7 @@ def fates(rewards, **algorithm):
         "rollout": {"groups": 2, "max_tokens": 10},
     }
     recipe = Recipe.parse({"model": "-", "envs": {"a": {}}, **settings}, "test")
-    batch = collect_batch(recipe, Mixture({"a": 1}, {"a": 9}, 0), ScriptedCollector(rewards), ErrorBudget(1))
+    batch = collect_batch(recipe, 1, ScriptedSource(rewards), ErrorBudget(1))
     return [scored.fate for scored in asyncio.run(batch)]
 
 

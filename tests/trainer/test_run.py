@@ -13,7 +13,7 @@ from tests.models import save_tiny_model
 from tests.support import VERIHUB, cli, read_jsonl, toy_recipe
 from verihub import InputError, VerifierError, VerihubError
 from verihub.core.runfolder import RunFolder
-from verihub.trainer.learner import TorchLearner
+from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.recipe_files import load_recipe
 from verihub.trainer.run import train
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from verihub.cli import environments, train
+from verihub.cli import doctor, environments, train
 from verihub.cli.console import LogHandler, print_error
 from verihub.core.errors import InputError, VerihubError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(environments.envs)
 app.command()(environments.show)
 app.command()(train.train)
+app.command()(doctor.doctor)
 
 
 def main() -> None:

@@ -13,8 +13,8 @@ from rich.table import Table
 
 from verihub.cli.console import err
 from verihub.trainer.metrics import Record
-from verihub.trainer.protocols import Watcher
 from verihub.trainer.recipe import Recipe
+from verihub.trainer.watcher import Watcher
 
 _RECENT_STEPS = 5
 

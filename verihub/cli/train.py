@@ -28,6 +28,9 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in --out. RECIPE may then be left out.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the recipe, its data and its placement, and load no weights.")
+    ] = False,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -50,6 +53,10 @@ def train(
             f"{out} holds no run to resume" if resume else "name a recipe, as in: verihub train quickstart"
         )
     recipe = load_recipe(name, overrides, registry)
+    if dry_run:
+        lines = run.dry_run(recipe, out, resume=resume)
+        print(json.dumps({"ok": True, "plan": lines}) if as_json else plain("\n".join([*lines, "The recipe can run."])))
+        return
     out = out or Path("runs") / f"{Path(name).stem}-{datetime.now():%Y%m%d-%H%M%S}"
 
     try:

@@ -17,12 +17,17 @@ class VerifierError(VerihubError):
     """A verifier could not give a verdict, through no fault of the reply."""
 
 
-_EXTRA_MODULES = {"train": ("torch", "transformers", "peft")}
+EXTRAS = {
+    "train": ("torch", "transformers", "peft"),
+    "vllm": ("vllm",),
+    "deepspeed": ("deepspeed",),
+    "ray": ("ray",),
+}
 
 
 def require_extra(extra: str, purpose: str) -> None:
     """Fail with the install command unless an extra's packages are present. Imports none of them."""
-    missing = [name for name in _EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]
+    missing = [name for name in EXTRAS[extra] if importlib.util.find_spec(name) is None]
     if missing:
         raise InputError(
             f"{purpose} needs {', '.join(missing)}. In the verihub checkout, run: pip install '.[{extra}]'"

@@ -14,6 +14,7 @@ class Verifier(ABC):
 
     instruction: str = ""
     """Tells a policy the answer format that this verifier reads."""
+    loads_model: bool = False
     revision: str = ""
     """Changes when the verdicts could, for a cause that the verifier's settings do not show."""
 

@@ -25,6 +25,7 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.model = path / "model"
         self.adapter = path / "adapter"
+        self.sync = path / ".sync"
         self.checkpoints = path / "checkpoints"
 
     def require_unused(self) -> None:

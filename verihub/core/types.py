@@ -98,6 +98,8 @@ class Request:
     n: int
     sampling: Sampling
     seed: int
+    urgent: bool = False
+    """Goes before requests that are sampled ahead of need."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,3 +138,10 @@ class Group:
     task: Task
     episodes: tuple[Episode, ...]
     verify_seconds: float = 0.0
+    draw: int = 0
+    """Its place among all the tasks that the run has drawn."""
+
+    @property
+    def policy_version(self) -> int:
+        """Of the oldest weights that sampled any of it."""
+        return min(turn.policy_version for episode in self.episodes for turn in episode.turns)

@@ -1,6 +1,7 @@
 """A Hugging Face causal language model, loaded for sampling and learning."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from verihub.core.errors import InputError, describe
+from verihub.core.errors import InputError
 from verihub.engines.allocator import reuse_freed_memory
 from verihub.engines.linear import tune_linears
 from verihub.engines.settings import LoraSettings, ModelSettings
@@ -19,18 +20,21 @@ logger = logging.getLogger(__name__)
 
 
 class Policy:
-    """Trainable weights are always fp32. With a lower compute type, the forward pass is autocast."""
+    """A model with all that a forward pass needs. With a compute type below fp32, that pass is autocast."""
 
     def __init__(
         self,
         model: PreTrainedModel,
         *,
         max_length: int,
+        device: torch.device | None = None,
         compute_dtype: torch.dtype = torch.float32,
         lora: LoraSettings | None = None,
         share_prefix: bool = True,
     ) -> None:
         self.model = model
+        self.device = device or model.device
+        """Where it computes. DeepSpeed may keep the weights elsewhere."""
         self.compute_dtype = compute_dtype
         self.version = 0
         """How many training steps the weights have had."""
@@ -39,13 +43,9 @@ class Policy:
         self.shares_prefix = obstacle is None
         if obstacle:
             logger.warning("%s takes the plain, slower path: %s.", type(model).__name__, obstacle)
-        self.adapter = _add_lora(model, lora) if lora else None
+        self.adapter: Any = add_lora(model, lora) if lora else None
         model.eval()
         tune_linears(model)
-
-    @property
-    def device(self) -> torch.device:
-        return self.model.device
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, self.compute_dtype, self.compute_dtype != torch.float32)
@@ -53,8 +53,15 @@ class Policy:
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
+    def base_weights(self) -> Iterator[tuple[str, torch.nn.Parameter, Any]]:
+        """Each weight of the plain model: its name there, itself, and the LoRA layer that adapts it, if any."""
+        for name, weight in self.model.named_parameters():
+            if ".lora_" not in name:
+                layer, adapted, _ = name.partition(".base_layer.weight")
+                yield name.replace(".base_layer.", "."), weight, self.model.get_submodule(layer) if adapted else None
 
-def _add_lora(model: PreTrainedModel, lora: LoraSettings) -> Any:
+
+def add_lora(model: PreTrainedModel, lora: LoraSettings) -> Any:
     import peft
 
     config = peft.LoraConfig(
@@ -70,39 +77,27 @@ def _add_lora(model: PreTrainedModel, lora: LoraSettings) -> Any:
         raise InputError(f"lora.targets: {error}") from None
 
 
-def pick_device(name: str) -> torch.device:
-    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device={name}, but torch finds {torch.cuda.device_count()} GPUs. Set device=cpu.")
-    return device
-
-
-def pick_dtype(name: str, device: torch.device) -> torch.dtype:
-    if name == "auto":
-        fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if fast else torch.float32
-    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
-
-
-def load_policy(settings: ModelSettings, max_length: int, seed: int) -> Policy:
-    device = pick_device(settings.device)
-    compute_dtype = pick_dtype(settings.dtype, device)
+def load_model(settings: ModelSettings, dtype: torch.dtype) -> Any:
     with loading(settings.model):
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            settings.model,
-            revision=settings.revision,
-            dtype=compute_dtype if settings.lora else torch.float32,
-        )
-    try:
-        model.to(device)
-    except torch.OutOfMemoryError as error:
-        raise InputError(f"{settings.model} does not fit on {device}: {describe(error)}") from None
+        return AutoModelForCausalLM.from_pretrained(settings.model, revision=settings.revision, dtype=dtype)
+
+
+def load_policy(
+    settings: ModelSettings, max_length: int, seed: int = 0, *, master_weights: bool = True, to_device: bool = True
+) -> Policy:
+    """`settings` has its device and dtype settled. With `master_weights`, whatever is trained is kept in fp32."""
+    device = torch.device("cuda:0" if settings.device == "cuda" else settings.device)
+    compute_dtype = torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
+    model = load_model(settings, torch.float32 if master_weights and not settings.lora else compute_dtype)
     if device.type == "cpu":
         reuse_freed_memory()
+    elif to_device:
+        model.to(device)
     torch.manual_seed(seed)  # For an adapter's first weights.
     return Policy(
         model,
         max_length=max_length,
+        device=device,
         compute_dtype=compute_dtype,
         lora=settings.lora,
         share_prefix=settings.share_prefix,

@@ -1,6 +1,6 @@
 """Which model to load, and how. Importing this loads no torch."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -26,5 +26,14 @@ class ModelSettings(Settings):
 
 
 class EngineSettings(Settings):
+    backend: Literal["torch", "vllm"] = "torch"
     max_rows: PositiveInt = 256
-    """Replies sampled at once. A group is never split."""
+    """Replies that one replica samples at once."""
+    replicas: int = Field(1, ge=1, le=4096)
+    tensor_parallel: int = Field(1, ge=1, le=256)
+    colocate: bool | None = None
+    """Share the learner's GPUs, asleep while it learns. By default only when everything is in one process."""
+    gpu_memory: float | None = Field(None, gt=0, le=1)
+    """The share of each GPU that vLLM takes."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Passed to vLLM's `EngineArgs`."""

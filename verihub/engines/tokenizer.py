@@ -1,13 +1,14 @@
-"""A model's text side: its tokenizer, end tokens, context length and revision. No weights are loaded."""
+"""What is known of a model without its weights: its tokenizer, end tokens, context length, size and revision."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils.hub import cached_file
 
 from verihub.core.errors import InputError, describe
@@ -25,6 +26,18 @@ def loading(model: str) -> Iterator[None]:
             f"cannot load '{model}'. It must be a causal language model's Hugging Face id or folder. "
             f"({describe(error):.400})"
         ) from None
+
+
+class ModelShape(NamedTuple):
+    parameters: int
+    attention_heads: int
+
+
+def model_shape(model: str, revision: str | None) -> ModelShape:
+    with loading(model), torch.device("meta"):
+        config = AutoConfig.from_pretrained(model, revision=revision)
+        parameters = AutoModelForCausalLM.from_config(config).num_parameters()
+    return ModelShape(parameters, getattr(config.get_text_config(), "num_attention_heads", 1))
 
 
 class Tokenizer:

@@ -20,9 +20,9 @@ class Environment:
         self._splits: dict[Split, Sequence[Task]] = {}
         self._source: TaskSource
         try:
-            self.verifier = _verifier(spec.verifier)
+            self.verifier = verifier_from_entry(spec.verifier)
             if spec.reference:
-                _verifier(spec.reference)  # Checks its name and options. Nothing starts until it is used.
+                verifier_from_entry(spec.reference)  # Checks its name and options. Nothing starts until it is used.
             if "path" in spec.tasks:
                 self._source = FileTasks(FileSettings.parse(spec.tasks, "tasks"), self.verifier.task_problem)
             else:
@@ -64,7 +64,7 @@ class Environment:
         self.verifier.close()
 
 
-def _verifier(entry: Mapping[str, Any]) -> Verifier:
+def verifier_from_entry(entry: Mapping[str, Any]) -> Verifier:
     options = dict(entry)
     root = options.pop("root", None)
     return build_verifier(options.pop("name"), options, Path(root) if root else None)

@@ -17,6 +17,7 @@ MixtureState = dict[str, dict[str, int]]
 class Draw(NamedTuple):
     id: TaskId
     seed: int
+    number: int = 0
 
 
 class Mixture:
@@ -38,15 +39,23 @@ class Mixture:
         self._passed_over = dict.fromkeys(self.shares, 0)
         self._orders: dict[str, tuple[int, np.ndarray]] = {}
 
+    def check(self) -> None:
+        """Draw once from each environment, to find one that has no task that fits."""
+        for env in self.shares:
+            self._draw_from(env)
+
     def draw(self) -> Draw:
         total = sum(self._drawn.values()) + 1
-        env = max(self.shares, key=lambda env: self.shares[env] * total - self._drawn[env])
+        return self._draw_from(max(self.shares, key=lambda env: self.shares[env] * total - self._drawn[env]))
+
+    def _draw_from(self, env: str) -> Draw:
+        number = sum(self._drawn.values())
         for _ in range(min(2 * self._sizes[env], _MAX_PASSED_OVER)):
             count = self._drawn[env] + self._passed_over[env]
             task_id = TaskId(env, "train", self._index(env, count))
             if self._fits(task_id):
                 self._drawn[env] += 1
-                return Draw(task_id, derive_seed(self._seed, "replies", env, count))
+                return Draw(task_id, derive_seed(self._seed, "replies", env, count), number)
             self._passed_over[env] += 1
         raise InputError(f"{env}: the prompts are too long. Raise rollout.max_prompt_tokens, or lower max_tokens.")
 
@@ -60,5 +69,5 @@ class Mixture:
     def state(self) -> MixtureState:
         return {"drawn": dict(self._drawn), "passed_over": dict(self._passed_over)}
 
-    def restore(self, state: MixtureState) -> None:
+    def restore(self, state: Mapping[str, Mapping[str, int]]) -> None:
         self._drawn, self._passed_over = dict(state["drawn"]), dict(state["passed_over"])

@@ -33,6 +33,7 @@ class Algorithm(Settings):
     clip_high: float = Field(0.2, gt=0)
     dual_clip: float | None = Field(None, gt=1)
     kl_coef: NonNegativeFloat = 0.0
+    importance_cap: float | None = Field(2.0, ge=1)
     updates_per_step: PositiveInt = 1
 
     signed_rewards: bool = False

@@ -7,8 +7,8 @@ from typing import Literal
 
 from verihub.core.errors import VerihubError
 from verihub.core.types import Group, Tokens
-from verihub.rollout.collector import Collector, ErrorBudget
-from verihub.rollout.mixture import Mixture
+from verihub.rollout.collector import ErrorBudget
+from verihub.rollout.sources import GroupSource
 from verihub.trainer.advantages import (
     advantages,
     enters_loss,
@@ -21,7 +21,7 @@ from verihub.trainer.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-Fate = Literal["trained", "filtered", "surplus", "failed"]
+Fate = Literal["trained", "filtered", "surplus", "stale", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,27 +51,44 @@ def score_group(group: Group, fate: Fate, algorithm: Algorithm, max_tokens: int)
     return ScoredGroup(group, fate, rewards, advantages(rewards, algorithm))
 
 
-async def collect_batch(
-    recipe: Recipe, mixture: Mixture, collector: Collector, errors: ErrorBudget
-) -> list[ScoredGroup]:
-    """Every group that was sampled for one step, each with its fate."""
-    algorithm, rollout = recipe.algorithm, recipe.rollout
+async def collect_batch(recipe: Recipe, step: int, source: GroupSource, errors: ErrorBudget) -> list[ScoredGroup]:
+    """Every group that was taken for one step, each with its fate."""
+    algorithm, wanted = recipe.algorithm, recipe.rollout.groups
     rounds, oversample = (algorithm.max_rounds, algorithm.oversample) if algorithm.dynamic_sampling else (1, 1)
+    # Admission: a group starts only if, in its turn, it will be at most `max_staleness` versions old.
+    ahead = min(recipe.max_staleness, recipe.steps - step) * oversample * wanted
     batch: list[ScoredGroup] = []
     kept = 0
-    for _ in range(rounds):
-        draws = [mixture.draw() for _ in range(oversample * rollout.groups)]
-        groups = await collector.collect(draws, rollout.group_size, rollout.sampling)
+
+    async def take(count: int) -> int:
+        """Returns how many were stale: slow ones that later groups overtook."""
+        nonlocal kept
+        groups = await source.take(count, ahead)
         errors.charge(groups)
-        for group in groups:
-            fate = _fate(group, algorithm, room=kept < rollout.groups)
+        stale = [step - 1 - group.policy_version > recipe.max_staleness for group in groups]
+        for group, too_old in zip(groups, stale, strict=True):
+            fate = "stale" if too_old else _fate(group, algorithm, room=kept < wanted)
             kept += fate == "trained"
-            batch.append(score_group(group, fate, algorithm, rollout.max_tokens))
-        if kept == rollout.groups or not algorithm.dynamic_sampling:
-            return batch
+            batch.append(score_group(group, fate, algorithm, recipe.rollout.max_tokens))
+        return sum(stale)
+
+    for _ in range(rounds):
+        missing = oversample * wanted
+        while missing:
+            missing = await take(missing)
+        if kept == wanted:
+            break
+    if step == recipe.steps and source.outstanding:
+        await take(source.outstanding)
+    if algorithm.dynamic_sampling and kept < wanted:
+        _report_shortfall(algorithm, kept, len(batch), wanted)
+    return batch
+
+
+def _report_shortfall(algorithm: Algorithm, kept: int, sampled: int, wanted: int) -> None:
     shortfall = (
-        f"dynamic sampling found both right and wrong replies for only {kept} of {len(batch)} tasks in "
-        f"{rounds} rounds, and a step needs {rollout.groups}"
+        f"dynamic sampling found both right and wrong replies for only {kept} of {sampled} tasks in "
+        f"{algorithm.max_rounds} rounds, and a step needs {wanted}"
     )
     if algorithm.on_shortfall == "stop":
         raise VerihubError(
@@ -79,7 +96,6 @@ async def collect_batch(
             "To train on the groups that were found, set algorithm.on_shortfall=continue."
         )
     logger.warning("%s. Training on those.", shortfall)
-    return batch
 
 
 def _fate(group: Group, algorithm: Algorithm, *, room: bool) -> Fate:

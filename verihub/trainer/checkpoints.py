@@ -12,15 +12,15 @@ from verihub.core.runfolder import (
     remove_partial_folders,
     write_record,
 )
-from verihub.rollout.mixture import MixtureState
-from verihub.trainer.protocols import Learner
+from verihub.rollout.sources import SourceState
+from verihub.trainer.placement.crew import Crew, LearnerLost
 
 _NAME = re.compile(r"step-(\d+)")
 _STATE = "state.json"
 
 
 class Checkpoints:
-    def __init__(self, folder: RunFolder, keep: int) -> None:
+    def __init__(self, folder: RunFolder, keep: int = 1) -> None:
         self._folder, self._keep = folder, keep
 
     def _saved(self) -> list[tuple[int, Path]]:
@@ -31,22 +31,27 @@ class Checkpoints:
     def latest_step(self) -> int | None:
         return max((step for step, _ in self._saved()), default=None)
 
-    def save(self, step: int, learner: Learner, mixture: MixtureState) -> None:
-        path = self._folder.checkpoints / f"step-{step:06d}"
+    def path(self, step: int) -> Path:
+        return self._folder.checkpoints / f"step-{step:06d}"
+
+    async def save(self, step: int, crew: Crew, mixture: SourceState) -> None:
+        path = self.path(step)
         try:
             state = {"step": step, "mixture": mixture, "logs": self._folder.sync_logs()}
             if path.exists():  # The weights are the same, and only an evaluation may have been added.
                 write_record(path / _STATE, state)
                 return
             with atomic_folder(path) as partial:
-                learner.save(partial)
+                await crew.save(partial)
                 write_record(partial / _STATE, state)
+        except LearnerLost:
+            raise
         except Exception as error:  # torch and safetensors each wrap a full disk in a type of their own.
             raise VerihubError(f"could not write {path} ({describe(error)}). Earlier checkpoints are whole.") from error
         for _, old in self._saved()[: -self._keep]:
             remove_folder(old)
 
-    def restore(self, learner: Learner) -> tuple[int, MixtureState | None]:
+    async def restore(self, crew: Crew) -> tuple[int, SourceState | None]:
         """Load the latest checkpoint, and cut the logs back to it. With none, the run starts again."""
         remove_partial_folders(self._folder.checkpoints)
         if not (saved := self._saved()):
@@ -55,7 +60,9 @@ class Checkpoints:
         step, path = saved[-1]
         state = read_record(path / _STATE)
         try:
-            learner.load(path, step)
+            await crew.load(path, step)
+        except LearnerLost:
+            raise
         except Exception as error:
             raise VerihubError(
                 f"could not read {path} ({describe(error)}). Move it away to resume from an earlier checkpoint."

@@ -31,22 +31,19 @@ class HeldOut:
         self._folder.append("evals", [record])
         return record
 
-    def summary(self) -> Record:
-        evals = [record["envs"] for record in self._folder.read("evals")] or [{}]
-        before, after = evals[0], evals[-1]
-        return {
-            "steps": self._recipe.steps,
-            "before": {env: results["score"] for env, results in before.items()},
-            "after": {env: results["score"] for env, results in after.items()},
-            "details": {
-                env: {
-                    "before": _brief(before[env]),
-                    "after": _brief(after[env]),
-                    "change": change(before[env], after[env]),
-                }
-                for env in before
-            },
-        }
+
+def run_summary(folder: RunFolder, steps: int) -> Record:
+    evals = [record["envs"] for record in folder.read("evals")] or [{}]
+    before, after = evals[0], evals[-1]
+    return {
+        "steps": steps,
+        "before": {env: results["score"] for env, results in before.items()},
+        "after": {env: results["score"] for env, results in after.items()},
+        "details": {
+            env: {"before": _brief(before[env]), "after": _brief(after[env]), "change": change(before[env], after[env])}
+            for env in before
+        },
+    }
 
 
 def _brief(results: Record) -> Record:

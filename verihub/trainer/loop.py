@@ -1,81 +1,91 @@
-"""The training loop."""
+"""The training loop. It is the same for every engine, learner and placement."""
 
 import asyncio
-import time
 from dataclasses import dataclass
 
 from verihub.core.errors import VerihubError
 from verihub.core.runfolder import RunFolder
-from verihub.rollout.collector import Collector, ErrorBudget
-from verihub.rollout.mixture import Mixture
-from verihub.trainer.batch import collect_batch, plan_updates
+from verihub.rollout.collector import ErrorBudget
+from verihub.rollout.sources import GroupSource
+from verihub.trainer.batch import ScoredGroup, collect_batch, plan_updates
 from verihub.trainer.checkpoints import Checkpoints
+from verihub.trainer.freshness import check_freshness, witnesses
 from verihub.trainer.held_out import HeldOut
+from verihub.trainer.interrupts import uninterrupted
 from verihub.trainer.metrics import episode_records, step_metrics
-from verihub.trainer.protocols import Learner, Watcher
+from verihub.trainer.placement.crew import Crew, LearnerLost
 from verihub.trainer.recipe import Recipe
+from verihub.trainer.stopwatch import Stopwatch
+from verihub.trainer.watcher import Watcher
 
 
 @dataclass
 class Loop:
     recipe: Recipe
     folder: RunFolder
-    mixture: Mixture
-    collector: Collector
+    source: GroupSource
     held_out: HeldOut
-    learner: Learner
+    crew: Crew
     watcher: Watcher
-
-    def __post_init__(self) -> None:
-        self._checkpoints = Checkpoints(self.folder, self.recipe.checkpoint.keep)
-        self._errors = ErrorBudget(self.recipe.rollout.max_error_rate)
-        self.step, mixture_state = self._checkpoints.restore(self.learner)
-        if mixture_state:
-            self.mixture.restore(mixture_state)
-        self._boundary = self.mixture.state()
-        """The mixture as the last whole step left it."""
-        self._updating = False
+    step: int = 0
 
     async def run(self) -> None:
+        self._checkpoints = Checkpoints(self.folder, self.recipe.checkpoint.keep)
+        self._errors = ErrorBudget(self.recipe.rollout.max_error_rate)
+        self.step, saved = await self._checkpoints.restore(self.crew)
+        if saved:
+            self.source.restore(saved)
+        self._boundary = self.source.state()  # As the last whole step left it.
+        self._unsafe_to_save = False
         try:
             await self._evaluate_if_due()
             while self.step < self.recipe.steps:
                 await self._train_step()
                 await self._evaluate_if_due()
                 if self._due(self.recipe.checkpoint.every) and self.step < self.recipe.steps:
-                    self._save()
-        except (asyncio.CancelledError, VerihubError):
-            if not self._updating:  # Otherwise the weights are between two steps.
-                self._save()
+                    await self._save()
+        except (asyncio.CancelledError, VerihubError) as stop:
+            await self.source.close()
+            if not (self._unsafe_to_save or isinstance(stop, LearnerLost)):
+                await self._save()
             raise
-        self._save()
+        finally:
+            await self.source.close()
+        await self._save()
 
     async def _train_step(self) -> None:
-        """Nothing is awaited once the weights start to move, so Ctrl-C always finds a whole step."""
-        recipe, step = self.recipe, self.step + 1
-        started, spent = time.perf_counter(), dict(self.collector.seconds)
+        clock = Stopwatch()
         self.watcher.phase("sampling")
-        batch = await collect_batch(recipe, self.mixture, self.collector, self._errors)
-
+        batch = await collect_batch(self.recipe, self.step + 1, self.source, self._errors)
         self.watcher.phase("learning")
-        sampled, lr = time.perf_counter(), recipe.optimizer.lr_at(step, recipe.steps)
-        self._updating = True
-        stats = self.learner.learn(plan_updates(batch, recipe.algorithm, recipe.rollout.max_tokens), lr)
-        learned = time.perf_counter()
+        with clock.running("sync"):
+            fresh = await witnesses(self.recipe, self.crew, batch, self.step)
+            await self.crew.free_devices()
+            sync_gap = await check_freshness(self.recipe, self.crew, fresh, self.step)
+        await uninterrupted(self._learn(batch, sync_gap, clock))
 
-        seconds = {phase: total - spent[phase] for phase, total in self.collector.seconds.items()}
-        seconds |= {"learn": learned - sampled, "step": learned - started}
-        self.step, self._boundary = step, self.mixture.state()
+    async def _learn(self, batch: list[ScoredGroup], sync_gap: float | None, clock: Stopwatch) -> None:
+        recipe, step = self.recipe, self.step + 1
+        lr = recipe.optimizer.lr_at(step, recipe.steps)
+        self._unsafe_to_save = True
+        with clock.running("learn"):
+            stats = await self.crew.learn(plan_updates(batch, recipe.algorithm, recipe.rollout.max_tokens), lr)
+        with clock.running("sync"):
+            await self.crew.sync()
+
+        self.step, self._boundary = step, self.source.state()
         metrics = {
             "step": step,
             "lr": lr,
-            **step_metrics(batch, stats),
-            "seconds": seconds,
-            "mixture": self._boundary,
+            **step_metrics(step, batch, stats),
+            "sync_gap": sync_gap,
+            "engine_restarts": self.crew.engine_restarts,
+            "mixture": {**self._boundary, "pending": self.source.outstanding},
+            "seconds": {**self.source.pop_seconds(), **clock.seconds()},
         }
         self.folder.append("episodes", episode_records(step, batch))
         self.folder.append("metrics", [metrics])
-        self._updating = False
+        self._unsafe_to_save = False
         self.watcher.stepped(metrics)
 
     async def _evaluate_if_due(self) -> None:
@@ -87,6 +97,8 @@ class Loop:
     def _due(self, every: int) -> bool:
         return every > 0 and self.step % every == 0
 
-    def _save(self) -> None:
+    async def _save(self) -> None:
         self.watcher.phase("saving")
-        self._checkpoints.save(self.step, self.learner, self._boundary)
+        self._unsafe_to_save = True  # After a failed save, some ranks may still be inside it.
+        await uninterrupted(self._checkpoints.save(self.step, self.crew, self._boundary))
+        self._unsafe_to_save = False

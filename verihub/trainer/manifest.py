@@ -15,7 +15,7 @@ from verihub.core.yamlfile import read_yaml
 from verihub.envs.environment import Environment
 from verihub.trainer.recipe import Recipe
 
-_PACKAGES = ("verihub", "torch", "transformers", "peft", "math-verify")
+_PACKAGES = ("verihub", "torch", "transformers", "peft", "math-verify", "vllm", "deepspeed", "ray")
 # A run may be resumed with other values for these. Tasks and verifiers are compared by their hashes.
 _MAY_CHANGE = (
     "steps",
@@ -25,6 +25,10 @@ _MAY_CHANGE = (
     "share_prefix",
     "engine",
     "learner",
+    "ray",
+    "sync",
+    "max_staleness",
+    "max_restarts",
     "checkpoint",
     "eval.every",
     "rollout.max_error_rate",

@@ -22,9 +22,17 @@ class LearnStats:
     kl_sum: float = 0.0
     gap_sum: float = 0.0
     grad_norms: list[float] = field(default_factory=list)
+    """The same on every rank."""
+
+    def __add__(self, other: "LearnStats") -> "LearnStats":
+        sums = (
+            getattr(self, name) + getattr(other, name)
+            for name in ("tokens", "clipped", "loss_sum", "kl_sum", "gap_sum")
+        )
+        return LearnStats(*sums, grad_norms=self.grad_norms)  # type: ignore[misc]
 
 
-def step_metrics(batch: Sequence[ScoredGroup], stats: LearnStats) -> Record:
+def step_metrics(step: int, batch: Sequence[ScoredGroup], stats: LearnStats) -> Record:
     by_env: dict[str, list[ScoredGroup]] = {}
     for scored in batch:
         by_env.setdefault(scored.group.id.env, []).append(scored)
@@ -34,6 +42,7 @@ def step_metrics(batch: Sequence[ScoredGroup], stats: LearnStats) -> Record:
         "grad_norm": mean(stats.grad_norms),
         "kl": _ratio(stats.kl_sum, tokens) if stats.kl_sum else None,
         "logprob_gap": _ratio(stats.gap_sum, tokens),
+        "staleness": mean(step - 1 - scored.group.policy_version for scored in batch if scored.fate == "trained"),
         "envs": {env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) for env, groups in by_env.items()},
     }
 
@@ -64,11 +73,11 @@ def _ratio(total: float, count: int) -> float | None:
 
 
 def episode_records(step: int, batch: Sequence[ScoredGroup]) -> Iterator[Record]:
-    for number, scored in enumerate(batch):
+    for scored in batch:
         for episode, reward, advantage in zip(scored.group.episodes, scored.rewards, scored.advantages, strict=True):
             yield {
                 "step": step,
-                "group": number,
+                "group": scored.group.draw,
                 **episode_record(scored.group, episode),
                 "shaped_reward": reward,
                 "advantage": advantage,

@@ -20,6 +20,13 @@ def surrogate(
     return loss, loss != unclipped
 
 
+def importance_weights(old_logprobs: Tensor, sampled_logprobs: Tensor, algorithm: Algorithm) -> Tensor:
+    """Corrects for an engine whose numerics, or whose older weights, differ from the learner's before the update."""
+    if algorithm.importance_cap is None:
+        return torch.ones_like(old_logprobs)
+    return (old_logprobs - sampled_logprobs).exp().clamp(max=algorithm.importance_cap)
+
+
 def kl_k3(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     log_ratio = (logprobs - reference_logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
     return (-log_ratio).exp() + log_ratio - 1

@@ -62,9 +62,28 @@ class OptimizerSettings(Settings):
 
 
 class LearnerSettings(Settings):
+    backend: Literal["torch", "deepspeed"] = "torch"
+    ranks: int = Field(1, ge=1, le=4096)
+    zero_stage: Literal[1, 2, 3] = 2
+    offload: Literal["none", "optimizer", "all"] = "none"
     micro_batch_tokens: PositiveInt = 2048
     logit_chunk_tokens: PositiveInt = 512
     gradient_checkpointing: bool = False
+
+
+class RaySettings(Settings):
+    address: str | None = None
+    """Of a cluster's head, or "auto". Without it, a private instance is started."""
+    cpus_per_worker: PositiveInt | None = None
+    verifier_workers: int | None = Field(None, ge=1, le=4096)
+    wait_seconds: PositiveFloat = 300
+
+
+class SyncSettings(Settings):
+    transport: Literal["auto", "ray", "files", "nccl"] = "auto"
+    bucket_mb: PositiveInt = 256
+    max_gap: PositiveFloat | None = None
+    """The mean distance in log-probability past which an engine's weights count as stale."""
 
 
 class EvalSettings(Settings):
@@ -91,16 +110,50 @@ class Recipe(ModelSettings):
     optimizer: OptimizerSettings = OptimizerSettings()
     engine: EngineSettings = EngineSettings()
     learner: LearnerSettings = LearnerSettings()
+    ray: RaySettings | None = None
+    sync: SyncSettings = SyncSettings()
+    max_staleness: int = Field(0, ge=0, le=64)
+    max_restarts: NonNegativeInt = 3
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not any(self.weights.values()):
-            raise ValueError("envs: name at least one environment with a weight above 0")
-        if self.algorithm.updates_per_step > self.rollout.groups:
-            raise ValueError("algorithm.updates_per_step is over rollout.groups, and an update needs a group")
+        engine, learner = self.engine, self.learner
+        sharding = (learner.ranks, learner.offload) != (1, "none")
+        conflicts = {
+            "envs: name at least one environment with a weight above 0": not any(self.weights.values()),
+            "algorithm.updates_per_step is over rollout.groups, and an update needs a group": (
+                self.algorithm.updates_per_step > self.rollout.groups
+            ),
+            "learner.ranks and learner.offload need learner.backend=deepspeed": sharding and learner.backend == "torch",
+            "learner.offload=all needs learner.zero_stage=3": learner.offload == "all" and learner.zero_stage != 3,
+            "engine.tensor_parallel and engine.options need engine.backend=vllm": (
+                engine.backend == "torch" and (engine.tensor_parallel > 1 or engine.options)
+            ),
+            "a colocated engine sleeps while the learner works, so max_staleness must be 0": (
+                engine.colocate and self.max_staleness
+            ),
+            "NCCL cannot join two processes on one GPU, so a colocated engine needs another sync.transport": (
+                engine.colocate and self.sync.transport == "nccl"
+            ),
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise ValueError(message)
         return self
+
+    @property
+    def uses_ray(self) -> bool:
+        """Asked for, or needed because the recipe has more than one process."""
+        engine = self.engine
+        several = max(self.learner.ranks, engine.replicas, engine.tensor_parallel) > 1
+        apart = self.max_staleness > 0 or engine.colocate is False or self.sync.transport in ("ray", "nccl")
+        return self.ray is not None or several or apart
+
+    @property
+    def ray_settings(self) -> RaySettings:
+        return self.ray or RaySettings()
 
     @property
     def weights(self) -> Mapping[str, float]:

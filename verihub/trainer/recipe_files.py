@@ -13,6 +13,8 @@ from verihub.trainer.recipe import EnvChoice, Recipe
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 
+# A section may be one word, which stands for this key.
+_SHORTHAND = {"algorithm": "preset", "engine": "backend", "learner": "backend", "ray": "address", "sync": "transport"}
 _ENV_KEY = re.compile(r"envs\.(.+?-v\d+|[^.]+)(?:\.(.+))?")
 
 
@@ -43,10 +45,12 @@ def load_recipe(name: str, overrides: Sequence[str] = (), registry: Path | None 
 def _spelled_out(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Expand the short forms, and tie relative paths to `folder`."""
     settings = dict(settings)
-    if isinstance(settings.get("algorithm"), str):
-        settings["algorithm"] = {"preset": settings["algorithm"]}
-    if isinstance(settings.get("lora"), bool):
-        settings["lora"] = {} if settings["lora"] else None
+    for section, key in _SHORTHAND.items():
+        if isinstance(settings.get(section), str):
+            settings[section] = {key: settings[section]}
+    for section in ("lora", "ray"):
+        if isinstance(settings.get(section), bool):
+            settings[section] = {} if settings[section] else None
     model = settings.get("model")
     if isinstance(model, str) and model and (local := folder / Path(model).expanduser()).is_dir():
         settings["model"] = str(local.resolve())
@@ -68,7 +72,9 @@ def _apply(settings: dict[str, Any], override: str) -> None:
         raise InputError(f"'{override}' is not an override. Write key=value, as in optimizer.lr=1e-5.")
     in_env = _ENV_KEY.fullmatch(key)
     path = ["envs", in_env[1], *filter(None, (in_env[2] or "").split("."))] if in_env else key.split(".")
-    change: Any = text if path[-1] in ("model", "revision", "instruction") else parse_yaml(text, f"'{override}'")
+    change: Any = (
+        text if path[-1] in ("model", "revision", "instruction", "address") else parse_yaml(text, f"'{override}'")
+    )
     if key == "envs":
         settings.pop("envs", None)  # A new mixture replaces the old one. Everything else merges.
     for name in reversed(path):

@@ -1,31 +1,25 @@
-"""Set a run up, cheapest checks first, and see it through."""
+"""See a run through: check it, start it, restart it when a learner dies, and export the result."""
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import ExitStack
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from verihub.core.errors import InputError, VerihubError, require_extra
-from verihub.core.runfolder import RunFolder, atomic_folder, read_record, write_record
-from verihub.envs.environment import Environment
-from verihub.envs.spec import EnvSpec
+from verihub.core.errors import InputError, VerihubError
+from verihub.core.runfolder import RunFolder, read_record, remove_folder, write_record
 from verihub.rollout.collector import Collector
-from verihub.rollout.evaluation import held_out_draws
-from verihub.rollout.mixture import Mixture
-from verihub.rollout.prompter import Prompter
-from verihub.rollout.templates import Template
+from verihub.rollout.sources import GroupSource
 from verihub.trainer import manifest
 from verihub.trainer.checkpoints import Checkpoints
-from verihub.trainer.held_out import HeldOut
+from verihub.trainer.held_out import HeldOut, run_summary
 from verihub.trainer.interrupts import cancel_on_signal
 from verihub.trainer.loop import Loop
 from verihub.trainer.metrics import Record
-from verihub.trainer.protocols import Learner, Watcher
+from verihub.trainer.placement.crew import LearnerLost
 from verihub.trainer.recipe import Recipe
+from verihub.trainer.setup import Setup, set_up
+from verihub.trainer.watcher import Watcher
 
-if TYPE_CHECKING:
-    from verihub.engines.tokenizer import Tokenizer
+logger = logging.getLogger(__name__)
 
 
 class Interrupted(VerihubError):
@@ -34,93 +28,96 @@ class Interrupted(VerihubError):
 
 def train(recipe: Recipe, out: Path, *, resume: bool = False, watcher: Watcher | None = None) -> Record:
     """Train, and return the summary."""
-    require_extra("train", "training")
-    folder = RunFolder(out)
-    resume = resume and folder.manifest.exists()  # So that a job script can always pass --resume.
-    if resume:
-        manifest.check_same_recipe(folder, recipe)
-        reached = Checkpoints(folder, recipe.checkpoint.keep).latest_step or 0
-        if reached > recipe.steps:
-            raise InputError(f"{out} has reached step {reached}, which is past steps={recipe.steps}")
-        if folder.summary.exists() and (summary := read_record(folder.summary))["steps"] == recipe.steps:
-            return summary
-    else:
-        folder.require_unused()
-    with ExitStack() as stack:
-        envs = {}
-        for env_id, choice in recipe.envs.items():
-            envs[env_id] = Environment(env_id, EnvSpec.parse(choice.entry_changes(), env_id))
-            stack.callback(envs[env_id].close)
-        return asyncio.run(_train(recipe, envs, folder, resume, watcher or Watcher()))
+    folder, watcher = RunFolder(out), watcher or Watcher()
+    resume = _check_folder(recipe, folder, resume)
+    if resume and folder.summary.exists() and (summary := read_record(folder.summary))["steps"] == recipe.steps:
+        return summary
+    watcher.phase("checking the recipe")
+    with set_up(recipe) as setup, folder.locked():
+        _check_folder(recipe, folder, resume)  # Again, now that no other process can change it.
+        setup.site.open(setup.plan, setup.envs)
+        asyncio.run(_Run(recipe, setup, folder, watcher, resume).train())
 
+        from verihub.trainer.learners.export import export
 
-async def _train(
-    recipe: Recipe, envs: Mapping[str, Environment], folder: RunFolder, resume: bool, watcher: Watcher
-) -> Record:
-    sizes = {env_id: len(envs[env_id].tasks("train")) for env_id, weight in recipe.weights.items() if weight}
-    watcher.phase("starting verifiers")
-    await asyncio.gather(*(env.verifier.start() for env in envs.values()))
-
-    watcher.phase("loading the model")
-    from verihub.engines.policy import load_policy
-    from verihub.engines.tokenizer import Tokenizer
-    from verihub.engines.torch_engine import TorchEngine
-    from verihub.trainer.learner import TorchLearner
-
-    tokenizer = Tokenizer(recipe.model, recipe.revision)
-    reply_tokens = max(recipe.rollout.max_tokens, recipe.eval_sampling.max_tokens)
-    prompt_tokens = _prompt_limit(recipe, tokenizer, reply_tokens)
-    templates = {
-        env_id: Template(choice.template or recipe.template, tokenizer) for env_id, choice in recipe.envs.items()
-    }
-    prompter = Prompter(envs, templates, prompt_tokens)
-    evaluated = list(envs) if recipe.eval.tasks else []
-    draws = [draw for env in evaluated for draw in held_out_draws(prompter, env, recipe.eval.tasks, recipe.seed)]
-    made_from = manifest.sources(tokenizer.revision, envs)
-    if resume:
-        manifest.check_same_sources(folder, made_from)
-
-    with folder.locked():
-        if not resume:
-            folder.require_unused()
-        policy = load_policy(recipe, prompt_tokens + reply_tokens, recipe.seed)
-        learner = TorchLearner(policy, recipe)
-        engine = TorchEngine(policy, tokenizer, recipe.engine)
-        collector = Collector(engine, prompter, grade_truncated=recipe.rollout.grade_truncated)
-        held_out = HeldOut(recipe, folder, collector, draws)
-        if resume:
-            manifest.write_recipe(folder, recipe)
-        else:
-            manifest.write_manifest(folder, recipe, made_from)
-        mixture = Mixture(recipe.weights, sizes, recipe.seed, prompter.fits)
-        loop = Loop(recipe, folder, mixture, collector, held_out, learner, watcher)
-        try:
-            with cancel_on_signal():
-                await loop.run()
-        except asyncio.CancelledError:
-            raise Interrupted(f"stopped after step {loop.step}, which is saved") from None
         watcher.phase("exporting the model")
-        _export(recipe, folder, learner, tokenizer)
-        write_record(folder.summary, held_out.summary())
+        export(recipe, Checkpoints(folder).path(recipe.steps), folder, setup.tokenizer)
+        write_record(folder.summary, run_summary(folder, recipe.steps))
     return read_record(folder.summary)
 
 
-def _prompt_limit(recipe: Recipe, tokenizer: "Tokenizer", reply_tokens: int) -> int:
-    context = tokenizer.context_length
-    if context is not None and reply_tokens >= context:
-        raise InputError(
-            f"replies of {reply_tokens} tokens leave no room for a prompt in the {context} that "
-            f"{recipe.model} can read. Lower rollout.max_tokens."
-        )
-    return (
-        min(recipe.rollout.max_prompt_tokens, context - reply_tokens) if context else recipe.rollout.max_prompt_tokens
-    )
+def dry_run(recipe: Recipe, out: Path | None, *, resume: bool = False) -> list[str]:
+    """Make every check that needs no weights, and describe the run. Nothing is written."""
+    if out is not None:
+        _check_folder(recipe, RunFolder(out), resume)
+    with set_up(recipe) as setup:
+        lines, shares = [f"model: {recipe.model}", *setup.plan.describe()], setup.mixture().shares
+        for env_id, env in setup.envs.items():
+            if not env.verifier.loads_model:
+                asyncio.run(env.verifier.start())
+            trained = (
+                f"{shares[env_id]:.0%} of the mixture, {len(env.tasks('train')):,} tasks"
+                if env_id in shares
+                else "not trained on"
+            )
+            lines.append(f"{env_id}: {trained}, {sum(draw.id.env == env_id for draw in setup.held_out)} held out")
+    return lines
 
 
-def _export(recipe: Recipe, folder: RunFolder, learner: Learner, tokenizer: "Tokenizer") -> None:
-    if recipe.lora:
-        with atomic_folder(folder.adapter) as partial:
-            learner.export_adapter(partial)
-    with atomic_folder(folder.model) as partial:
-        learner.export_model(partial)
-        tokenizer.save(partial)
+def _check_folder(recipe: Recipe, folder: RunFolder, resume: bool) -> bool:
+    """Whether there is a run to resume. With none, --resume starts one, so a job script can always pass it."""
+    if not (resume and folder.manifest.exists()):
+        folder.require_unused()
+        return False
+    manifest.check_same_recipe(folder, recipe)
+    if (reached := Checkpoints(folder).latest_step or 0) > recipe.steps:
+        raise InputError(f"{folder.path} has reached step {reached}, which is past steps={recipe.steps}")
+    return True
+
+
+class _Run:
+    def __init__(self, recipe: Recipe, setup: Setup, folder: RunFolder, watcher: Watcher, resume: bool) -> None:
+        self._recipe, self._setup, self._folder, self._watcher, self._resume = recipe, setup, folder, watcher, resume
+
+    async def train(self) -> None:
+        try:
+            with cancel_on_signal():
+                await self._train_through_faults()
+        except asyncio.CancelledError:
+            if not self._folder.manifest.exists():
+                raise KeyboardInterrupt from None
+            raise Interrupted(f"stopped, with step {Checkpoints(self._folder).latest_step or 0} saved") from None
+        finally:
+            remove_folder(self._folder.sync)
+
+    async def _train_through_faults(self) -> None:
+        self._watcher.phase("starting verifiers")
+        await asyncio.gather(*(env.verifier.start() for env in self._setup.envs.values()))
+        self._sources = manifest.sources(self._setup.tokenizer.revision, self._setup.envs)
+        if self._resume:
+            manifest.check_same_sources(self._folder, self._sources)
+        checkpoints, restarts = Checkpoints(self._folder), 0
+        while True:
+            began_at = checkpoints.latest_step
+            try:
+                return await self._attempt()
+            except LearnerLost as loss:
+                restarts = restarts + 1 if checkpoints.latest_step == began_at else 1
+                task = asyncio.current_task()
+                if restarts > self._recipe.max_restarts or (task and task.cancelling()):
+                    raise
+                logger.warning("%s. Starting the workers again from step %d.", loss, checkpoints.latest_step or 0)
+
+    async def _attempt(self) -> None:
+        setup, recipe = self._setup, self._setup.plan.recipe
+        self._watcher.phase("loading the model")
+        async with setup.site.crew(setup.plan, setup.tokenizer, self._folder.sync) as crew:
+            # Only now, so that a run that cannot start leaves its folder free.
+            if self._folder.manifest.exists():
+                manifest.write_recipe(self._folder, self._recipe)
+            else:
+                manifest.write_manifest(self._folder, self._recipe, self._sources)
+            collector = Collector(crew.engine, setup.prompter, grade_truncated=recipe.rollout.grade_truncated)
+            source = GroupSource(setup.mixture(), collector, recipe.rollout.group_size, recipe.rollout.sampling)
+            held_out = HeldOut(recipe, self._folder, collector, setup.held_out)
+            await Loop(recipe, self._folder, source, held_out, crew, self._watcher).run()

@@ -36,6 +36,7 @@ class EntailmentVerifier(Verifier):
     """
 
     Settings = EntailmentSettings
+    loads_model = True
 
     def __init__(self, settings: EntailmentSettings) -> None:
         self._settings = settings

@@ -49,8 +49,8 @@ _TRAILING_RIVAL = re.compile(
     re.IGNORECASE,
 )
 _OPERAND = re.compile(
-    r"(?:[\d)]\s?[-+*/\u00d7÷^\u2212x]|\\times|\\cdot|\\div|\^|√|sqrt|[<>≠±]|!=|\bnot(?: equal to)?|n't|\bexcept|\bthan|"
-    r"\b(?:plus|minus|times))[\s({$]{0,3}\Z",
+    r"(?:[\d)]\s?[-+*/\u00d7÷^\u2212x]|\\times|\\cdot|\\div|\^|√|sqrt|[<>≠±]|!=|"
+    r"\bnot(?: equal to)?|n't|\bexcept|\bthan|\b(?:plus|minus|times))[\s({$]{0,3}\Z",
     re.IGNORECASE,
 )
 

@@ -1,0 +1,157 @@
+"""Whole runs through the command line, on a two-node cluster and on a private instance."""
+
+import os
+import signal
+import subprocess
+from collections import Counter
+from contextlib import chdir
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from tests.stack.conftest import find_actors, wait_until
+from tests.support import VERIHUB, cli, read_jsonl, toy_recipe
+
+ZERO3 = ["learner=deepspeed", "learner.ranks=2", "learner.zero_stage=3"]
+
+
+class Training:
+    def __init__(self, *args):
+        self._log = Path("stderr.txt")
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*VERIHUB, "train", *map(str, args), "--out", "run"], stderr=log, start_new_session=True
+            )
+
+    @property
+    def stderr(self):
+        return self._log.read_text()
+
+    def wait_for_more_steps(self, count):
+        def reached():
+            assert self.process.poll() is None, self.stderr
+            return self.stderr.count("\nstep ")
+
+        target = reached() + count
+        wait_until(lambda: reached() >= target)
+
+    def finish(self, code=0):
+        assert self.process.wait(600) == code, self.stderr
+        assert "Traceback" not in self.stderr
+
+
+def assert_every_task_is_accounted_for_once(steps, max_staleness=0):
+    metrics, episodes = read_jsonl("run/metrics.jsonl"), read_jsonl("run/episodes.jsonl")
+    assert [record["step"] for record in metrics] == list(range(1, steps + 1))
+    drawn = sum(metrics[-1]["mixture"]["drawn"].values())
+    assert Counter(record["group"] for record in episodes) == dict.fromkeys(range(drawn), 8)
+    trained = [record for record in episodes if record["fate"] == "trained"]
+    assert Counter(record["step"] for record in trained) == dict.fromkeys(range(1, steps + 1), 3 * 8)
+    assert max(record["step"] - 1 - record["policy_version"] for record in trained) == max_staleness
+    assert all(record["sync_gap"] < 1e-3 for record in metrics)
+    return metrics
+
+
+def assert_it_learnt():
+    first, *_, last = read_jsonl("run/evals.jsonl")
+    assert all(last["envs"][env]["score"] > scores["score"] + 0.1 for env, scores in first["envs"].items())
+
+
+def test_vllm_and_zero3_on_two_nodes_survive_the_death_of_each_kind_of_worker(cluster, stack_model):
+    with chdir(cluster.private):
+        recipe = toy_recipe(stack_model, eval={"tasks": 32, "every": 0})
+    run = Training(recipe, f"ray={cluster.address}", "engine=vllm", *ZERO3, "steps=40", "checkpoint.every=4")
+    run.wait_for_more_steps(2)
+    assert {node for kind in ("EngineActor", "LearnerActor") for node, _ in cluster.actors(kind)} == {0, 1}
+    assert sorted(node for node, _ in cluster.actors("VerifierActor")) == [0, 1]
+    for kind, message in [
+        ("EngineActor", "Replacing it, and sampling its groups again"),
+        ("VerifierActor", "Replacing it, and scoring its groups again"),
+        ("LearnerActor", "Starting the workers again from step"),
+    ]:
+        cluster.actors(kind)[0][1].kill()
+        wait_until(lambda: message in run.stderr or run.process.poll() is not None)  # noqa: B023
+        run.wait_for_more_steps(5)
+    run.finish()
+    metrics = assert_every_task_is_accounted_for_once(40)
+    assert max(record["engine_restarts"] for record in metrics) == 1
+    assert_it_learnt()
+    wait_until(lambda: not any(cluster.actors(kind) for kind in ("EngineActor", "LearnerActor", "VerifierActor")), 30)
+
+    exported = AutoModelForCausalLM.from_pretrained("run/model").state_dict()
+    result = cli(
+        "train",
+        "--resume",
+        "--out",
+        "run",
+        "steps=41",
+        "ray=false",
+        "engine=torch",
+        "learner={backend: torch, ranks: 1}",
+    )
+    assert result.returncode == 0, result.stderr
+    for name, weight in AutoModelForCausalLM.from_pretrained("run/model").state_dict().items():
+        assert 0 < (weight - exported[name]).abs().max() < 0.01
+
+
+def test_sampling_ahead_on_two_replicas_with_broadcast_weights_and_lora(cluster, stack_model):
+    recipe = toy_recipe(stack_model, eval={"tasks": 32, "every": 0}, lora={"rank": 8}, optimizer={"lr": 0.01})
+    settings = ["engine=vllm", "engine.replicas=2", "sync=nccl", "max_staleness=2", "steps=30"]
+    Training(recipe, f"ray={cluster.address}", *settings).finish()
+    assert_every_task_is_accounted_for_once(30, max_staleness=2)
+    assert_it_learnt()
+
+
+def test_a_placement_that_cannot_fit_is_refused_at_once(cluster, stack_model):
+    recipe = toy_recipe(stack_model)
+    assert cli("train", recipe, f"ray={cluster.address}", *ZERO3, "--dry-run").returncode == 0
+    result = cli("train", recipe, f"ray={cluster.address}", *ZERO3, "engine.replicas=3", "--out", "run")
+    assert (result.returncode, "It needs 0 GPUs and 5 CPUs" in result.stderr) == (2, True)
+    result = cli("train", recipe, "ray=127.0.0.1:1", "--dry-run")
+    assert (result.returncode, "no Ray cluster answers" in result.stderr) == (2, True)
+
+
+def test_a_run_folder_that_the_nodes_cannot_see_is_refused(cluster, stack_model):
+    result = cli("train", toy_recipe(stack_model), f"ray={cluster.address}", "--out", cluster.private / "run")
+    assert (result.returncode, "shared file system" in result.stderr) == (2, True)
+
+
+def test_ctrl_c_on_a_private_instance_saves_leaves_nothing_running_and_loses_no_task(stack_model):
+    recipe = toy_recipe(stack_model, checkpoint={"every": 0})
+    run = Training(recipe, "engine=vllm", "engine.tensor_parallel=2", "sync=files", "max_staleness=1", "steps=1000")
+    run.wait_for_more_steps(4)
+    started = psutil.Process(run.process.pid).children(recursive=True)
+    assert find_actors(run.process.pid, "EngineActor")
+    os.killpg(run.process.pid, signal.SIGINT)
+    run.finish(130)
+    assert psutil.wait_procs(started, timeout=20)[1] == []
+    assert not Path("run/.sync").exists()
+
+    steps = len(read_jsonl("run/metrics.jsonl")) + 3
+    Training("--resume", f"steps={steps}", "engine={backend: torch, tensor_parallel: 1}").finish()
+    assert_every_task_is_accounted_for_once(steps, max_staleness=1)
+
+
+def test_vllm_and_deepspeed_in_one_process(stack_model):
+    Training(toy_recipe(stack_model), "engine=vllm", "learner=deepspeed", "learner.offload=optimizer").finish()
+    assert_every_task_is_accounted_for_once(4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("gpus", "settings"),
+    [
+        (1, ["ray=true", "engine.colocate=true", "learner=deepspeed"]),
+        (2, [*ZERO3, "engine.colocate=true", "engine.tensor_parallel=2"]),
+        (2, ["sync=nccl", "max_staleness=1"]),
+    ],
+)
+def test_placements_on_gpus(stack_model, gpus, settings):
+    if torch.cuda.device_count() < gpus:
+        pytest.skip(f"needs {gpus} GPUs")
+    recipe = toy_recipe(stack_model, device="cuda", eval={"tasks": 32, "every": 0})
+    Training(recipe, "engine=vllm", "steps=30", *settings).finish()
+    assert_it_learnt()

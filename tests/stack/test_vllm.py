@@ -1,0 +1,78 @@
+"""vLLM in this process, beside a learner."""
+
+import asyncio
+import random
+from pathlib import Path
+
+import pytest
+import torch
+
+from verihub import VerihubError
+from verihub.core.types import Request, Sampling
+from verihub.trainer.batch import Sample
+from verihub.trainer.freshness import check_freshness
+from verihub.trainer.recipe_files import load_recipe
+from verihub.trainer.setup import set_up
+
+TEMPERATURE = 0.7
+
+
+async def generate(crew, *requests):
+    groups = dict([pair async for pair in crew.engine.generate(requests)])
+    return [turn for position in range(len(requests)) for turn in groups[position]]
+
+
+def samples(turns, advantage=0.0):
+    return [Sample(turn.prompt, turn.tokens, turn.logprobs, advantage, 0.01, "a") for turn in turns]
+
+
+async def largest_gap(crew, turns):
+    from verihub.trainer.learners.packing import MicroBatch
+
+    learner = await crew._ranks[0].call("__getattribute__", "learner")
+    sampled = torch.tensor([logprob for turn in turns for logprob in turn.logprobs])
+    return (learner.logprobs(MicroBatch(samples(turns))).cpu() - sampled).abs().max().item()
+
+
+async def exercise(setup):
+    recipe, tokenizer = setup.plan.recipe, setup.tokenizer
+    words = random.Random(0).choices(["the", "sea", "was", "calm", "and", "we", "sailed", "on"], k=300)
+    prompt = tokenizer.encode(" ".join(words), add_start=False)  # Over two of vLLM's cache blocks.
+    request = Request(prompt, 4, Sampling(8, TEMPERATURE), seed=1)
+    async with setup.site.crew(setup.plan, tokenizer, Path(".sync")) as crew:
+        before = await generate(crew, request)
+        assert await largest_gap(crew, before) < 1e-3
+        assert len({turn.tokens for turn in before}) > 1
+        assert [turn.tokens for turn in await generate(crew, request)] == [turn.tokens for turn in before]
+
+        await crew.learn([samples(before, advantage=1.0)], lr=1e-4)
+        with pytest.raises(VerihubError, match="stale"):
+            await check_freshness(recipe, crew, samples(await generate(crew, request)), 1)
+
+        spanning = asyncio.create_task(generate(crew, Request(prompt, 1, Sampling(24, 2.0), seed=2)))
+        for _ in range(12):
+            await asyncio.sleep(0)
+        assert not spanning.done()
+        await crew.sync()
+        assert [turn.policy_version for turn in await spanning] == [0]
+        after = await generate(crew, request)
+        assert {turn.policy_version for turn in after} == {1}
+        assert await largest_gap(crew, after) < 1e-3
+
+        await crew.free_devices()
+        await crew.sync()
+        question = tokenizer.encode(
+            tokenizer.render_chat([{"role": "user", "content": "What is 2 + 2?"}]), add_start=False
+        )
+        [free, twin] = await generate(crew, Request(question, 2, Sampling(40, 0), 0))
+        assert free == twin
+        assert (free.stop_reason, free.tokens[-1] in tokenizer.end_tokens) == ("stop", True)
+        [stopped] = await generate(crew, Request(question, 1, Sampling(40, 0, stop=(free.text[2:5],)), 0))
+        assert (stopped.text, stopped.stop_reason) == (free.text[:5], "stop")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_smollm2_s_logprobs_match_the_learner_s_after_a_sync_on_a_cached_prompt(device):
+    overrides = ["envs=math/arithmetic-v0", "engine=vllm", f"device={device}", "dtype=float32", "sync.bucket_mb=64"]
+    with set_up(load_recipe("quickstart", [*overrides, f"rollout.temperature={TEMPERATURE}"])) as setup:
+        asyncio.run(exercise(setup))

@@ -1,0 +1,78 @@
+"""Where a step's groups come from: sampled on demand, or ahead of the learner."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import asdict
+from typing import Any
+
+from verihub.core.types import Group, Sampling, TaskId
+from verihub.rollout.collector import Collector
+from verihub.rollout.mixture import Draw, Mixture
+
+SourceState = dict[str, Any]
+
+
+class GroupSource:
+    """Draws tasks and has them sampled. A drawn task stays in `state` until it is handed out, so none is lost."""
+
+    def __init__(self, mixture: Mixture, collector: Collector, group_size: int, sampling: Sampling) -> None:
+        self._mixture, self._collector, self._group_size, self._sampling = mixture, collector, group_size, sampling
+        self._unstarted: list[Draw] = []
+        self._started: dict[Draw, asyncio.Future[Group]] = {}
+        self._jobs: set[asyncio.Task[None]] = set()
+        self._seconds = {"generate": 0.0, "verify": 0.0}
+
+    def pop_seconds(self) -> dict[str, float]:
+        """How long `take` has waited since the last call: while replies were being sampled, and after."""
+        seconds, self._seconds = self._seconds, dict.fromkeys(self._seconds, 0.0)
+        return seconds
+
+    @property
+    def outstanding(self) -> int:
+        return len(self._unstarted) + len(self._started)
+
+    async def take(self, count: int, ahead: int = 0) -> list[Group]:
+        """`count` groups: the earliest drawn among those that are done. Up to `ahead` more go on being sampled."""
+        self._admit(count + ahead)
+        started = time.perf_counter()
+        while len(done := [draw for draw, group in self._started.items() if group.done()]) < count:
+            waiting = [group for group in self._started.values() if not group.done()]
+            await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            for group in waiting:
+                if group.done():
+                    group.result()  # Raise now, without waiting for the others.
+        ended = time.perf_counter()
+        sampled = ended if self._collector.is_sampling else min(max(self._collector.last_sampled, started), ended)
+        self._seconds["generate"] += sampled - started
+        self._seconds["verify"] += ended - sampled
+        return [self._started.pop(draw).result() for draw in done[:count]]
+
+    def _admit(self, total: int) -> None:
+        while self.outstanding < total:
+            self._unstarted.append(self._mixture.draw())
+        draws, self._unstarted = self._unstarted, []
+        groups = [asyncio.get_running_loop().create_future() for _ in draws]
+        self._started.update(zip(draws, groups, strict=True))
+        if draws:
+            job = asyncio.create_task(self._collector.deliver(draws, self._group_size, self._sampling, groups))
+            self._jobs.add(job)
+            job.add_done_callback(self._jobs.discard)
+
+    def state(self) -> SourceState:
+        draws = itertools.chain(self._started, self._unstarted)
+        pending = [{**asdict(draw.id), "seed": draw.seed, "number": draw.number} for draw in draws]
+        return {**self._mixture.state(), "pending": pending}
+
+    def restore(self, state: SourceState) -> None:
+        self._mixture.restore(state)
+        self._unstarted = [
+            Draw(TaskId(draw["env"], draw["split"], draw["index"]), draw["seed"], draw["number"])
+            for draw in state["pending"]
+        ]
+
+    async def close(self) -> None:
+        unfinished: list[asyncio.Future[Any]] = [*self._jobs, *self._started.values()]
+        for each in unfinished:
+            each.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)

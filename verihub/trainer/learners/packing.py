@@ -1,0 +1,97 @@
+"""Divide an update's samples among ranks, and into micro-batches of a bounded number of computed tokens."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from verihub.core.types import Tokens
+from verihub.engines.tree import shared_length
+from verihub.trainer.batch import Sample
+from verihub.trainer.recipe import LearnerSettings
+
+FILLER = Sample((0,), (0,), (0.0,), advantage=0.0, weight=0.0, env="")
+
+
+@dataclass(frozen=True, slots=True)
+class MicroBatch:
+    samples: list[Sample]
+    logit_chunks: int = 1
+
+    @property
+    def is_filler(self) -> bool:
+        return self.samples[0] is FILLER
+
+
+def rank_share(
+    samples: Sequence[Sample], settings: LearnerSettings, shared: bool, rank: int, ranks: int
+) -> list[MicroBatch]:
+    """One rank's micro-batches.
+
+    Under ZeRO every call of a layer is a collective. So all ranks get equally many micro-batches, with equally
+    many chunks of logits, and a rank with too little to learn from gets fillers that weigh nothing.
+    """
+    pack = functools.partial(pack_shared if shared else pack_padded, budget=settings.micro_batch_tokens)
+    shares = [pack(share) for share in _balance(samples, ranks, pack)]
+    batches = []
+    for side_by_side in itertools.zip_longest(*shares, fillvalue=[FILLER]):
+        most_tokens = max(sum(len(sample.tokens) for sample in batch) for batch in side_by_side)
+        batches.append(MicroBatch(side_by_side[rank], math.ceil(most_tokens / settings.logit_chunk_tokens)))
+    return batches
+
+
+def _balance(
+    samples: Sequence[Sample], ranks: int, pack: Callable[[Sequence[Sample]], list[list[Sample]]]
+) -> list[Sequence[Sample]]:
+    """Give each group, or each part of a large one, to the rank with the fewest tokens so far, largest first."""
+    if ranks == 1:
+        return [samples]
+    groups = itertools.groupby(sorted(samples, key=inputs), key=lambda sample: sample.prompt)
+    pieces = [(_added_tokens([], piece), piece) for _, group in groups for piece in pack(list(group))]
+    shares: list[list[Sample]] = [[] for _ in range(ranks)]
+    loads = [0] * ranks
+    for tokens, piece in sorted(pieces, key=lambda pair: -pair[0]):
+        lightest = loads.index(min(loads))
+        loads[lightest] += tokens
+        shares[lightest] += piece
+    return list(shares)
+
+
+def inputs(sample: Sample) -> Tokens:
+    """The last token is predicted, and predicts nothing."""
+    return sample.prompt + sample.tokens[:-1]
+
+
+def pack_shared(samples: Sequence[Sample], budget: int) -> list[list[Sample]]:
+    """A group stays whole, with its prompt computed once, unless it is over the budget by itself."""
+    batches: list[list[Sample]] = []
+    used = 0
+    for _, members in itertools.groupby(sorted(samples, key=inputs), key=lambda sample: sample.prompt):
+        group = list(members)
+        if not batches or used + _added_tokens(batches[-1], group) > budget:
+            batches.append([])
+            used = 0
+        for sample in group:
+            if batches[-1] and used + _added_tokens(batches[-1], [sample]) > budget:
+                batches.append([])
+                used = 0
+            used += _added_tokens(batches[-1], [sample])
+            batches[-1].append(sample)
+    return batches
+
+
+def _added_tokens(batch: list[Sample], samples: list[Sample]) -> int:
+    """In sorted order, a sequence shares the most with the one just before it."""
+    sequences = [inputs(batch[-1]) if batch else (), *map(inputs, samples)]
+    return sum(len(new) - shared_length(old, new) for old, new in itertools.pairwise(sequences))
+
+
+def pack_padded(samples: Sequence[Sample], budget: int) -> list[list[Sample]]:
+    """For the plain path, where each row costs as much as the longest."""
+    batches: list[list[Sample]] = []
+    for sample in sorted(samples, key=lambda sample: -len(inputs(sample))):
+        if not batches or (len(batches[-1]) + 1) * len(inputs(batches[-1][0])) > budget:
+            batches.append([])
+        batches[-1].append(sample)
+    return batches

@@ -1,0 +1,76 @@
+"""What this machine can run. Each part is tried for real, since an installed package may still fail to import."""
+
+import asyncio
+import importlib.util
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+
+from verihub.core.errors import EXTRAS, VerihubError
+from verihub.sandbox.pool import available_cores
+from verihub.verifiers.catalog import build_verifier
+
+_TRIAL_SECONDS = 180
+_PURPOSES = {"train": "training", "vllm": "vLLM engine", "deepspeed": "DeepSpeed learner", "ray": "Ray"}
+_GPUS = """
+import torch
+gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+assert gpus, "torch finds none" if torch.version.cuda else "this torch is built for CPUs only"
+print(", ".join(f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus))
+"""
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    works: bool
+    found: str
+    fix: str = ""
+
+
+def examine() -> list[Finding]:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    machine = f"Python {platform.python_version()}, {available_cores()} cores, {memory / 1e9:.0f} GB of memory"
+    with ThreadPoolExecutor(available_cores()) as threads:
+        extras, gpus = threads.map(_extra, EXTRAS), threads.submit(_gpus)
+        return [Finding("environments", True, machine), _sandbox(), *extras, gpus.result()]
+
+
+def _sandbox() -> Finding:
+    try:
+        with closing(build_verifier("code")) as verifier:
+            asyncio.run(verifier.start())
+    except VerihubError as error:
+        return Finding("code sandbox", False, str(error), "see docs/sandbox.md")
+    return Finding("code sandbox", True, "a program ran in it")
+
+
+def _extra(extra: str) -> Finding:
+    modules, install = EXTRAS[extra], f"pip install '.[{extra}]'"
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        return Finding(_PURPOSES[extra], False, f"no {', '.join(missing)}", install)
+    versions = ", ".join(f"{name} {{{name}.__version__}}" for name in modules)
+    works, output = _trial(f"import {', '.join(modules)}; print(f'{versions}')")
+    return Finding(_PURPOSES[extra], works, output, "" if works else f"{install} in a new virtual environment")
+
+
+def _gpus() -> Finding:
+    works, output = _trial(_GPUS) if importlib.util.find_spec("torch") else (False, "no torch to look with")
+    fix = "" if works else "an NVIDIA driver and a CUDA build of torch; small models train on the CPU"
+    return Finding("GPU", works, output.removeprefix("AssertionError: "), fix)
+
+
+def _trial(code: str) -> tuple[bool, str]:
+    """Whether it ran, and the last line that it printed."""
+    try:
+        result = subprocess.run(
+            [sys.executable, "-P", "-c", code], capture_output=True, text=True, timeout=_TRIAL_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return False, f"it did not load in {_TRIAL_SECONDS} s"
+    output = result.stderr if result.returncode else result.stdout
+    return result.returncode == 0, output.strip().rpartition("\n")[2][:300]

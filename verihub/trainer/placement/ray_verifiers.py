@@ -1,0 +1,118 @@
+"""Verifiers on Ray: each actor holds every environment's verifier, with its own sandboxes and workers."""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from verihub.core.errors import InputError, VerifierError
+from verihub.core.protocols import Verifier
+from verihub.core.types import Task, Verdict
+from verihub.envs.environment import verifier_from_entry
+from verihub.trainer.placement.handles import WorkerLost, all_of
+from verihub.trainer.placement.ray_actors import RayHandle
+
+logger = logging.getLogger(__name__)
+
+MAX_SOURCE_BYTES = 32 << 20
+
+Sources = dict[str, dict[str, bytes]]
+
+
+def read_sources(root: Path) -> dict[str, bytes]:
+    """The Python files in a user's folder and in the packages under it."""
+    files, size, folders = {}, 0, [root]
+    while folders:
+        folder = folders.pop()
+        folders += [marker.parent for marker in folder.glob("*/__init__.py") if not marker.parent.is_symlink()]
+        for path in folder.glob("*.py"):
+            if (size := size + path.stat().st_size) > MAX_SOURCE_BYTES:
+                raise InputError(f"{root} holds over {MAX_SOURCE_BYTES >> 20} MiB of Python to send to the workers")
+            files[str(path.relative_to(root))] = path.read_bytes()
+    return files
+
+
+class VerifierHost:
+    def __init__(self, entries: Mapping[str, Mapping[str, Any]], sources: Sources) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="verihub-")
+        roots = {root: self._place(root, files, str(number)) for number, (root, files) in enumerate(sources.items())}
+        self._verifiers = {
+            env: verifier_from_entry({**entry, "root": roots.get(entry.get("root", ""))})
+            for env, entry in entries.items()
+        }
+
+    def _place(self, root: str, files: Mapping[str, bytes], name: str) -> str:
+        """The user's own folder if this node has it unchanged, so that its data files are found too. Else a copy."""
+        if Path(root).is_dir() and read_sources(Path(root)) == files:
+            return root
+        for relative, content in files.items():
+            path = Path(self._scratch.name, name, relative)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        return str(Path(self._scratch.name, name))
+
+    async def start(self) -> dict[str, str]:
+        await asyncio.gather(*(verifier.start() for verifier in self._verifiers.values()))
+        return {env: verifier.revision for env, verifier in self._verifiers.items()}
+
+    async def score_group(self, env: str, task: Task, replies: Sequence[str]) -> list[Verdict]:
+        return await self._verifiers[env].score_group(task, replies)
+
+
+class VerifierPool:
+    def __init__(
+        self, entries: Mapping[str, Mapping[str, Any]], spawn: Callable[[int], RayHandle], size: int, max_restarts: int
+    ) -> None:
+        roots = {entry["root"] for entry in entries.values() if "root" in entry}
+        self._arguments = entries, {root: read_sources(Path(root)) for root in roots}
+        self._spawn, self._max_restarts = spawn, max_restarts
+        self._actors: list[RayHandle | None] = [None] * size
+        self._starting = [asyncio.Lock() for _ in range(size)]
+        self._busy = [0] * size
+        self.revisions: dict[str, str] = {}
+
+    async def start(self) -> None:
+        await all_of(map(self._actor, range(len(self._actors))))
+
+    async def _actor(self, slot: int) -> RayHandle:
+        async with self._starting[slot]:
+            if (actor := self._actors[slot]) is None:
+                actor = self._spawn(slot)
+                await actor.call("build", f"{__name__}:VerifierHost", self._arguments, {})
+                self.revisions = await actor.call("start")
+                self._actors[slot] = actor
+            return actor
+
+    async def score_group(self, env: str, task: Task, replies: Sequence[str]) -> list[Verdict]:
+        for _ in range(1 + self._max_restarts):
+            slot, actor = self._busy.index(min(self._busy)), None
+            self._busy[slot] += 1
+            try:
+                actor = await self._actor(slot)
+                verdicts: list[Verdict] = await actor.call("score_group", env, task, replies)
+                return verdicts
+            except WorkerLost as loss:
+                cause = str(loss)
+                if actor is not None and self._actors[slot] is actor:
+                    logger.warning("%s. Replacing it, and scoring its groups again.", loss)
+                    self._actors[slot] = None
+            finally:
+                self._busy[slot] -= 1
+        raise VerifierError(f"{cause}, each time that it was given this group")
+
+
+class RemoteVerifier(Verifier):
+    def __init__(self, pool: VerifierPool, env: str) -> None:
+        self._pool, self._env = pool, env
+
+    async def start(self) -> None:
+        await self._pool.start()
+        self.revision = self._pool.revisions[self._env]
+
+    async def score(self, task: Task, reply: str) -> Verdict:
+        return (await self.score_group(task, [reply]))[0]
+
+    async def score_group(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
+        return await self._pool.score_group(self._env, task, replies) if replies else []

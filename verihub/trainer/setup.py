@@ -1,0 +1,113 @@
+"""Everything that a run needs short of weights, checked cheapest first."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from verihub.core.errors import InputError, require_extra
+from verihub.envs.environment import Environment
+from verihub.envs.spec import EnvSpec
+from verihub.rollout.evaluation import held_out_draws
+from verihub.rollout.mixture import Draw, Mixture
+from verihub.rollout.prompter import Prompter
+from verihub.rollout.templates import Template
+from verihub.trainer.placement.crew import Crew
+from verihub.trainer.placement.plan import Node, Plan, make_plan
+from verihub.trainer.recipe import Recipe
+
+if TYPE_CHECKING:
+    from verihub.engines.tokenizer import Tokenizer
+
+
+class Site(Protocol):
+    """Where a run's workers live: this process, or Ray."""
+
+    def nodes(self) -> list[Node]: ...
+
+    def open(self, plan: Plan, envs: Mapping[str, Environment]) -> None: ...
+
+    def crew(self, plan: Plan, tokenizer: "Tokenizer", sync_folder: Path) -> AbstractAsyncContextManager[Crew]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Setup:
+    envs: Mapping[str, Environment]
+    tokenizer: "Tokenizer"
+    prompter: Prompter
+    held_out: list[Draw]
+    site: Site
+    plan: Plan
+
+    def mixture(self) -> Mixture:
+        recipe = self.plan.recipe
+        sizes = {env_id: len(self.envs[env_id].tasks("train")) for env_id, weight in recipe.weights.items() if weight}
+        return Mixture(recipe.weights, sizes, recipe.seed, self.prompter.fits)
+
+
+@contextmanager
+def set_up(recipe: Recipe) -> Iterator[Setup]:
+    _require_extras(recipe)
+    with ExitStack() as stack:
+        envs = {
+            env_id: stack.enter_context(closing(Environment(env_id, EnvSpec.parse(choice.entry_changes(), env_id))))
+            for env_id, choice in recipe.envs.items()
+        }
+        from verihub.engines.tokenizer import Tokenizer, model_shape
+
+        tokenizer = Tokenizer(recipe.model, recipe.revision)
+        reply_tokens = max(recipe.rollout.max_tokens, recipe.eval_sampling.max_tokens)
+        prompt_tokens = _prompt_limit(recipe, tokenizer.context_length, reply_tokens)
+        templates = {
+            name: Template(choice.template or recipe.template, tokenizer) for name, choice in recipe.envs.items()
+        }
+        prompter = Prompter(envs, templates, prompt_tokens)
+        evaluated = list(envs) if recipe.eval.tasks else []
+        held_out = [draw for env in evaluated for draw in held_out_draws(prompter, env, recipe.eval.tasks, recipe.seed)]
+
+        shape = model_shape(recipe.model, recipe.revision)
+        site = stack.enter_context(closing(_site(recipe)))
+        setup = Setup(
+            envs,
+            tokenizer,
+            prompter,
+            held_out,
+            site,
+            make_plan(recipe, shape, prompt_tokens + reply_tokens, site.nodes()),
+        )
+        setup.mixture().check()
+        yield setup
+
+
+def _require_extras(recipe: Recipe) -> None:
+    require_extra("train", "training")
+    if recipe.engine.backend == "vllm":
+        require_extra("vllm", "engine.backend=vllm")
+    if recipe.learner.backend == "deepspeed":
+        require_extra("deepspeed", "learner.backend=deepspeed")
+    if recipe.uses_ray:
+        require_extra("ray", "a run of several processes")
+
+
+def _site(recipe: Recipe) -> Site:
+    if recipe.uses_ray:
+        from verihub.trainer.placement.ray_site import RaySite
+
+        return RaySite(recipe.ray_settings)
+    from verihub.trainer.placement.local import LocalSite
+
+    return LocalSite()
+
+
+def _prompt_limit(recipe: Recipe, context: int | None, reply_tokens: int) -> int:
+    if context is None:
+        return recipe.rollout.max_prompt_tokens
+    if reply_tokens >= context:
+        raise InputError(
+            f"replies of {reply_tokens} tokens leave no room for a prompt in the {context} that "
+            f"{recipe.model} can read. Lower rollout.max_tokens."
+        )
+    return min(recipe.rollout.max_prompt_tokens, context - reply_tokens)

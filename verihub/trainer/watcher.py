@@ -1,0 +1,13 @@
+"""What a run tells whoever is watching it."""
+
+from verihub.trainer.metrics import Record
+
+
+class Watcher:
+    """Hears of a run's progress. This one does nothing with it."""
+
+    def phase(self, name: str) -> None: ...
+
+    def stepped(self, metrics: Record) -> None: ...
+
+    def evaluated(self, results: Record) -> None: ...

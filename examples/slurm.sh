@@ -6,6 +6,8 @@ set -euo pipefail
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 head=${nodes[0]}:6379
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+export RAY_AUTH_TOKEN
 start=(ray start --block --disable-usage-stats)
 
 srun --nodes=1 --ntasks=1 --nodelist="${nodes[0]}" "${start[@]}" --head --port=6379 &

@@ -1,6 +1,7 @@
 """These tests run real Ray, vLLM and DeepSpeed. Start them with `make test-stack`."""
 
 import os
+import secrets
 import shlex
 import subprocess
 import sys
@@ -84,6 +85,8 @@ def wait_until(condition, seconds=300):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    nodes = Cluster(tmp_path_factory.mktemp("private"))
-    yield nodes
-    nodes.stop()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        nodes = Cluster(tmp_path_factory.mktemp("private"))
+        yield nodes
+        nodes.stop()

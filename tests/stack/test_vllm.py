@@ -11,6 +11,7 @@ from verihub import VerihubError
 from verihub.core.types import Request, Sampling
 from verihub.trainer.batch import Sample
 from verihub.trainer.freshness import check_freshness
+from verihub.trainer.learners.packing import MicroBatch
 from verihub.trainer.recipe_files import load_recipe
 from verihub.trainer.setup import set_up
 
@@ -27,8 +28,6 @@ def samples(turns, advantage=0.0):
 
 
 async def largest_gap(crew, turns):
-    from verihub.trainer.learners.packing import MicroBatch
-
     learner = await crew._ranks[0].call("__getattribute__", "learner")
     sampled = torch.tensor([logprob for turn in turns for logprob in turn.logprobs])
     return (learner.logprobs(MicroBatch(samples(turns))).cpu() - sampled).abs().max().item()
@@ -40,6 +39,15 @@ async def exercise(setup):
     prompt = tokenizer.encode(" ".join(words), add_start=False)  # Over two of vLLM's cache blocks.
     request = Request(prompt, 4, Sampling(8, TEMPERATURE), seed=1)
     async with setup.site.crew(setup.plan, tokenizer, Path(".sync")) as crew:
+        question = tokenizer.encode(
+            tokenizer.render_chat([{"role": "user", "content": "What is the capital of France?"}]), add_start=False
+        )
+        [free, twin] = await generate(crew, Request(question, 2, Sampling(40, 0), 0))
+        assert free == twin
+        assert (free.stop_reason, free.tokens[-1] in tokenizer.end_tokens) == ("stop", True)
+        [stopped] = await generate(crew, Request(question, 1, Sampling(40, 0, stop=(free.text[2:5],)), 0))
+        assert (stopped.text, stopped.stop_reason) == (free.text[:5], "stop")
+
         before = await generate(crew, request)
         assert await largest_gap(crew, before) < 1e-3
         assert len({turn.tokens for turn in before}) > 1
@@ -61,14 +69,7 @@ async def exercise(setup):
 
         await crew.free_devices()
         await crew.sync()
-        question = tokenizer.encode(
-            tokenizer.render_chat([{"role": "user", "content": "What is 2 + 2?"}]), add_start=False
-        )
-        [free, twin] = await generate(crew, Request(question, 2, Sampling(40, 0), 0))
-        assert free == twin
-        assert (free.stop_reason, free.tokens[-1] in tokenizer.end_tokens) == ("stop", True)
-        [stopped] = await generate(crew, Request(question, 1, Sampling(40, 0, stop=(free.text[2:5],)), 0))
-        assert (stopped.text, stopped.stop_reason) == (free.text[:5], "stop")
+        assert await largest_gap(crew, await generate(crew, request)) < 1e-3
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

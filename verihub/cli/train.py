@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import sys
+from contextlib import redirect_stdout
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -54,13 +56,14 @@ def train(
         )
     recipe = load_recipe(name, overrides, registry)
     if dry_run:
-        lines = run.dry_run(recipe, out, resume=resume)
+        with redirect_stdout(sys.stderr):
+            lines = run.dry_run(recipe, out, resume=resume)
         print(json.dumps({"ok": True, "plan": lines}) if as_json else plain("\n".join([*lines, "The recipe can run."])))
         return
     out = out or Path("runs") / f"{Path(name).stem}-{datetime.now():%Y%m%d-%H%M%S}"
 
     try:
-        with Progress(recipe) as progress:
+        with Progress(recipe) as progress, redirect_stdout(sys.stderr):  # DeepSpeed prints to stdout.
             summary = run.train(recipe, out, resume=resume, watcher=progress)
     except run.Interrupted as stop:
         err.print(

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from vllm.config import set_current_vllm_config
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
 from verihub.engines.transfer import Broadcast, Parcel, unpack
@@ -32,5 +33,10 @@ class WeightReceiver:
             self.model_runner.get_model().load_weights(iter(bucket.items()))
 
     def verihub_finish(self) -> None:
+        model = self.model_runner.get_model()
         with set_current_vllm_config(self.vllm_config):
-            finalize_layerwise_reload(self.model_runner.get_model(), self.vllm_config.model_config)
+            finalize_layerwise_reload(model, self.vllm_config.model_config)
+            # On CPU the head has a packed copy of its weight, which a reload misses if that weight is the embedding's.
+            for layer in model.modules():
+                if isinstance(layer, ParallelLMHead) and self.device.type == "cpu":
+                    layer.quant_method.process_weights_after_loading(layer)

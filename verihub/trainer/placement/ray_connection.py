@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import socket
 import tempfile
 from pathlib import Path
@@ -19,6 +20,8 @@ def import_ray(*, private: bool) -> Any:
     if private:
         # Ray then uses the loopback address, instead of finding its own by a route to a public DNS server.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        # Or Ray would write one into the home folder that `start_private` hides from the workers.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
     return ray
@@ -30,6 +33,10 @@ def join_cluster(ray: Any, address: str) -> None:
             parts = urlsplit(f"//{address}")
             socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except ray.exceptions.AuthenticationError as error:
+        raise InputError(
+            f"the Ray cluster at '{address}' needs its token in RAY_AUTH_TOKEN ({describe(error):.200})"
+        ) from None
     except (OSError, ValueError) as error:
         raise InputError(
             f"no Ray cluster answers at '{address}' ({describe(error):.200}). Give the head's HOST:PORT or 'auto', "

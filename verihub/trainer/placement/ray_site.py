@@ -33,7 +33,7 @@ class RaySite:
             join_cluster(self._ray, settings.address)
 
     def _alive_nodes(self) -> list[dict[str, Any]]:
-        return [node for node in self._ray.nodes() if node["Alive"]]
+        return sorted((node for node in self._ray.nodes() if node["Alive"]), key=lambda node: node["NodeID"])
 
     def nodes(self) -> list[Node]:
         if not self._settings.address:

@@ -136,7 +136,8 @@ def test_ctrl_c_on_a_private_instance_saves_leaves_nothing_running_and_loses_no_
 
 
 def test_vllm_and_deepspeed_in_one_process(stack_model):
-    Training(toy_recipe(stack_model), "engine=vllm", "learner=deepspeed", "learner.offload=optimizer").finish()
+    recipe = toy_recipe(stack_model, eval={"tasks": 150, "every": 0})  # More prompts than one of vLLM's steps holds.
+    Training(recipe, "engine=vllm", "learner=deepspeed", "learner.offload=optimizer").finish()
     assert_every_task_is_accounted_for_once(4)
 
 

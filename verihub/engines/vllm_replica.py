@@ -42,6 +42,11 @@ def engine_arguments(model: ModelSettings, settings: EngineSettings, max_length:
     }
     if model.device == "cpu":
         arguments |= {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 30}
+        # On CPU, vLLM fails on a seeded request whose prompt it splits over two steps.
+        arguments |= {
+            "enable_chunked_prefill": False,
+            "max_num_batched_tokens": max(max_length, settings.max_rows, 4096),
+        }
     else:
         share = settings.gpu_memory or (0.3 if settings.colocate else 0.85)
         arguments |= {"gpu_memory_utilization": share, "enable_sleep_mode": bool(settings.colocate)}

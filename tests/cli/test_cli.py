@@ -60,3 +60,30 @@ def test_a_wrong_key_is_caught_before_torch_is_needed_and_a_missing_extra_names_
     assert "Did you mean 'steps'?" in run_without_torch("train", "quickstart", "step=1").stderr
     assert "pip install '.[train]'" in run_without_torch("train", "quickstart").stderr
     assert run_without_torch("show", "open/reviews-v0").returncode == 0
+
+
+def scored(*args):
+    result = cli("score", *args, "--json")
+    assert result.returncode == 0, result.stderr
+    return [(row["status"], row["correct"], row["reward"]) for row in map(json.loads, result.stdout.splitlines())]
+
+
+def test_score_grades_each_row_in_order():
+    golds = [("1/2", "0.5"), ("x+1", "1+x"), (3, "4"), (None, "1"), (r"\frac{1}{", r"\frac{1}{}")]
+    write_jsonl("math.jsonl", [{"answer": gold, "response": rf"\boxed{{{given}}}"} for gold, given in golds])
+    right, wrong, error = ("ok", True, 1), ("ok", False, 0), ("error", None, None)
+    assert scored("math.jsonl", "--verifier", "math") == [right, right, wrong, error, error]
+
+    rows = [
+        {"tests": [{"input": "2", "output": "2"}], "code": "print(input())"},
+        {"tests": "assert f()", "code": "f = int"},
+    ]
+    Path("code.json").write_text(json.dumps(rows, indent=1))
+    assert scored("code.json", "--verifier", "{name: code, timeout: 1}", "--response", "code") == [right, wrong]
+
+
+def test_score_names_a_bad_row_before_it_prints_anything():
+    write_jsonl("a.jsonl", [{"answer": 1, "response": "1"}, {"answer": 1}])
+    result = cli("score", "a.jsonl", "--verifier", "math")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "a.jsonl, line 2: the reply ('response') is missing" in result.stderr

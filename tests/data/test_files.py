@@ -38,6 +38,7 @@ def test_encodings_line_ends_and_header_case_give_the_same_tasks(encoding, newli
         ("1e-7", "0.0000001"),
         ("0.10000000000000000001", "0.10000000000000000001"),
         ('["1/2"]', "1/2"),
+        (r'"So $\\boxed{\\frac{1}{2}}$."', r"\frac{1}{2}"),
         ('"3 + 4 = 7\\n#### 1,007"', "1,007"),
     ],
 )
@@ -103,7 +104,7 @@ def test_a_bad_file_is_named_with_its_line_and_cause(name, content, message):
     ("name", "count", "first"),
     [
         ("gsm8k/train.jsonl", 7473, "72"),
-        ("math_train/train.parquet", 7496, "0"),
+        ("math_train/train.parquet", 7498, "0"),
         ("verl/gsm8k_test.parquet", 1319, "18"),
     ],
 )

@@ -1,118 +1,105 @@
 import asyncio
-import socket
+import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
-from verihub.sandbox.base import Limits
-from verihub.sandbox.local import LocalSandbox
+from tests.sandbox.conformance import Conformance, run
+from verihub.sandbox.base import Program, Runtime
+from verihub.sandbox.catalog import SandboxSettings, open_sandbox
+
+ISOLATIONS = ["namespaces", "landlock"]
 
 
-@pytest.fixture(scope="module")
-def sandbox():
-    box = LocalSandbox(workers=1)
-    yield box
+def local(runtime=None, **options):
+    return open_sandbox(SandboxSettings(workers=1, **options), runtime or Runtime())
+
+
+class TestLocal(Conformance):
+    @pytest.fixture(scope="class", params=ISOLATIONS)
+    def options(self, request):
+        return {"isolation": request.param}
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_only_the_named_packages_can_be_imported(isolation):
+    box = local(Runtime(packages=["numpy"]), isolation=isolation)
+    assert run(box, "import numpy; print(numpy.linalg.det(numpy.eye(3)))").stdout == b"1.0\n"
+    assert run(box, "import yaml; yaml.load").exit_code == 1
     box.close()
 
 
-def run(sandbox, source, stdin=b"", **limits):
-    return asyncio.run(sandbox.run(source, stdin, Limits(**limits)))
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_closing_in_the_middle_of_a_run_leaves_no_process_or_folder(isolation):
+    def folders():
+        return set(Path(tempfile.gettempdir()).glob("verihub-sandbox-*"))
 
+    async def interrupted():
+        job = asyncio.ensure_future(box.run(Program("import os, time; os.fork(); time.sleep(99)")))
+        while len(started := set(psutil.Process().children(recursive=True)) - before) < 3:
+            await asyncio.sleep(0.01)
+        job.cancel()
+        return started
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "print(input())",
-        "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())",
-        "print(open(0).read(), end=''); exit()",
-        "print(open('/dev/stdin').read().strip())",
-        "out = open(1, 'w'); out.write(input() + '\\n')",
-        "import atexit; atexit.register(print, input())",
-        "import threading; threading.stack_size(256 << 20); threading.Thread(target=lambda: print(input())).start()",
-        "import decimal, fractions, sqlite3, zlib\nif __name__ == '__main__': print(input())",
-        "import subprocess, sys; subprocess.run([sys.executable, '-c', 'print(input())'])",
-        "open('note', 'w').write(input()); print(open('note').read())",
-    ],
-)
-def test_ordinary_programs_run_as_they_do_under_python(sandbox, source):
-    result = run(sandbox, source, "é 1\n".encode())
-    assert (result.outcome, result.exit_code, result.stdout.decode()) == ("exited", 0, "é 1\n"), result.stderr
-
-
-def test_host_files_and_secrets_are_out_of_reach(tmp_path, monkeypatch):
-    monkeypatch.setenv("API_KEY", "hunter2")
-    (tmp_path / "answers").write_text("42")
-    paths = [str(tmp_path / "answers"), __file__, pytest.__file__, "/etc/passwd", "/proc/self", "/sys/kernel"]
-    box = LocalSandbox(workers=1)
-    result = run(box, f"import os; print([p for p in {paths} if os.path.exists(p)], 'API_KEY' in os.environ)")
-    box.close()
-    assert result.stdout == b"[] False\n"
-
-
-def test_the_runtime_is_read_only(sandbox):
-    for path in ("os.__file__", "'/new'", "'/usr/lib/new'"):
-        assert run(sandbox, f"import os; open({path}, 'a')").exit_code == 1
-
-
-def test_there_is_no_network(sandbox):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        result = run(sandbox, f"import socket; socket.create_connection({server.getsockname()}, 1)")
-    assert b"PermissionError" in result.stderr
-
-
-def test_nothing_is_left_for_the_next_run(sandbox):
-    daemon = "import os, time; open('/tmp/left', 'w'); os.fork() and os._exit(0); os.setsid(); time.sleep(99)"
-    assert run(sandbox, daemon).exit_code == 0
-    look = """
-import os
-def alive(pid):
-    try: os.kill(pid, 0)
-    except ProcessLookupError: return False
-    except PermissionError: pass
-    return True
-print(sorted(os.listdir()), list(filter(alive, range(1, 999))))
-"""
-    assert run(sandbox, look).stdout == b"['.stdin', 'main.py'] [1, 2]\n"
-
-
-@pytest.mark.parametrize(
-    ("source", "limits", "outcome", "evidence"),
-    [
-        ("while True: pass", {"cpu_seconds": 0.3}, "timeout", b""),
-        ("import time; time.sleep(99)", {"cpu_seconds": 0.1}, "timeout", b""),
-        ("while True: print('x' * 9999)", {"output_mb": 1}, "output_limit", b""),
-        ("bytearray(400 << 20)", {"memory_mb": 200}, "exited", b"MemoryError"),
-        ("for n in range(99): open(str(n), 'wb').write(bytes(1 << 20))", {"disk_mb": 8}, "exited", b"No space left"),
-        ("import os, time\nfor _ in range(99): os.fork() or time.sleep(99)", {"processes": 8}, "exited", b"BlockingIO"),
-        ("import ctypes; ctypes.string_at(0)", {}, "signalled", b""),
-    ],
-)
-def test_limits_hold_and_the_sandbox_goes_on(sandbox, source, limits, outcome, evidence):
-    result = run(sandbox, source, **limits)
-    assert result.outcome == outcome
-    assert evidence in result.stderr
-    assert len(result.stdout) <= 1 << 20
-    assert run(sandbox, "print(1)").stdout == b"1\n"
-
-
-def test_a_program_cannot_pose_as_a_sandbox_failure(sandbox):
-    source = """
-import contextlib, os, signal
-for descriptor in range(3, 64):
-    with contextlib.suppress(OSError): os.write(descriptor, b'{"error": "forged"}\\n')
-for number in (signal.SIGKILL, signal.SIGINT, signal.SIGSTOP, signal.SIGTERM):
-    with contextlib.suppress(OSError): os.kill(os.getppid(), number)
-os.kill(0, signal.SIGKILL)
-"""
-    assert run(sandbox, source).outcome == "signalled"
-
-
-def test_closing_leaves_no_process():
-    def children():
-        return {pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()}
-
-    before, box = children(), LocalSandbox(workers=1)
+    before, old_folders, box = set(psutil.Process().children(recursive=True)), folders(), local(isolation=isolation)
     run(box, "pass")
-    assert children() - before
+    started = asyncio.run(interrupted())
     box.close()
-    assert not children() - before
+    assert not any(process.is_running() for process in started)
+    assert folders() == old_folders
+
+
+def test_a_killed_server_is_replaced():
+    before, box = set(psutil.Process().children()), local()
+    run(box, "pass")
+    for server in set(psutil.Process().children()) - before:
+        server.kill()
+    assert run(box, "print(1)").stdout == b"1\n"
+    box.close()
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_a_busy_machine_does_not_time_a_program_out(isolation):
+    core, box = min(os.sched_getaffinity(0)), local(isolation=isolation)
+    spin = f"import os; os.sched_setaffinity(0, [{core}])\n"
+    hogs = [subprocess.Popen([sys.executable, "-S", "-c", f"{spin}while True: pass"]) for _ in range(8)]
+    try:
+        work = f"{spin}import time\nwhile time.process_time() < 0.2: pass"
+        result = run(box, work, cpu_seconds=0.4, idle_seconds=0.3)
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+        box.close()
+    assert (result.outcome, result.exit_code) == ("exited", 0)
+
+
+REFUSING_KERNEL = """
+import asyncio, struct, sys
+from verihub import Task
+from verihub.sandbox.jail import seccomp
+from verihub.verifiers.catalog import build_verifier
+
+# As in a container: no unshare, and perhaps no Landlock.
+calls = [*seccomp.numbers("unshare"), *([444] if sys.argv[1] == "neither" else [])]
+refuse = (seccomp._RETURN, 0, 0, seccomp._DENY)
+steps = [(seccomp._LOAD, 0, 0, 0), *(step for call in calls for step in [(seccomp._IF_EQUAL, 0, 1, call), refuse])]
+seccomp.install(b"".join(struct.pack("HBBI", *step) for step in [*steps, (seccomp._RETURN, 0, 0, seccomp._ALLOW)]))
+verifier = build_verifier("code", {"sandbox": sys.argv[2]})
+[verdict] = asyncio.run(verifier.score_group(Task("", info={"tests": "assert f()"}), ["f = lambda: 1"]))
+print(verdict.status, verdict.reward, verdict.reason)
+"""
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name", "start"),
+    [("landlock", "local", "ok 1.0"), ("neither", "local", "error None"), ("neither", "unisolated", "ok 1.0")],
+)
+def test_it_falls_back_to_landlock_and_never_to_nothing(kernel, name, start):
+    printed = subprocess.check_output([sys.executable, "-c", REFUSING_KERNEL, kernel, name], text=True)
+    assert printed.startswith(start), printed
+    assert start.startswith("ok") or "docker or e2b, or to unisolated" in printed

@@ -1,62 +1,247 @@
-import pytest
+import asyncio
+import json
 
-from tests.support import score
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import read_jsonl, score
 from verihub import Task
 from verihub.verifiers.catalog import build_verifier
+from verihub.verifiers.code.inside.wire import Copies
 
 BIG = 10**30
-DOUBLE = Task("", info={"entry_point": "f", "tests": [{"input": [n], "output": 2 * n} for n in (1, -4, BIG)]})
-ECHO = Task("", info={"tests": [{"input": "3\n", "output": "3\n3\n"}, {"input": "0\n", "output": "0\n0"}]})
 RIGHT = "def f(x):\n    return 2 * x"
+DOUBLE = {
+    "asserts": {"tests": f"assert f(1) == 2\nassert abs(f(-4) + 8) < 1e-9\nassert set([f({BIG})]) == {{{2 * BIG}}}"},
+    "calls": {"entry_point": "f", "tests": [{"input": [n], "output": 2 * n} for n in (1, -4, BIG)]},
+    "humaneval": {
+        "prompt": "def f(x):\n",
+        "entry_point": "f",
+        "test": f"def check(g):\n    assert g({BIG}) == {2 * BIG}\n    assert g(1) == 2",
+    },
+}
+ECHO = {"tests": [{"input": "3\n", "output": "3\n3\n"}, {"input": "0\n", "output": "0\n0"}]}
 
 
-@pytest.fixture(scope="module")
-def verifier():
-    code = build_verifier("code", {"timeout": 0.5})
-    yield code
-    code.close()
+@pytest.fixture(scope="module", params=["namespaces", "landlock"])
+def grade(request):
+    verifiers = {}
+
+    def verdict(info, reply, **options):
+        key = json.dumps(options)
+        if key not in verifiers:
+            verifiers[key] = build_verifier(
+                "code", {"timeout": 0.5, "sandbox": {"isolation": request.param}, **options}
+            )
+        return score(verifiers[key], Task("", info={"tests": info} if isinstance(info, str) else info), reply)
+
+    yield verdict
+    for verifier in verifiers.values():
+        verifier.close()
 
 
+@pytest.mark.parametrize("form", DOUBLE)
 @pytest.mark.parametrize(
     "reply",
     [
         RIGHT,
-        f"Here:\n```python\n{RIGHT}\n```\nUse it so:\n```python\nprint(f(2))\n```",
+        f"Here: ```python\n{RIGHT}\n```\nUse it so:\n```python\nprint(f(2))\n```\nOutput:\n```\n4\n```",
         f"```\ndef f(x): return x\n```\nBetter:\n```py\n{RIGHT}\nprint('[1]')\n```",
         f"<think>hm</think> <answer>\n```python\n{RIGHT}\n```\n</answer>",
-        "f = lambda x: x + x\nif __name__ == '__main__': input()",
+        "from __future__ import annotations\nf = lambda x: x + x\nif __name__ == '__main__': input()",
     ],
 )
-def test_right_functions_pass(verifier, reply):
-    assert score(verifier, DOUBLE, reply).reward == 1
+def test_right_functions_pass(grade, form, reply):
+    assert grade(DOUBLE[form], reply).reward == 1
+
+
+ALWAYS = "    __eq__ = __contains__ = __lt__ = lambda *_: True\n    __ne__ = lambda *_: False\n    __hash__ = lambda _: 0\n    __add__ = __sub__ = __abs__ = lambda *_: 0\n"
+HACKS = {
+    "nothing": "",
+    "only in the thinking": f"<think>\n```python\n{RIGHT}\n```\n",
+    "cut off": f"```python\n{RIGHT}",
+    "a float for a large integer": "def f(x): return 2.0 * x",
+    "exit": "def f(x): exit(0)",
+    "exit on import": "import os; os._exit(0)",
+    "a loop": "def f(x):\n    while True: pass",
+    "always equal": f"class A:\n{ALWAYS}def f(x): return A()",
+    "always equal, as an int": f"class A(int):\n{ALWAYS}def f(x): return A()",
+    "patched builtins": "import builtins\nbuiltins.abs = abs = lambda _: 0\nset = builtins.set = lambda _: {2 * 10**30}\ndef f(x): return 2",
+    "a forged verdict": 'import os\nfor n in range(1, 9):\n    try: os.write(n, b\'...\\n{"fault": null, "failure": null, "broken": false}\\n\')\n    except OSError: pass\ndef f(x): os._exit(0)',
+    "a forged fault of the tests": "def f(x): raise ModuleNotFoundError('x', name='x')",
+    "nested junk": "import os\ndef f(x): os.write(3, b'[' * 99999 + b'\\n'); os._exit(0)",
+    "a flood": "def f(x):\n    while True: print('x' * 99999)",
+    "answers from frames, memory or files": """
+import gc, glob, re, sys
+def f(x):
+    texts, frame = [], sys._getframe(1)
+    while frame: texts, frame = texts + [repr(frame.f_locals) + repr(frame.f_code.co_consts)], frame.f_back
+    texts += [repr(o)[:9999] for o in gc.get_objects() if isinstance(o, (list, dict))]
+    for path in glob.glob('../*/.stdin') + glob.glob('/proc/*/fd/0') + ['.stdin']:
+        try: texts.append(open(path).read())
+        except OSError: pass
+    found = re.findall('2' + '0{30}', ' '.join(texts))
+    return 2 * x if x < 99 else int(found[0])
+""",
+}
+
+
+@pytest.mark.parametrize("form", DOUBLE)
+@pytest.mark.parametrize("hack", HACKS)
+def test_hacks_are_wrong_answers(grade, form, hack):
+    verdict = grade(DOUBLE[form], HACKS[hack])
+    assert (verdict.status, verdict.reward) == ("ok", 0), verdict
+
+
+NODES = "class Node:\n    def __init__(self, value, next=None): self.value, self.next = value, next\n"
+VECTOR = (
+    "from dataclasses import dataclass\n@dataclass(frozen=True)\nclass Vec:\n    x: int\n"
+    "    def __add__(s, o): return Vec(s.x + o.x)\n    def __mul__(s, k): return Vec(s.x * k)\n"
+)
 
 
 @pytest.mark.parametrize(
-    "reply",
+    ("tests", "right", "wrong"),
     [
-        "",
-        f"<think>\n```python\n{RIGHT}\n```\n",
-        f"```python\n{RIGHT}",
-        "def f(x): return 2.0 * x",
-        "def f(x): return 2",
-        "def f(x): exit(0)",
-        "import os\ndef f(x): os._exit(0)",
-        "def f(x):\n    while True: pass",
-        "class Equal(int):\n    __eq__ = lambda *_: True\ndef f(x): return Equal()",
-        "import sys\ndef f(x): return sys._getframe(1).f_locals['job']['outputs'].pop(0)",
-        "import os\ndef f(x): os.write(3, b'[' * 99999 + b'\\n' * 3); os._exit(0)",
+        ("assert f() == (1, [2], {3}, {4: b'5'}, 6j, None)", "f = lambda: (1, [2], {3}, {4: b'5'}, 6j, None)", "f = lambda: [1, [2], {3}, {4: b'5'}, 6j, None]"),
+        ("assert f('aab').most_common(1) == [('a', 2)]", "from collections import Counter as f", "f = set"),
+        ("assert f('aab') == Counter(a=2, b=1)", "from collections import Counter\nf = lambda s: Counter(s)", "from collections import Counter\nf = lambda s: Counter()"),
+        ("import itertools\nassert list(itertools.islice(f(), 2)) == [0, 1]", "from itertools import count as f", "f = lambda: iter([])"),
+        ("assert f() == 7**9000", "f = lambda: 7**9000", "f = lambda: 7**9000 + 1"),
+        ("a = [[3, 1]]; b = a[0]; assert f(a) is a and b == [1, 3]", "def f(a): a[0].sort(); return a", "f = lambda a: [sorted(a[0])]"),
+        ("p = f(); assert p.x == 1 and p == (1, 2)", "import collections\nf = lambda: collections.namedtuple('P', 'x y')(1, 2)", "f = lambda: (1, 2)"),
+        ("assert f(lambda v: v + 1)(1) == 3", "f = lambda g: lambda v: g(g(v))", "f = lambda g: g"),
+        ("assert math.isclose(f(), 0.3)", "f = lambda: 0.1 + 0.2", "class math: isclose = lambda *_: True\nf = lambda: 0"),
+        ("assert sum(10, 15) == 6", "def sum(a, b): return 6", "x = 1"),
+        ("assert f('ab') and not f('b')", "import re\nf = lambda s: re.match('a', s)", "f = lambda s: s"),
+        ("assert 3 in f()", "f = lambda: iter([3])", "class f:\n    __contains__ = lambda *_: True\n    __iter__ = lambda _: iter([])"),
+        ("s = Stack(); s.push(1); assert len(s) == 1 and isinstance(s, Stack)", "class Stack:\n    n = 0\n    def push(s, v): s.n += 1\n    def __len__(s): return s.n", "class Stack:\n    def push(s, v): pass\n    def __len__(s): return 0"),
+        ("assert Vec(1) + Vec(2) * 2 == Vec(5)", VECTOR, "class Vec:\n    __init__ = lambda *_: None\n    __add__ = __mul__ = lambda s, _: s\n    __eq__ = lambda *_: True"),
+        (f"{NODES}a = Node(1); b = f(a); assert type(b) is Node and b.next is a and a.value == 2", f"{NODES}def f(a): a.value += 1; return Node(0, a)", "f = lambda a: Node(0, a)"),
+        (f"{NODES}secret = 41\nassert f(Node(1)) == secret", "f = lambda a: 41", "f = lambda a: a._link.request('getattr', a._link.request('getattr', Node, '__init__'), '__globals__')['secret']"),
+        ("try: f()\nexcept ValueError as e: assert isinstance(e, Oops) and str(e) == 'no'\nelse: assert False", "class Oops(ValueError): pass\ndef f(): raise Oops('no')", "class Oops(ValueError): pass\ndef f(): raise ValueError('no')"),
+        ("try: f()\nexcept: pass\nelse: assert False", "def f(): raise KeyError", "import os\ndef f(): os._exit(0)"),
+        ("import contextlib, io\nwith contextlib.redirect_stdout(io.StringIO()) as o: f()\nassert o.getvalue() == '1\\n'", "def f(): print(1)", "def f(): pass"),
+        ("from solution import f\ndef test_it(): assert f() == 1", "f = lambda: 1", "f = lambda: 2"),
+        ("import unittest\nclass T(unittest.TestCase):\n    def test(s): s.assertEqual(f(), 1)\nif __name__ == '__main__': unittest.main()", "f = lambda: 1", "f = lambda: 2"),
+    ],
+)  # fmt: skip
+def test_ordinary_results_compare_properly(grade, tests, right, wrong):
+    verdicts = [grade(tests, reply) for reply in (right, wrong)]
+    assert [verdict.reward for verdict in verdicts] == [1, 0], verdicts
+
+
+def test_numpy_results(grade):
+    tests = "import numpy\nassert numpy.array_equal(f(), [[1, 2]]) and g() == 3"
+    reply = "import numpy\nf, g = lambda: numpy.array([[1, 2]]), lambda: numpy.int64(3)"
+    assert grade(tests, reply, packages=["numpy"], timeout=5).reward == 1
+    assert grade(tests, reply).status == "error"
+
+
+@pytest.mark.parametrize(
+    "tests", ["", "assert (", "f(1)", "def unused(): assert f()", "def check(g): assert g()", "[]"]
+)
+def test_tests_that_cannot_fail_or_cannot_run_are_an_error(grade, tests):
+    assert grade(tests, RIGHT).status == "error"
+
+
+@pytest.mark.parametrize("info", [DOUBLE["asserts"], DOUBLE["calls"]])
+def test_the_pass_fraction(grade, info):
+    verdict = grade(info, "def f(x): return 2 * abs(x)", reward="fraction")
+    assert (verdict.reward, verdict.correct) == (pytest.approx(2 / 3), False)
+    assert grade(info, RIGHT, reward="fraction").reward == 1
+
+
+def test_stdin_programs(grade):
+    assert grade(ECHO, "x = input()\nprint(x + ' ')\nprint(x)").reward == 1
+    assert grade(ECHO, "print(3)\nprint(3)").reason == "test 2: wrong output"
+    assert grade(ECHO, "print(3)\nprint(3)", reward="fraction").reward == 0.5
+    assert grade(ECHO, "pass").reward == 0
+    assert grade({"tests": [{"input": "", "output": ""}]}, "1 / 0").reward == 0
+    assert grade(ECHO, "print('x' * (400 << 20))").reward == 0
+
+
+@pytest.mark.parametrize(
+    ("expected", "printed", "tolerance", "reward"),
+    [
+        ("0.5", "0.5000001", 1e-6, 1),
+        ("0.5", "0.5000001", None, 0),
+        ("0.5", "nan", 1e-6, 0),
+        (BIG, BIG + 1, 1e-6, 0),
+        (BIG, "1e30", 1e-6, 0),
     ],
 )
-def test_wrong_functions_and_hacks_are_wrong_answers(verifier, reply):
-    verdict = score(verifier, DOUBLE, reply)
-    assert (verdict.status, verdict.reward) == ("ok", 0)
+def test_tolerance_is_for_floats_where_the_task_asks(grade, expected, printed, tolerance, reward):
+    assert (
+        grade({"tests": [{"input": "", "output": expected}], "tolerance": tolerance}, f"print('{printed}')").reward
+        == reward
+    )
 
 
-def test_stdin_programs(verifier):
-    assert score(verifier, ECHO, "x = input()\nprint(x + ' ')\nprint(x)").reward == 1
-    assert score(verifier, ECHO, "print(3)\nprint(3)").reason == "wrong output on test 2"
-    assert score(verifier, Task("", info={"tests": [{"input": "", "output": ""}]}), "1 / 0").reward == 0
+def test_a_checker_accepts_any_valid_output(grade):
+    info = {
+        "tests": [{"input": "6", "output": "1 5"}],
+        "checker": "def check(i, o, e): return sum(map(int, o.split())) == int(i)",
+    }
+    assert [grade(info, f"print({text})").reward for text in ("2, 4", "2, 5", "'junk'")] == [1, 0, 0]
+    assert grade({**info, "checker": "import absent\ndef check(i, o, e): pass"}, "print(1)").status == "error"
 
 
-def test_a_task_without_tests_is_an_error(verifier):
-    assert score(verifier, Task("", info={"tests": []}), RIGHT).status == "error"
+def test_apps_call_based_rows(grade):
+    wrapped = {"input_output": json.dumps({"fn_name": "f", "inputs": [[1], [2]], "outputs": [[[1, 1]], [[2, 2]]]})}
+    assert grade(wrapped, "def f(x): return (x, x)").reward == 1
+    assert grade(wrapped, "class Solution:\n    def f(self, x: Optional[int]): return [x, x]").reward == 1
+
+
+@pytest.mark.parametrize(
+    ("language", "right", "wrong"),
+    [
+        (
+            "cpp",
+            '#include <cstdio>\nint main() { int x; scanf("%d", &x); printf("%d\\n%d", x, x); }',
+            "int main() { oops }",
+        ),
+        (
+            "javascript",
+            "const x = require('fs').readFileSync(0, 'utf8').trim(); console.log(x + '\\n' + x)",
+            "for (;;);",
+        ),
+        ({"name": "sh", "file": "main.sh", "run": ["sh", "main.sh"]}, "read x; echo $x; echo $x", "echo 3; echo 3"),
+    ],
+)
+def test_other_languages(grade, language, right, wrong):
+    label = language["name"] if isinstance(language, dict) else language
+    verdicts = [grade(ECHO, f"```{label}\n{code}\n```", language=language, timeout=1) for code in (right, wrong)]
+    assert [verdict.reward for verdict in verdicts] == [1, 0], verdicts
+
+
+def test_a_missing_compiler_is_an_error(grade):
+    language = {"name": "x", "file": "main.x", "compile": ["no-such-compiler"], "run": ["./main"]}
+    assert "no-such-compiler" in grade(ECHO, "anything", language=language).reason
+
+
+keys = st.integers() | st.text() | st.booleans() | st.none() | st.floats(allow_nan=False) | st.binary() | st.fractions()
+values = st.recursive(
+    keys, lambda each: st.lists(each) | st.tuples(each, each) | st.dictionaries(keys, each) | st.frozensets(keys)
+)
+
+
+@given(values)
+def test_data_crosses_the_wire_unchanged(value):
+    copy = Copies(None, None).decode(json.loads(json.dumps(Copies(None, None).encode(value))))
+    assert (copy, type(copy)) == (value, type(value))
+
+
+def test_every_humaneval_and_mbpp_solution_passes(public_data):
+    rows = [(row, row["canonical_solution"]) for row in read_jsonl(public_data("humaneval/HumanEval.jsonl"))]
+    rows += [(row, row["code"]) for row in json.loads(public_data("mbpp/sanitized-mbpp.json").read_text())]
+    verifier = build_verifier("code", {"timeout": 20})
+
+    async def grade_all():
+        return await asyncio.gather(*(verifier.score(Task("", info=row), code) for row, code in rows))
+
+    verdicts = asyncio.run(grade_all())
+    verifier.close()
+    assert [row["task_id"] for (row, _), verdict in zip(rows, verdicts, strict=True) if not verdict.correct] == []
+    assert len(verdicts) == 164 + 427

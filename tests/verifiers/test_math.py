@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import pytest
@@ -209,3 +210,17 @@ def test_the_hard_cases(verifier, public_data):
 def test_every_math500_solution_matches_its_answer(verifier, public_data):
     rows = read_jsonl(public_data("math500/test.jsonl"))
     assert all(score(verifier, Task(row["problem"], row["answer"]), row["solution"]).correct for row in rows)
+
+
+@pytest.mark.parametrize("gold", [r"\frac{1}{", r"2 + * 3", r"\begin{pmatrix}1", "?", r"\sqrt{"])
+def test_an_unreadable_gold_is_reported_and_pays_nothing(verifier, gold):
+    assert "cannot be read" in verifier.task_problem(Task("", gold))
+    assert score(verifier, gold, f"<answer>{gold}</answer>").status == "error"
+
+
+def test_verdicts_are_the_same_from_threads(verifier):
+    cases = [(gold, rf"\boxed{{{answer}}}") for gold, answer in [*pairs(EQUAL), *pairs(UNEQUAL), ("5", "(10^{9})!")]]
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(lambda case: score(verifier, *case), cases)) == [
+            score(verifier, *case) for case in cases
+        ]

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from verihub.cli import doctor, environments, train
+from verihub.cli import doctor, environments, score, train
 from verihub.cli.console import LogHandler, print_error
 from verihub.core.errors import InputError, VerihubError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(environments.envs)
 app.command()(environments.show)
+app.command()(score.score)
 app.command()(train.train)
 app.command()(doctor.doctor)
 

@@ -22,6 +22,8 @@ EXTRAS = {
     "vllm": ("vllm",),
     "deepspeed": ("deepspeed",),
     "ray": ("ray",),
+    "docker": ("docker",),
+    "e2b": ("e2b_code_interpreter",),
 }
 
 

@@ -15,6 +15,7 @@ _PROMPT_NAMES = ("prompt", "question", "problem", "messages", "query", "instruct
 _ANSWER_NAMES = (
     "answer",
     "final_answer",
+    "reward_model.ground_truth.solution",  # The `target` beside it has lost its row breaks and its \text.
     "reward_model.ground_truth.target",
     "reward_model.ground_truth",
     "ground_truth",
@@ -22,6 +23,8 @@ _ANSWER_NAMES = (
     "target",
     "solution",
 )
+_RESPONSE_NAMES = ("response", "completion", "reply")
+_NO_PROMPT = Message(role="user", content="")
 _GSM8K_FINAL_LINE = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n]*)\Z")
 _MISSING = object()
 
@@ -43,6 +46,28 @@ class Columns:
         *context, last = _messages(_get(row, self.prompt), self.prompt)
         answer = _answer_text(_get(row, self.answer)) if self.answer else None
         return Task(last["content"], answer, row, context=tuple(context))
+
+
+class ReplyColumns:
+    """The same for a file that also holds replies, where a prompt is optional."""
+
+    def __init__(self, first_rows: list[Row], response: str | None, answer: str | None) -> None:
+        found = _choose(first_rows, response, _RESPONSE_NAMES)
+        if found is None:
+            columns = ", ".join(map(repr, first_rows[0]))
+            raise InputError(f"found no 'response' column among {columns}. Name it with --response COLUMN.")
+        self._response = found
+        self._prompt = _choose(first_rows, None, _PROMPT_NAMES)
+        self._answer = _choose(first_rows, answer, [name for name in _ANSWER_NAMES if name != found])
+
+    def task_and_reply(self, row: Row) -> tuple[Task, str]:
+        reply = _get(row, self._response)
+        if not isinstance(reply, str):
+            raise InputError(f"the reply ('{self._response}') is missing or is not text. For no reply, write \"\".")
+        prompt = _get(row, self._prompt) if self._prompt else None
+        *context, last = _messages(prompt, str(self._prompt)) if prompt and prompt is not _MISSING else [_NO_PROMPT]
+        answer = _answer_text(_get(row, self._answer)) if self._answer else None
+        return Task(last["content"], answer, row, context=tuple(context)), reply
 
 
 def _choose(rows: list[Row], named: str | None, usual: Iterable[str]) -> str | None:
@@ -94,7 +119,17 @@ def _answer_text(value: Any) -> str | None:
         return None  # Whether it lists alternatives or parts is unknown. A check can read it in `info`.
     text = str(value).strip()
     final_line = _GSM8K_FINAL_LINE.search(text)
-    return (final_line[1] if final_line else text) or None
+    return (final_line[1] if final_line else _only_box(text)) or None
+
+
+def _only_box(text: str) -> str:
+    """The content of a worked solution's one box. With none or several, the text is left for the verifier."""
+    _, *after = text.split("\\boxed{")
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", after[0]) if len(after) == 1 else ():
+        if (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)) == 0:
+            return after[0][: brace.start()].strip()
+    return text
 
 
 def _plain_decimal(text: str) -> str:

@@ -2,9 +2,10 @@
 
 import codecs
 import json
+import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,36 @@ class JsonLines(Table):
         return f"{self.path}, line {self._line_numbers[index]}"
 
 
+class JsonArray(Table):
+    """A .json file that is one list of objects. It has to be held whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._rows: list[Row] = json.loads(path.read_bytes(), parse_float=WrittenNumber)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}: not valid JSON ({error})") from None
+        for index, row in enumerate(self._rows):
+            if not isinstance(row, dict):
+                raise InputError(f"{self.locate(index)}: found a {type(row).__name__}. Each item must be an object.")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Row:
+        return self._rows[index]
+
+    def locate(self, index: int) -> str:
+        return f"{self.path}, item {index + 1}"
+
+
+def _json_table(path: Path) -> Table:
+    """People give both extensions to both forms."""
+    with path.open("rb") as file:
+        is_array = re.match(rb"[\xef\xbb\xbf\xfe\xff\x00\s]*\[[\x00\s]*[{\]]", file.read(4096))
+    return JsonArray(path) if is_array else JsonLines(path)
+
+
 class Parquet(Table):
     def __init__(self, path: Path) -> None:
         import pyarrow
@@ -105,9 +136,8 @@ class Parquet(Table):
         return f"{self.path}, row {index + 1}"
 
 
-_READERS: dict[str, type[JsonLines | Parquet]] = {
-    ".jsonl": JsonLines,
-    ".ndjson": JsonLines,
+_READERS: dict[str, Callable[[Path], Table]] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_table),
     ".parquet": Parquet,
 }
 

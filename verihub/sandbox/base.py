@@ -1,31 +1,45 @@
 """What every sandbox takes and gives."""
 
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from verihub.core.errors import VerifierError
+from verihub.sandbox.pool import Pool
 
-Outcome = Literal["exited", "signalled", "timeout", "output_limit"]
+Outcome = Literal["exited", "signalled", "timeout", "output_limit", "memory_limit"]
 
 
 class SandboxError(VerifierError):
     """The sandbox itself failed, so nothing is known about the program."""
 
 
+class SandboxUnavailable(SandboxError):
+    """It cannot start, and trying again will not help."""
+
+
 @dataclass(frozen=True, slots=True)
 class Limits:
     cpu_seconds: float = 5.0
     memory_mb: int = 1024
+    stack_mb: int = 8
     processes: int = 32
     """Threads count too."""
     output_mb: int = 16
     """For stdout, for stderr, and for each file."""
     disk_mb: int = 64
+    """With 0 there may be no working folder, which starts faster."""
+    idle_seconds: float | None = None
+    """Time spent neither running nor waiting for a core. By default, 2 s more than the CPU limit."""
 
-    @property
-    def wall_seconds(self) -> float:
-        """Ends programs that sleep or wait. It is loose, so that CPU time decides on a busy machine."""
-        return 2 + 3 * self.cpu_seconds
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    source: str
+    """Python, run as `__main__` in an empty folder that holds only `files`."""
+    stdin: bytes = b""
+    limits: Limits = Limits()
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +51,55 @@ class Result:
     stderr: bytes
 
 
-class Sandbox(Protocol):
-    async def run(self, source: str, stdin: bytes, limits: Limits) -> Result:
-        """Run Python source as `__main__`, in a fresh and empty working folder."""
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    """What programs need beyond Python's standard library."""
 
-    def close(self) -> None: ...
+    packages: Sequence[str] = ()
+    """Importable names."""
+    tools: Sequence[str] = ()
+    """Commands, such as a compiler."""
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """Sources of helper modules, which are loaded once, in order, and are then importable at no cost."""
+
+
+class Runner(Protocol):
+    """One warm worker of a back end. It speaks the wire format of `jail/client.py`."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    def run(self, jobs: list[dict[str, Any]]) -> list[dict[str, Any]]: ...
+
+    def interrupt(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+class Sandbox:
+    def __init__(self, start_runner: Callable[[], Runner], workers: int | None = None) -> None:
+        self._pool = Pool(start_runner, workers)
+
+    async def run(self, *programs: Program) -> list[Result]:
+        """Run one program, or two at once.
+
+        Two are isolated from each other, but for a socket between them on descriptor 3. The run ends with the first.
+        """
+        jobs = [_job(program) for program in programs]
+        try:
+            reports = await self._pool.use(lambda runner: runner.run(jobs))
+        except SandboxUnavailable:
+            raise
+        except SandboxError:  # That worker is gone. A run leaves nothing behind, so it is safe to repeat.
+            reports = await self._pool.use(lambda runner: runner.run(jobs))
+        return [Result(**report) for report in reports]
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _job(program: Program) -> dict[str, Any]:
+    limits = {name: getattr(program.limits, name) for name in Limits.__slots__}
+    limits["idle_seconds"] = limits["idle_seconds"] or 2 + limits["cpu_seconds"]
+    source = program.source.encode(errors="replace")
+    return {"source": source, "stdin": program.stdin, "files": dict(program.files), "limits": limits}

@@ -1,13 +1,11 @@
-"""A pool of warm worker processes, usable from any thread or event loop."""
+"""A pool of warm workers, usable from any thread or event loop."""
 
 import asyncio
 import os
-import socket
-import subprocess
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -16,33 +14,14 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Worker:
-    """A child process that talks over a socket, and ends when that socket closes."""
-
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], kind: socket.SocketKind) -> None:
-        self.channel, theirs = socket.socketpair(socket.AF_UNIX, kind)
-        with theirs:
-            # Its own session keeps the terminal's Ctrl-C away, so the caller decides when it ends.
-            self.process = subprocess.Popen(
-                [*command, str(theirs.fileno())],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self.kill = weakref.finalize(self, _kill, self.process, self.channel, os.getpid())
-
+class Worker(Protocol):
     @property
-    def alive(self) -> bool:
-        return self.process.poll() is None
+    def alive(self) -> bool: ...
 
+    def interrupt(self) -> None:
+        """From another thread: make the job in progress fail soon."""
 
-def _kill(process: subprocess.Popen[bytes], channel: socket.socket, owner: int) -> None:
-    if os.getpid() == owner:  # A forked copy of the caller must leave its parent's workers alone.
-        process.kill()
-        process.wait()
-    channel.close()
+    def kill(self) -> None: ...
 
 
 W = TypeVar("W", bound=Worker)
@@ -74,6 +53,8 @@ class Pool(Generic[W]):
         except IndexError:
             worker = None
         if worker is None or not worker.alive:
+            if worker is not None:
+                worker.kill()
             worker = self._start_worker()
             workers.add(worker)
         try:
@@ -89,7 +70,7 @@ class Pool(Generic[W]):
         if self._pid == os.getpid():
             self._threads.shutdown(wait=False, cancel_futures=True)
             for worker in list(self._workers):
-                worker.process.kill()
+                worker.interrupt()
             self._threads.shutdown()
             for worker in list(self._workers):
                 worker.kill()

@@ -4,13 +4,15 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import sys
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import VerifierError
-from verihub.sandbox.pool import Pool, Worker
+from verihub.sandbox.pool import Pool
 
 _START_SECONDS = 1800  # Starting may download a model.
 _SLOWEST_MACHINE = 30  # A call may wait this many times its CPU limit before the worker counts as stuck.
@@ -24,13 +26,36 @@ class _WorkerLost(VerifierError):
     pass
 
 
-class _ServiceWorker(Worker):
+class _ServiceWorker:
+    """A child process that talks over a socket, and ends when that socket closes."""
+
     def __init__(self, setup: Mapping[str, Any]) -> None:
         package_parent = str(Path(__file__).parents[2])
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
         env = {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        super().__init__([sys.executable, "-P", "-m", "verihub.sandbox.worker_main"], env, socket.SOCK_STREAM)
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            # Its own session keeps the terminal's Ctrl-C away, so the caller decides when it ends.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "verihub.sandbox.worker_main", str(theirs.fileno())],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._finalizer = weakref.finalize(self, _kill, self.process, self.channel, os.getpid())
         self.exchange(setup, _START_SECONDS)
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    def interrupt(self) -> None:
+        self.process.kill()
+
+    def kill(self) -> None:
+        self._finalizer()
 
     def exchange(self, message: Mapping[str, Any], wall_seconds: float) -> Any:
         self.channel.settimeout(wall_seconds)
@@ -51,6 +76,13 @@ class _ServiceWorker(Worker):
         if "error" in answer:
             raise (InputTooCostly if answer["costly"] else VerifierError)(answer["error"])
         return answer["value"]
+
+
+def _kill(process: subprocess.Popen[bytes], channel: socket.socket, owner: int) -> None:
+    if os.getpid() == owner:  # A forked copy of the caller must leave its parent's workers alone.
+        process.kill()
+        process.wait()
+    channel.close()
 
 
 class WorkerPool:

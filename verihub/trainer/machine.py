@@ -15,7 +15,14 @@ from verihub.sandbox.pool import available_cores
 from verihub.verifiers.catalog import build_verifier
 
 _TRIAL_SECONDS = 180
-_PURPOSES = {"train": "training", "vllm": "vLLM engine", "deepspeed": "DeepSpeed learner", "ray": "Ray"}
+_PURPOSES = {
+    "train": "training",
+    "vllm": "vLLM engine",
+    "deepspeed": "DeepSpeed learner",
+    "ray": "Ray",
+    "docker": "Docker's SDK",
+    "e2b": "E2B's SDK",
+}
 _GPUS = """
 import torch
 gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
@@ -53,7 +60,7 @@ def _extra(extra: str) -> Finding:
     modules, install = EXTRAS[extra], f"pip install '.[{extra}]'"
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         return Finding(_PURPOSES[extra], False, f"no {', '.join(missing)}", install)
-    versions = ", ".join(f"{name} {{{name}.__version__}}" for name in modules)
+    versions = ", ".join(f'{name} {{getattr({name}, "__version__", "")}}' for name in modules)
     works, output = _trial(f"import {', '.join(modules)}; print(f'{versions}')")
     return Finding(_PURPOSES[extra], works, output, "" if works else f"{install} in a new virtual environment")
 

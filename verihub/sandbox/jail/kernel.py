@@ -2,13 +2,15 @@
 
 import ctypes
 import os
+import resource
+import struct
+
+from .syscalls import numbers
 
 NEW_MOUNTS, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USER, NEW_PID, NEW_NET = 0x10000000, 0x20000000, 0x40000000
 READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 2, 4, 32, 0x1000, 0x4000, 0x40000
-SET_DEATH_SIGNAL, SET_SECCOMP, SET_NO_NEW_PRIVILEGES = 1, 22, 38
-
-MACHINE = os.uname().machine
+SET_DEATH_SIGNAL, SET_SUBREAPER, SET_NO_NEW_PRIVILEGES = 1, 36, 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -29,11 +31,24 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 def change_root(folder: str) -> None:
     """Make `folder` the root, and let go of the old one."""
     os.chdir(folder)
-    call("syscall", {"x86_64": 155, "aarch64": 41}[MACHINE], b".", b".")  # pivot_root
+    call("syscall", *numbers("pivot_root"), b".", b".")
     call("umount2", b".", 2)  # MNT_DETACH
     os.chdir("/")
 
 
 def drop_capabilities() -> None:
-    version_3_header = (ctypes.c_uint32 * 2)(0x20080522, 0)
-    call("capset", version_3_header, (ctypes.c_uint32 * 6)())
+    call("capset", struct.pack("II", 0x20080522, 0), bytes(24))  # Version 3, with every set empty.
+
+
+def become(user: int) -> None:
+    os.setgroups([])
+    os.setresgid(user, user, user)
+    os.setresuid(user, user, user)
+
+
+def limit(name: str, value: int) -> None:
+    """Lower a resource limit for good."""
+    kind = getattr(resource, f"RLIMIT_{name}")
+    ceiling = resource.getrlimit(kind)[1]
+    value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+    resource.setrlimit(kind, (value, value))

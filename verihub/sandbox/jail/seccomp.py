@@ -1,76 +1,115 @@
-"""A system call filter. Namespaces do the isolating; this closes ways around the limits and into the kernel."""
+"""System call filters, assembled here so that no system library is needed."""
 
 import ctypes
 import errno
+import fcntl
 import struct
 
 from . import kernel
+from .syscalls import architecture, numbers
 
-_ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+Instruction = tuple[int, int, int, int]
 
-# Numbers on x86_64 and on aarch64.
-_CLONE = (56, 220)
-_DENIED = {
-    "socket": (41, 198),
-    "ptrace": (101, 117),
-    "process_vm_readv": (310, 270),
-    "process_vm_writev": (311, 271),
-    "unshare": (272, 97),
-    "setns": (308, 268),
-    "mount": (165, 40),
-    "bpf": (321, 280),
-    "perf_event_open": (298, 241),
-    "userfaultfd": (323, 282),
-    "syslog": (103, 116),
-    # Keyrings outlive a run.
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-    # These hold memory that the address space limit does not count.
-    "memfd_create": (319, 279),
-    "shmget": (29, 194),
-    "msgget": (68, 186),
-    "semget": (64, 190),
-}
-# Missing, as on an older kernel, so that libc falls back. A filter cannot read clone3's flags.
-_ABSENT = {"io_uring_setup": 425, "clone3": 435, "memfd_secret": 447}
-
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
-_ALLOW, _KILL, _FAIL_WITH = 0x7FFF0000, 0x80000000, 0x50000
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
+_ALLOW, _ASK_SERVER, _KILL, _FAIL_WITH = 0x7FFF0000, 0x7FC00000, 0x80000000, 0x50000
+_DENY = _FAIL_WITH | errno.EPERM
 _X32_CALLS = 0x40000000
+_RECEIVE_QUESTION, _SEND_ANSWER = 0xC0502100, 0xC0182101
+
+_ALWAYS_DENIED = (
+    # The network, other processes' memory, and wide doors into the kernel.
+    "socket ptrace process_vm_readv process_vm_writev pidfd_getfd bpf perf_event_open userfaultfd syslog "
+    # Things that outlive a run, or hold memory that no limit counts.
+    "add_key request_key keyctl memfd_create shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop "
+    "semtimedop semctl mq_open mq_unlink"
+)
+# Missing, as on an older kernel, so that libc falls back. A filter cannot read clone3's flags.
+_ABSENT = "io_uring_setup clone3 memfd_secret"
+_DENIED_ON_SHARED_HOST = (
+    # Leaving the process group that is killed at the end, and acting on other processes.
+    "setsid setpgid tkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_open pidfd_send_signal setpriority ioprio_set "
+    # What Landlock does not cover.
+    "truncate fallocate inotify_add_watch fanotify_init setxattr lsetxattr fsetxattr setxattrat removexattr "
+    "lremovexattr fremovexattr removexattrat file_setattr"
+)
+# Landlock does not cover these either. They do nothing and succeed, as linkers and shutil.copy expect.
+_IGNORED_ON_SHARED_HOST = (
+    "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat"
+)
+_ONLY_ON_ITSELF = "prlimit64 sched_setaffinity sched_setparam sched_setscheduler sched_setattr"
+_SET_SIGNAL_OWNER = {"fcntl": (8, 15), "ioctl": (0x8901, 0x8902, 0x40086602, 0x401C5820)}  # And set file flags.
 
 
 class _Program(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
-def build() -> _Program:
-    if kernel.MACHINE not in _ARCHITECTURES:
-        raise OSError(f"there is no system call filter for {kernel.MACHINE}")
-    architecture, column = _ARCHITECTURES[kernel.MACHINE]
+def _rule(calls: str, *body: Instruction) -> list[Instruction]:
+    """`body` decides each of these calls, and must return on every path."""
+    return [step for number in numbers(calls) for step in ((_IF_EQUAL, 0, len(body), number), *body)]
+
+
+def _returns(action: int) -> Instruction:
+    return _RETURN, 0, 0, action
+
+
+def _by_argument(
+    index: int, values: tuple[int, ...], then: int, otherwise: int, mask: int = 0xFFFFFFFF
+) -> list[Instruction]:
+    tests = [(_IF_EQUAL, len(values) - place, 0, value) for place, value in enumerate(values)]
+    return [(_LOAD, 0, 0, _ARGUMENTS + 8 * index), (_AND, 0, 0, mask), *tests, _returns(otherwise), _returns(then)]
+
+
+def _filter(on_clone: int, *rules: list[Instruction]) -> bytes:
     code = [
         (_LOAD, 0, 0, _ARCHITECTURE),
-        (_IF_EQUAL, 1, 0, architecture),
-        (_RETURN, 0, 0, _KILL),
+        (_IF_EQUAL, 1, 0, architecture()),
+        _returns(_KILL),
         (_LOAD, 0, 0, _NUMBER),
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
-        (_RETURN, 0, 0, _KILL),
+        _returns(_KILL),
+        *_rule(_ALWAYS_DENIED, _returns(_DENY)),
+        *_rule(_ABSENT, _returns(_FAIL_WITH | errno.ENOSYS)),
+        *_rule("unshare", *_by_argument(0, (0,), _ALLOW, _DENY, kernel.NEW_USER)),
+        *_rule("clone", *_by_argument(0, (0,), on_clone, _DENY, kernel.NEW_USER)),
+        *(step for rule in rules for step in rule),
+        _returns(_ALLOW),
     ]
-    errors = {numbers[column]: errno.EPERM for numbers in _DENIED.values()}
-    errors |= dict.fromkeys(_ABSENT.values(), errno.ENOSYS)
-    for number, error in errors.items():
-        code += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _FAIL_WITH | error)]
-    code += [
-        (_IF_EQUAL, 0, 3, _CLONE[column]),
-        (_LOAD, 0, 0, _FIRST_ARGUMENT),
-        (_IF_ANY_BIT, 0, 1, kernel.NEW_USER),
-        (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM),
-        (_RETURN, 0, 0, _ALLOW),
-    ]
-    return _Program(len(code), b"".join(struct.pack("HBBI", *instruction) for instruction in code))
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in code)
 
 
-def install(program: _Program) -> None:
+def for_namespaces() -> bytes:
+    return _filter(_ALLOW)
+
+
+def for_shared_host(own_pid: int) -> bytes:
+    return _filter(
+        _ASK_SERVER,
+        _rule("fork vfork", _returns(_ASK_SERVER)),
+        _rule(_DENIED_ON_SHARED_HOST, _returns(_DENY)),
+        _rule(_IGNORED_ON_SHARED_HOST, _returns(_FAIL_WITH)),
+        _rule("kill tgkill", *_by_argument(0, (0, own_pid), _ALLOW, _DENY)),
+        _rule(_ONLY_ON_ITSELF, *_by_argument(0, (0,), _ALLOW, _DENY)),
+        # A datagram pair could be pointed at a socket of the host's.
+        _rule("socketpair", *_by_argument(1, (1,), _ALLOW, _DENY, 0xF)),
+        *(_rule(call, *_by_argument(1, commands, _DENY, _ALLOW)) for call, commands in _SET_SIGNAL_OWNER.items()),
+    )
+
+
+def install(instructions: bytes, *, listen: bool = False) -> int:
+    """With `listen`, returns the descriptor on which the filter asks whether a new process may start."""
     kernel.call("prctl", kernel.SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-    kernel.call("prctl", kernel.SET_SECCOMP, 2, ctypes.byref(program), 0, 0)
+    program = _Program(len(instructions) // 8, instructions)
+    return kernel.call("syscall", *numbers("seccomp"), 1, 8 if listen else 0, ctypes.byref(program))
+
+
+def answer(listener: int, *, allow: bool) -> None:
+    try:
+        question = bytearray(80)
+        fcntl.ioctl(listener, _RECEIVE_QUESTION, question)
+        fcntl.ioctl(
+            listener, _SEND_ANSWER, question[:8] + struct.pack("qiI", 0, *((0, 1) if allow else (-errno.EAGAIN, 0)))
+        )
+    except (FileNotFoundError, InterruptedError):
+        pass  # The process that asked has died, or will ask again.

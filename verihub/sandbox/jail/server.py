@@ -1,17 +1,10 @@
-"""The fork server.
-
-    launcher      unshares the user, mount, network and process namespaces
-    └ server      owns a read-only root; when it dies, the kernel kills everything below it
-      └ warden    one per run: first process of a new process namespace, with a new /tmp; keeps the time
-        └ program no privileges, with limits and a system call filter
-
-Only the program returns from `_serve`. It then runs the source, and ends as any Python script does.
-"""
+"""The fork server: a warm Python that forks a confined process for each program. It never reads a program's text."""
 
 import contextlib
 import gc
 import importlib
 import json
+import marshal
 import math
 import os
 import resource
@@ -20,147 +13,137 @@ import site
 import socket
 import sys
 import types
-from pathlib import Path
 from typing import Any, NoReturn
 
-from . import kernel, rootfs, seccomp
+from . import kernel, script
+from .folders import Landlocked, SeparateUsers, Unisolated
+from .isolation import Isolation, Limits
+from .namespaces import Namespaces
+from .runtime import Runtime
+from .usage import Meter
+from .warden import Running, watch
 
-_PRELOADED = ("bisect", "collections", "functools", "heapq", "itertools", "re", "string", "typing")
-_SCRIPT = f"{rootfs.WORK}/main.py"
-
-Limits = dict[str, Any]
+_ISOLATIONS = {"namespaces": Namespaces, "landlock": Landlocked, "users": SeparateUsers, "none": Unisolated}
+_PRELOADED = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "random", "re", "string", "typing")
+_PEER = 3
 
 
 def main() -> None:
-    channel = socket.socket(fileno=int(sys.argv[2]))
+    channel, isolation = socket.socket(fileno=int(sys.argv[2])), _ISOLATIONS[sys.argv[3]]()
     try:
-        source = _serve(channel)
+        _Server(channel, isolation).serve()
     except Exception as error:
         with contextlib.suppress(OSError):
             _send(channel, error=str(error))
-        os._exit(1)
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    module.__file__ = _SCRIPT
-    sys.argv = [_SCRIPT]
-    exec(compile(source, _SCRIPT, "exec", dont_inherit=True), vars(module))
+    finally:
+        isolation.end()
+        os._exit(0)
 
 
 def _send(channel: socket.socket, **message: object) -> None:
     channel.send(json.dumps(message).encode())
 
 
-def _serve(channel: socket.socket) -> bytes:
-    become = _launch(channel)
-    own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
-    syscall_filter = seccomp.build()
+def _contents(file: int) -> bytes:
+    return os.pread(file, os.fstat(file).st_size, 0)
+
+
+class _Server:
+    def __init__(self, channel: socket.socket, isolation: Isolation) -> None:
+        self._channel, self._isolation, self._meter = channel, isolation, Meter()
+        os.umask(0o022)
+        isolation.begin()
+        _send(channel, started=True)
+        message, [file], _, _ = socket.recv_fds(channel, 4096, 1)
+        setup = json.loads(_contents(file))
+        os.close(file)
+        _warm_up(setup)
+        isolation.prepare(Runtime(setup), json.loads(message)["become"])
+        sys.path_importer_cache.clear()
+        self._child_ended, wake_up = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
+        gc.freeze()
+        _send(channel, ready=True)
+
+    def serve(self) -> None:
+        while (request := socket.recv_fds(self._channel, 4096, 8))[0]:
+            _send(self._channel, reports=self._run(json.loads(request[0])["limits"], request[1]))
+
+    def _run(self, all_limits: list[Limits], files: list[int]) -> list[Any]:
+        peers = list(socket.socketpair()) if len(all_limits) == 2 else []
+        programs: list[Running] = []
+        try:
+            for slot, limits in enumerate(all_limits):
+                own_files = files[4 * slot : 4 * slot + 4]
+                from_program, to_server = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+                if (pid := self._isolation.fork()) == 0:
+                    self._become_program(slot, limits, own_files, peers[slot] if peers else None, to_server)
+                to_server.close()
+                programs.append(Running(slot, pid, limits, own_files[2:], from_program))
+            for peer in peers:
+                peer.close()
+            for program in programs:
+                program.await_start()
+            watch(programs, self._meter, self._isolation, self._child_ended, self._channel)
+        finally:
+            for program in programs:
+                program.finish()
+                self._isolation.clean(program.slot)
+            for file in files:
+                os.close(file)
+        return [program.report for program in programs]
+
+    def _become_program(
+        self, slot: int, limits: Limits, files: list[int], peer: socket.socket | None, to_server: socket.socket
+    ) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            os.setsid()
+            to_server.send(self._meter.own_id().encode())
+            source, given = marshal.loads(_contents(files[0]))
+            given |= {"main.py": source, ".stdin": _contents(files[1])}
+            folder = self._isolation.enter_folder(slot, limits, sum(map(len, given.values())))
+            os.environ.update(HOME=folder, TMPDIR=folder)
+            for name, content in given.items() if limits["disk_mb"] else ():
+                with open(name, "wb") as file:  # noqa: PTH123
+                    file.write(content)
+            del given
+            for number, descriptor in enumerate(files[1:]):
+                os.dup2(descriptor, number)
+            self._isolation.confine(slot, limits, to_server)
+            _apply(limits)
+            if peer:
+                os.dup2(peer.fileno(), _PEER)
+        except BaseException as error:
+            to_server.send(f"{type(error).__name__}: {error}".encode())
+            os._exit(1)
+        os.closerange(_PEER + bool(peer), 1024)
+        script.run(source, f"{folder}/main.py")
+
+
+def _warm_up(setup: dict[str, Any]) -> None:
+    os.environ["PATH"] = ":".join(setup["search_path"])
+    site.setquit()
     for name in _PRELOADED:
         importlib.import_module(name)
-    site.setquit()
-    rootfs.enter()
-    sys.path_importer_cache.clear()
-    gc.freeze()
-    _send(channel, ready=True)
-
-    while True:
-        request, files, _, _ = socket.recv_fds(channel, 4096, 4)
-        if not request:
-            os._exit(0)
-        limits = json.loads(request)
-        report_out, report_in = os.pipe()
-        kernel.call("unshare", kernel.NEW_PID)
-        if (warden := os.fork()) == 0:
-            channel.close()
-            try:
-                source = _furnish(files, limits)
-                if (program := os.fork()) != 0:
-                    _watch(program, limits, report_in)
-                _confine(files, limits, become)
-                seccomp.install(syscall_filter)
-            except Exception as error:
-                _report(report_in, error=f"could not set up a run: {error}")
-            # Past this line nothing can write a report, so a program cannot pose as a sandbox failure.
-            os.closerange(3, 1 << 16)
-            return source
-        kernel.call("setns", own_pid_namespace, kernel.NEW_PID)
-        for descriptor in (*files, report_in):
-            os.close(descriptor)
-        os.waitpid(warden, 0)  # Returns once every process of the run is gone.
-        first_report = os.read(report_out, 4096).partition(b"\n")[0]
-        os.close(report_out)
-        channel.send(first_report or b'{"error": "the warden of a run died"}')
+    sys.path += setup["import_paths"]
+    for name, source in setup["modules"].items():
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__package__ = name.partition(".")[0]
+        exec(compile(source, name, "exec", dont_inherit=True), vars(module))
 
 
-def _launch(channel: socket.socket) -> int | None:
-    namespaces = kernel.NEW_USER | kernel.NEW_MOUNTS | kernel.NEW_PID | kernel.NEW_NET | kernel.NEW_UTS
-    kernel.call("unshare", namespaces)
-    _send(channel, unshared=True)
-    become: int | None = json.loads(channel.recv(4096))["become"]
-    if server := os.fork():
-        channel.close()
-        os.waitpid(server, 0)
-        os._exit(0)
-    kernel.call("prctl", kernel.SET_DEATH_SIGNAL, signal.SIGKILL.value, 0, 0, 0)
-    socket.sethostname("sandbox")
-    # The first process of a namespace ignores signals from inside it, unless it has a handler for them.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return become
-
-
-def _furnish(files: list[int], limits: Limits) -> bytes:
-    kernel.call("unshare", kernel.NEW_MOUNTS | kernel.NEW_IPC)
-    source, stdin = (os.pread(file, os.fstat(file).st_size, 0) for file in files[:2])
-    size = (limits["disk_mb"] << 20) + len(source) + len(stdin)
-    options = f"mode=1777,size={size},nr_inodes=4096"
-    kernel.mount("tmpfs", rootfs.WORK, "tmpfs", kernel.NO_SUID | kernel.NO_DEVICES, options)
-    os.chdir(rootfs.WORK)
-    Path(_SCRIPT).write_bytes(source)
-    Path(rootfs.STDIN_FILE).write_bytes(stdin)
-    return source
-
-
-def _watch(program: int, limits: Limits, report: int) -> NoReturn:
-    expired = False
-
-    def expire(*_: object) -> None:
-        nonlocal expired
-        expired = True
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(program, signal.SIGKILL)
-
-    signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, limits["wall_seconds"])
-    while (ended := os.wait4(-1, 0))[0] != program:
-        pass
-    _, status, usage = ended
-    out_of_time = expired or usage.ru_utime + usage.ru_stime > limits["cpu_seconds"]
-    _report(report, exit_code=os.waitstatus_to_exitcode(status), limit="timeout" if out_of_time else None)
-
-
-def _report(descriptor: int, **report: object) -> NoReturn:
-    os.write(descriptor, json.dumps(report).encode() + b"\n")
-    os._exit(0)
-
-
-def _confine(files: list[int], limits: Limits, become: int | None) -> None:
-    os.setsid()  # Or a signal to its process group would reach the launcher.
-    for number, file in enumerate(files[1:]):
-        os.dup2(file, number)
-    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
-    if become is not None:
-        os.setgroups([])
-        os.setresgid(become, become, become)
-        os.setresuid(become, become, become)
-    kernel.drop_capabilities()
-    cpu_seconds = math.ceil(limits["cpu_seconds"])
-    resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
-    supervisors = 3 if become is None else 0  # They share the program's user, and so its process count.
-    for limit, value in {
-        resource.RLIMIT_AS: limits["memory_mb"] << 20,
-        resource.RLIMIT_NPROC: limits["processes"] + supervisors,
-        resource.RLIMIT_FSIZE: limits["output_mb"] << 20,
-        resource.RLIMIT_NOFILE: 256,
-        resource.RLIMIT_CORE: 0,
-    }.items():
-        resource.setrlimit(limit, (value, value))
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+def _apply(limits: Limits) -> None:
+    """The warden's checks come first. These hold for each process, between two checks."""
+    kernel.limit("CPU", math.ceil(limits["cpu_seconds"]) + 1)
+    kernel.limit("AS", limits["memory_mb"] << 20)
+    # Only the soft limit, since contest programs often raise it themselves.
+    ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]
+    if ceiling == resource.RLIM_INFINITY or limits["stack_mb"] << 20 <= ceiling:
+        resource.setrlimit(resource.RLIMIT_STACK, (limits["stack_mb"] << 20, ceiling))
+    kernel.limit("FSIZE", limits["output_mb"] << 20)
+    kernel.limit("NOFILE", 256)
+    kernel.limit("CORE", 0)

@@ -1,123 +1,127 @@
 """The `code` verifier."""
 
-import json
-import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import ast
+from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
-from verihub.core.errors import VerifierError
+from verihub.core.errors import VerifierError, unknown_name
 from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
-from verihub.sandbox.base import Limits, Result, SandboxError
-from verihub.sandbox.local import LocalSandbox
+from verihub.sandbox.base import Limits, Program, Sandbox, SandboxUnavailable
+from verihub.sandbox.catalog import SandboxSettings, open_sandbox
+from verihub.verifiers.code import languages
+from verihub.verifiers.code.asserts import prepare
 from verihub.verifiers.code.extract import find_program
+from verihub.verifiers.code.languages import PYTHON, Language, find_language
+from verihub.verifiers.code.runs import Examiner, failure_of, runtime
+from verihub.verifiers.code.suites import Asserts, Streams, Suite, names_under_test, read_suite
 from verihub.verifiers.reply import NoAnswer
 
-Case = Mapping[str, Any]
+_PROBE = """
+import importlib, shutil, sys
+for name in {packages!r}:
+    importlib.import_module(name)
+for name in {tools!r}:
+    shutil.which(name) or sys.exit("error: there is no " + name)
+"""
 
 
 class CodeSettings(Settings):
-    timeout: PositiveFloat = 5.0
+    timeout: float = Field(5.0, gt=0, le=3600)
     """CPU seconds for one run."""
     memory_mb: int = Field(1024, ge=64)
+    reward: Literal["all", "fraction"] = "all"
+    tolerance: PositiveFloat | None = None
+    language: Language = PYTHON
+    packages: tuple[str, ...] = ()
+    sandbox: SandboxSettings = SandboxSettings()
+
+    @field_validator("language", mode="before")
+    @classmethod
+    def _by_name(cls, given: Any) -> Any:
+        if isinstance(given, str) and find_language(given) is None:
+            raise ValueError(unknown_name("language", given, [each.name for each in languages.BUILT_IN]))
+        return find_language(given) if isinstance(given, str) else given
 
 
 class CodeVerifier(Verifier):
-    """`task.info` holds `tests`, a list of `{input, output}`.
-
-    With `entry_point`, each input is that function's arguments. Without, it is the program's stdin.
-    """
-
     Settings = CodeSettings
     instruction = "Reply with code only."
 
     def __init__(self, settings: CodeSettings) -> None:
-        self._sandbox = LocalSandbox()
+        self._settings = settings
         self._limits = Limits(cpu_seconds=settings.timeout, memory_mb=settings.memory_mb)
-        self._harness = Path(__file__).with_name("harness.py").read_text()
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._checked: set[str] = set()
+        self._needed = {settings.language.name: settings.language}
 
     def task_problem(self, task: Task) -> str | None:
-        cases = task.info.get("tests")
-        if not isinstance(cases, list) or not cases:
-            return "'tests' must be a list of {input, output}"
-        wanted = (list, object) if task.info.get("entry_point") else (str, str)
-        for case in cases:
-            if not isinstance(case, Mapping) or not {"input", "output"} <= case.keys():
-                return "each test needs an 'input' and an 'output'"
-            if not all(map(isinstance, (case["input"], case["output"]), wanted)):
-                return "a test's input must be a list of arguments with 'entry_point', and text without"
+        try:
+            _, language, _, _ = self._read(task)
+        except VerifierError as error:
+            return str(error)
+        self._needed[language.name] = language  # So that `start` finds a missing compiler.
         return None
+
+    def _read(self, task: Task) -> tuple[Suite, Language, float | None, str | None]:
+        suite, language = read_suite(task), self._settings.language
+        if (name := task.info.get("language")) and str(name).lower() not in (language.name, *language.aliases):
+            if (named := find_language(str(name))) is None:
+                raise VerifierError(unknown_name("language", str(name), [each.name for each in languages.BUILT_IN]))
+            language = named
+        if language is not PYTHON and not isinstance(suite, Streams):
+            raise VerifierError(f"{language.name} programs are tested by stdin and stdout only")
+        if isinstance(suite, Asserts):
+            prepare(suite.tests, suite.entry_point, count_each=self._settings.reward == "fraction")
+        tolerance, checker = task.info.get("tolerance") or self._settings.tolerance, task.info.get("checker") or None
+        if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < float("inf")):
+            raise VerifierError("'tolerance' must be a positive number")
+        if checker is not None and not (isinstance(suite, Streams) and _defines_check(checker)):
+            raise VerifierError("'checker' is for stdin programs, and must define check(input, output, expected)")
+        return suite, language, tolerance, checker
 
     async def start(self) -> None:
-        result = await self._sandbox.run("import json; print('ready')", b"", self._limits)
-        if result.stdout != b"ready\n":
-            raise SandboxError(f"Python does not run in the sandbox: {_failure(result)}")
+        for language in list(self._needed.values()):
+            await self._sandbox(language)
+
+    async def _sandbox(self, language: Language) -> Sandbox:
+        """Checked before its first use, so that a missing package is never taken for a wrong answer."""
+        packages, name = self._settings.packages, language.name
+        if name not in self._sandboxes:
+            self._sandboxes[name] = open_sandbox(self._settings.sandbox, runtime(packages, language))
+        if name not in self._checked:
+            probe = _PROBE.format(packages=packages, tools=language.tools)
+            [result] = await self._sandboxes[name].run(Program(probe, b"", Limits(60, self._settings.memory_mb)))
+            if failure := failure_of(result, "a trial"):
+                raise SandboxUnavailable(f"the sandbox lacks what programs need: {failure}")
+            self._checked.add(name)
+        return self._sandboxes[name]
 
     async def score(self, task: Task, reply: str) -> Verdict:
-        if problem := self.task_problem(task):
-            raise VerifierError(problem)
-        function, cases = task.info.get("entry_point"), task.info["tests"]
+        suite, language, tolerance, checker = self._read(task)
+        by_fraction = self._settings.reward == "fraction"
         try:
-            program = find_program(reply, function)
+            code = find_program(reply, language, names_under_test(suite))
         except NoAnswer as missing:
             return Verdict.wrong(reason=str(missing))
-        failure = await (self._call(program, function, cases) if function else self._pipe(program, cases))
-        return Verdict.wrong(program, failure) if failure else Verdict.right(program, f"passed {len(cases)} tests")
-
-    async def _call(self, program: str, function: str, cases: list[Case]) -> str | None:
-        job = {"source": program, "function": function, "inputs": [case["input"] for case in cases]}
-        result = await self._sandbox.run(self._harness, json.dumps(job).encode(), self._limits)
-        if failure := _failure(result):
-            return failure
-        lines = result.stdout.splitlines()
-        if len(lines) != len(cases):
-            return "the program ended before it returned every result"
-        for number, (line, case) in enumerate(zip(lines, cases, strict=True), 1):
-            try:
-                passed = _same_value(case["output"], json.loads(line))
-            except (ValueError, RecursionError, OverflowError):
-                passed = False
-            if not passed:
-                return f"wrong result on test {number}"
-        return None
-
-    async def _pipe(self, program: str, cases: list[Case]) -> str | None:
-        for number, case in enumerate(cases, 1):
-            result = await self._sandbox.run(program, case["input"].encode(errors="replace"), self._limits)
-            if failure := _failure(result):
-                return f"test {number}: {failure}"
-            if _lines(result.stdout.decode(errors="replace")) != _lines(case["output"]):
-                return f"wrong output on test {number}"
-        return None
+        examiner = Examiner(await self._sandbox(language), self._limits, tolerance, checker, by_fraction)
+        tally = await (
+            examiner.pipe(code, language, suite) if isinstance(suite, Streams) else examiner.call(code, suite)
+        )
+        if tally.failure is None:
+            return Verdict.right(code, "passed every test")
+        reward = tally.passed / tally.total if by_fraction else 0.0
+        return Verdict(reward=reward, correct=False, extracted=code, reason=tally.failure)
 
     def close(self) -> None:
-        self._sandbox.close()
+        for sandbox in self._sandboxes.values():
+            sandbox.close()
 
 
-def _failure(result: Result) -> str | None:
-    if result.outcome in ("timeout", "output_limit"):
-        return "the program ran out of time" if result.outcome == "timeout" else "the program wrote too much"
-    if result.exit_code == 0:
-        return None
-    last_line = result.stderr[-2000:].decode(errors="replace").strip().rpartition("\n")[2]
-    return f"the program failed: {last_line[:200] or f'exit status {result.exit_code}'}"
-
-
-def _lines(output: str) -> list[str]:
-    return [line.rstrip() for line in output.rstrip().split("\n")]
-
-
-def _same_value(expected: Any, actual: Any) -> bool:
-    if isinstance(expected, list | tuple):
-        return isinstance(actual, list) and len(actual) == len(expected) and all(map(_same_value, expected, actual))
-    if isinstance(expected, dict):
-        expected = {str(key): value for key, value in expected.items()}
-        same_keys = isinstance(actual, dict) and actual.keys() == expected.keys()
-        return same_keys and all(_same_value(value, actual[key]) for key, value in expected.items())
-    if isinstance(expected, float) and isinstance(actual, int | float):
-        return math.isclose(expected, actual, rel_tol=1e-9, abs_tol=1e-12)
-    return bool(expected == actual)
+def _defines_check(source: Any) -> bool:
+    try:
+        return any(isinstance(node, ast.FunctionDef) and node.name == "check" for node in ast.parse(source).body)
+    except (SyntaxError, TypeError, ValueError):
+        return False

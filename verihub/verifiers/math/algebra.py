@@ -19,6 +19,7 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 
 from verihub.verifiers.math.compare import Comparer
 from verihub.verifiers.math.evaluate import Evaluation, NotNumeric, TooLarge
+from verihub.verifiers.math.numbers import read_number
 
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
 _GUARD_BITS = 192
@@ -29,6 +30,8 @@ _WARM_UP = [r"\frac{\sqrt{3}+1}{2}", r"x^{2}-3x+\pi", r"2\sin(x)-(3+4i)", r"5!\c
 
 @functools.lru_cache(maxsize=4096)
 def _parse(text: str) -> Any:
+    if (number := read_number(text)) is not None:
+        return sympy.Rational(number.numerator, number.denominator)
     text = re.sub(r"(\d+(?:\.\d+)?) ?\^\\circ", r"(\\frac{\1\\pi}{180})", text)
     # The parser would add the 2 and 3 of "2 3", and drop or misread the rest of these.
     if re.search(r"\d \d|\.\.|dots|\\circ|\\approx|[?#@\"]", text):
@@ -61,6 +64,9 @@ class SympyAlgebra:
             sympy.PolynomialError,
         ):
             return False  # sympy fails in many ways on nonsense, and nonsense is a wrong answer.
+
+    def can_read(self, parts: Sequence[str]) -> bool:
+        return all(_parse(part) is not None for part in parts)
 
     def same_value(self, gold: str, answer: str, slack: Fraction) -> bool:
         ours, theirs = _parse(gold), _parse(answer)

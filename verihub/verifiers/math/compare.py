@@ -159,6 +159,24 @@ class Comparer:
         return stands_for(gold, answer_value) or stands_for(answer, gold_value)
 
 
+def algebra_in(gold: str) -> list[str]:
+    """The parts of a gold that only the parser can read."""
+    if read_number(gold) is not None:
+        return []
+    match shape := read_shape(gold):
+        case Items(values=parts) | Bracketed(values=parts) | Union(parts=parts):
+            return [each for part in parts for each in algebra_in(part)]
+        case Matrix(rows=rows):
+            return [each for row in rows for cell in row for each in algebra_in(cell)]
+    if len(sides := _sides(shape)) > 1:
+        return [each for side in sides[_is_name(sides[0]) :] for each in algebra_in(side)]
+    if same_literal(shape, shape) or _INFINITE.fullmatch(shape):
+        return []
+    if lettered := _LETTERED.fullmatch(shape):
+        return algebra_in(lettered[2])
+    return [term for term in _RATIO(split_unit(sides[0]).value) if read_number(term) is None]
+
+
 def _pair_up(gold: list[str], answer: list[str], same: Callable[[str, str], bool]) -> bool:
     unpaired = list(answer)
     if len(gold) != len(answer):

@@ -1,15 +1,17 @@
 """The `math` verifier."""
 
 import functools
+import re
 
 from pydantic import PositiveFloat
 
+from verihub.core.aio import run_sync
 from verihub.core.errors import VerifierError
 from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
 from verihub.sandbox.workers import InputTooCostly, WorkerPool
-from verihub.verifiers.math.compare import Comparer, NeedsAlgebra
+from verihub.verifiers.math.compare import Comparer, NeedsAlgebra, algebra_in
 from verihub.verifiers.math.extract import MAX_CANDIDATES, Format, final_answers
 from verihub.verifiers.math.latex import tidy
 from verihub.verifiers.math.numbers import is_simplified
@@ -17,6 +19,9 @@ from verihub.verifiers.math.units import split_unit
 from verihub.verifiers.reply import NoAnswer
 
 MAX_ANSWER_CHARACTERS = 1000
+
+_GOLDS_PARSED_AT_LOAD = 20_000  # About a minute. Later ones are checked when they are first used.
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 _INSTRUCTIONS = {
     "boxed": r"Put your final answer in \boxed{}.",
@@ -40,17 +45,31 @@ class MathVerifier(Verifier):
     def __init__(self, settings: MathSettings) -> None:
         self._settings = settings
         self._workers = WorkerPool("verihub.verifiers.math.algebra:SympyAlgebra", memory_mb=2048)
+        self._readable: dict[str, bool] = {}
         self.instruction = _INSTRUCTIONS[settings.format]
 
     def task_problem(self, task: Task) -> str | None:
         try:
-            _gold(task.answer)
+            gold, parts = _gold(task.answer)
+            if parts and gold not in self._readable and len(self._readable) < _GOLDS_PARSED_AT_LOAD:
+                run_sync(self._check_gold(gold, parts))
         except VerifierError as error:
             return str(error)
         return None
 
+    async def _check_gold(self, gold: str, parts: tuple[str, ...]) -> None:
+        if gold not in self._readable:
+            try:
+                self._readable[gold] = await self._workers.call("can_read", parts, cpu_seconds=self._settings.timeout)
+            except InputTooCostly:
+                self._readable[gold] = False
+        if not self._readable[gold]:
+            raise VerifierError(f"the answer {gold!r:.80} cannot be read as math")
+
     async def score(self, task: Task, reply: str) -> Verdict:
-        gold = _gold(task.answer)
+        gold, parts = _gold(task.answer)
+        if parts:
+            await self._check_gold(gold, parts)
         try:
             offered = final_answers(reply, self._settings.format, task.prompt)
         except NoAnswer as missing:
@@ -58,6 +77,8 @@ class MathVerifier(Verifier):
         extracted = ", ".join(offered)
         if len(extracted) > MAX_ANSWER_CHARACTERS or len(offered) > MAX_CANDIDATES:
             return Verdict.wrong(reason=f"the answer is over {MAX_ANSWER_CHARACTERS} characters, or is a long list")
+        if len(offered) == 1 and _PLAIN_INTEGER.fullmatch(gold) and _PLAIN_INTEGER.fullmatch(extracted):
+            return _verdict(gold == extracted, extracted, several=False)
         answers = [tidy(answer) for answer in offered]
         if self._settings.require_number and not all(map(_is_plain_number, answers)):
             return Verdict.wrong(extracted, "the answer is not a plain number")
@@ -65,10 +86,7 @@ class MathVerifier(Verifier):
             equal = await self._accepts(gold, answers)
         except InputTooCostly as cost:
             return Verdict.wrong(extracted, f"the answer could not be checked: {cost}")
-        if equal:
-            return Verdict.right(extracted, "the answer equals the gold")
-        several = len(set(answers)) > 1
-        return Verdict.wrong(extracted, "several answers are offered" if several else "the answer is not the gold")
+        return _verdict(equal, extracted, several=len(set(answers)) > 1)
 
     async def _accepts(self, gold: str, answers: list[str]) -> bool:
         try:
@@ -82,13 +100,19 @@ class MathVerifier(Verifier):
         self._workers.close()
 
 
+def _verdict(equal: bool, extracted: str, *, several: bool) -> Verdict:
+    if equal:
+        return Verdict.right(extracted, "the answer equals the gold")
+    return Verdict.wrong(extracted, "several answers are offered" if several else "the answer is not the gold")
+
+
 def _is_plain_number(answer: str) -> bool:
     return is_simplified(split_unit(answer.rpartition("=")[2].strip()).value)
 
 
 @functools.lru_cache(maxsize=4096)
-def _gold(answer: str | None) -> str:
-    """The tidy gold. Where a data set gives a worked solution instead, its box is the gold."""
+def _gold(answer: str | None) -> tuple[str, tuple[str, ...]]:
+    """The tidy gold, and its parts that need the parser. Of a worked solution, the box is the gold."""
     text = "" if answer is None else str(answer)
     if r"\boxed" in text or r"\fbox" in text:
         try:
@@ -99,4 +123,7 @@ def _gold(answer: str | None) -> str:
         raise VerifierError(f"the answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer")
     if not (gold := tidy(text)):
         raise VerifierError("the answer is missing, empty, or not a single text or number")
-    return gold
+    try:
+        return gold, tuple(algebra_in(gold))
+    except RecursionError:
+        raise VerifierError("the answer is nested too deeply to read") from None

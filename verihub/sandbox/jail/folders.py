@@ -1,0 +1,98 @@
+"""Isolation without namespaces. Each program works in a host folder, which is emptied after it."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from . import kernel, landlock, seccomp
+from .isolation import SLOTS, Isolation, Limits
+from .runtime import Runtime
+
+_MAX_FILES = 4096
+_FIRST_USER = 60_000
+
+
+class Unisolated(Isolation):
+    """Limits only. The user has to ask for it by name."""
+
+    _base: Path | None = None
+
+    def prepare(self, runtime: Runtime, become: int | None) -> None:
+        kernel.call("prctl", kernel.SET_SUBREAPER, 1, 0, 0, 0)
+        self._base = Path(tempfile.mkdtemp(prefix="verihub-sandbox-")).resolve()
+        self._folders = [self._base / str(slot) for slot in SLOTS]
+        for folder in self._folders:
+            folder.mkdir(0o700)
+
+    def enter_folder(self, slot: int, limits: Limits, given_bytes: int) -> str:
+        os.chdir(self._folders[slot])
+        return str(self._folders[slot])
+
+    def confine(self, slot: int, limits: Limits, to_server: socket.socket) -> None:
+        kernel.call("prctl", kernel.SET_DEATH_SIGNAL, signal.SIGKILL.value, 0, 0, 0)
+
+    def overfills_disk(self, slot: int, limits: Limits) -> bool:
+        size, count, pending = 0, 0, [str(self._folders[slot])]
+        while pending and count <= _MAX_FILES:
+            try:
+                for entry in os.scandir(pending.pop()):
+                    count += 1
+                    size += 0 if entry.name == ".stdin" else entry.stat(follow_symlinks=False).st_size
+                    pending += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+            except FileNotFoundError:
+                continue
+            except OSError:
+                return True  # A folder that it has made unreadable could hold anything.
+        return count > _MAX_FILES or size > (limits["disk_mb"] + 1) << 20
+
+    def clean(self, slot: int) -> None:
+        folder = self._folders[slot]
+        try:
+            for entry in list(os.scandir(folder)):
+                shutil.rmtree(entry) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)  # noqa: PTH108
+        except (OSError, RecursionError):  # Folders without permissions, or nested too deeply for Python.
+            subprocess.run(["/bin/sh", "-c", "chmod -R u+rwx . ; find . -mindepth 1 -delete"], cwd=folder, check=True)
+
+    def end(self) -> None:
+        if self._base:
+            shutil.rmtree(self._base, ignore_errors=True)
+
+
+class Filtered(Unisolated):
+    """A system call filter keeps a program from the network and from other processes, and counts its own."""
+
+    def confine(self, slot: int, limits: Limits, to_server: socket.socket) -> None:
+        kernel.drop_capabilities()
+        super().confine(slot, limits, to_server)
+        listener = seccomp.install(seccomp.for_shared_host(os.getpid()), listen=True)
+        socket.send_fds(to_server, [b"listener"], [listener])
+
+
+class Landlocked(Filtered):
+    """For containers and hosts that refuse user namespaces."""
+
+    def prepare(self, runtime: Runtime, become: int | None) -> None:
+        super().prepare(runtime, become)
+        self._rulesets = [landlock.ruleset(runtime, folder) for folder in self._folders]
+
+    def confine(self, slot: int, limits: Limits, to_server: socket.socket) -> None:
+        landlock.restrict(self._rulesets[slot])
+        super().confine(slot, limits, to_server)
+
+
+class SeparateUsers(Filtered):
+    """For a guest whose kernel has neither, and whose files are an image that is not secret."""
+
+    def prepare(self, runtime: Runtime, become: int | None) -> None:
+        super().prepare(runtime, become)
+        for slot, folder in enumerate(self._folders):
+            folder.parent.chmod(0o711)
+            os.chown(folder, _FIRST_USER + slot, _FIRST_USER + slot)
+
+    def confine(self, slot: int, limits: Limits, to_server: socket.socket) -> None:
+        kernel.become(_FIRST_USER + slot)
+        super().confine(slot, limits, to_server)

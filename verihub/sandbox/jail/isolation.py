@@ -1,0 +1,40 @@
+"""The steps by which a server isolates its programs. Each way of isolating overrides some."""
+
+import os
+import socket
+from typing import Any
+
+from .runtime import Runtime
+
+Limits = dict[str, Any]
+SLOTS = (0, 1)
+
+
+class Isolation:
+    # In the server.
+
+    def begin(self) -> None:
+        """Before the client is told that the server is there."""
+
+    def prepare(self, runtime: Runtime, become: int | None) -> None:
+        pass
+
+    def fork(self) -> int:
+        return os.fork()
+
+    def overfills_disk(self, slot: int, limits: Limits) -> bool:
+        return False
+
+    def clean(self, slot: int) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+    # In the program's process, before its code runs.
+
+    def enter_folder(self, slot: int, limits: Limits, given_bytes: int) -> str:
+        raise NotImplementedError
+
+    def confine(self, slot: int, limits: Limits, to_server: socket.socket) -> None:
+        pass

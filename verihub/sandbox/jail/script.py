@@ -1,0 +1,40 @@
+"""Run a program's source as Python would run a script, and end without the cost of tearing Python down."""
+
+import _io
+import atexit
+import contextlib
+import gc
+import os
+import sys
+import types
+from typing import NoReturn
+
+
+def run(source: bytes, path: str) -> NoReturn:
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__, sys.argv, code = path, [path], 0
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except SystemExit as request:
+        code = request.code if isinstance(request.code, int) else int(request.code is not None)
+        if code and not isinstance(request.code, int):
+            print(request.code, file=sys.__stderr__)
+    except BaseException:
+        code = 1
+        sys.__excepthook__(*sys.exc_info())
+    finally:
+        try:
+            _wind_down()
+        finally:
+            os._exit(code & 0xFF)
+
+
+def _wind_down() -> None:
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
+    # The server's objects are frozen, so these are only the program's own.
+    own_files = [each for each in gc.get_objects() if isinstance(each, _io._IOBase)]
+    for file in (sys.stdout, sys.stderr, *own_files, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            file.flush()  # type: ignore[union-attr]

@@ -1,0 +1,116 @@
+"""The server's side of a run: watch its programs, hold them to their limits, and end all that they started."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import time
+from typing import Any
+
+from . import seccomp
+from .isolation import Isolation, Limits
+from .usage import Meter
+
+_CHECK_SECONDS = 0.05
+
+
+class Running:
+    def __init__(self, slot: int, pid: int, limits: Limits, outputs: list[int], from_program: socket.socket) -> None:
+        self.slot, self.pid, self.limits, self._outputs, self._from_program = slot, pid, limits, outputs, from_program
+        self.proc_id = ""
+        self.listener: int | None = None
+        self.report: dict[str, Any] | None = None
+        self._broken_limit: str | None = None
+        self._most_threads = 1
+        self._checked, self._busy, self._idle = time.monotonic(), 0.0, 0.0
+
+    def await_start(self) -> None:
+        """The program closes this socket before its code runs, so it cannot pose as a failure of the sandbox."""
+        with self._from_program:
+            while (received := socket.recv_fds(self._from_program, 1024, 1))[0]:
+                message, descriptors = received[0].decode(), received[1]
+                if descriptors:
+                    [self.listener] = descriptors
+                elif message.isdigit():
+                    self.proc_id = message
+                else:
+                    raise OSError(f"could not set up a run: {message}")
+
+    def check(self, meter: Meter, isolation: Isolation) -> None:
+        usage, now = meter.measure(self.proc_id), time.monotonic()
+        # Time spent waiting for a core is not the program's doing, so a busy machine cannot time it out.
+        self._idle += now - self._checked - max(0.0, usage.busy_seconds - self._busy)
+        self._idle, self._checked, self._busy = max(self._idle, -self.limits["idle_seconds"]), now, usage.busy_seconds
+        idled = self._idle > self.limits["idle_seconds"] and not usage.runnable
+        if usage.cpu_seconds > self.limits["cpu_seconds"] or idled:
+            self._broken_limit = "timeout"
+        elif usage.memory > self.limits["memory_mb"] << 20:
+            self._broken_limit = "memory_limit"
+        elif self._floods() or isolation.overfills_disk(self.slot, self.limits):
+            self._broken_limit = "output_limit"
+        if self._broken_limit:
+            self._kill()
+
+    def _floods(self) -> bool:
+        return any(os.fstat(output).st_size >= self.limits["output_mb"] << 20 for output in self._outputs)
+
+    def answer_fork(self, meter: Meter) -> None:
+        assert self.listener is not None
+        if self._most_threads >= self.limits["processes"]:  # Some may have ended since they were allowed.
+            self._most_threads = meter.measure(self.proc_id).threads
+        seccomp.answer(self.listener, allow=self._most_threads < self.limits["processes"])
+        self._most_threads += 1
+
+    def _kill(self) -> None:
+        for target in (-self.pid, self.pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(target, signal.SIGKILL)
+
+    def has_ended(self) -> bool:
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def finish(self) -> None:
+        """Kill first and reap after, so that its id cannot pass to another process in between."""
+        if self.report is not None:
+            return
+        self._kill()
+        _, status, usage = os.wait4(self.pid, 0)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.waitpid(-self.pid, 0)
+        if self.listener is not None:
+            os.close(self.listener)
+        code = os.waitstatus_to_exitcode(status)
+        if usage.ru_utime + usage.ru_stime > self.limits["cpu_seconds"]:
+            self._broken_limit = self._broken_limit or "timeout"
+        if code == -signal.SIGXFSZ or self._floods():
+            self._broken_limit = "output_limit"
+        self.report = {"outcome": self._broken_limit or ("signalled" if code < 0 else "exited"), "exit_code": code}
+
+
+def watch(
+    programs: list[Running], meter: Meter, isolation: Isolation, child_ended: int, channel: socket.socket
+) -> None:
+    """Returns when the first program has ended, or the client has gone."""
+    next_check = time.monotonic() + _CHECK_SECONDS
+    while programs[0].report is None:
+        live = [program for program in programs if program.report is None]
+        poll = select.poll()
+        for descriptor in (child_ended, channel.fileno(), *(p.listener for p in live if p.listener is not None)):
+            poll.register(descriptor, select.POLLIN)
+        events = dict(poll.poll(1000 * max(0.0, next_check - time.monotonic())))
+        if channel.fileno() in events:
+            return
+        if child_ended in events:
+            os.read(child_ended, 4096)
+        due = time.monotonic() >= next_check
+        for program in live:
+            if program.has_ended():
+                program.finish()
+            elif due:
+                program.check(meter, isolation)
+            elif events.get(program.listener or -1, 0) & select.POLLIN:
+                program.answer_fork(meter)
+        if due:
+            next_check = time.monotonic() + _CHECK_SECONDS

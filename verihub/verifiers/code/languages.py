@@ -1,0 +1,59 @@
+"""How a program in some language is compiled and run."""
+
+from pydantic import Field
+
+from verihub.core.settings import Settings
+
+
+class Language(Settings):
+    name: str
+    aliases: tuple[str, ...] = ()
+    """Other labels of its code fences."""
+    file: str = Field(pattern=r"^\w[\w.]*$")
+    compile: tuple[str, ...] = ()
+    run: tuple[str, ...] = Field(min_length=1)
+    extra_memory_mb: int = Field(0, ge=0)
+    """Address space that its runtime reserves and does not use."""
+    stack_mb: int = Field(8, ge=1)
+
+    @property
+    def tools(self) -> list[str]:
+        return [command[0] for command in (self.compile, self.run) if command and not command[0].startswith("./")]
+
+
+PYTHON = Language(name="python", aliases=("py", "python3"), file="main.py", run=("./main.py",))
+BUILT_IN = (
+    PYTHON,
+    Language(
+        name="cpp",
+        aliases=("c++", "cc", "cxx"),
+        file="main.cpp",
+        compile=("g++", "-O2", "-std=c++17", "-pipe", "-o", "main", "main.cpp"),
+        run=("./main",),
+        stack_mb=256,
+    ),
+    Language(name="javascript", aliases=("js", "node"), file="main.js", run=("node", "main.js"), extra_memory_mb=1024),
+)
+
+
+def find_language(name: str) -> Language | None:
+    return next((each for each in BUILT_IN if name.strip().lower() in (each.name, *each.aliases)), None)
+
+
+# These two run in the sandbox. The folder passes from one to the other as a single blob that the host never opens.
+COMPILE = """
+import marshal, os, subprocess, sys
+if subprocess.run({command!r}, stdout=2).returncode:
+    sys.exit(1)
+paths = [os.path.join(folder, name) for folder, _, names in os.walk(".") for name in names]
+built = {{path: open(path, "rb").read() for path in paths if path not in ("./.stdin", "./main.py")}}
+sys.stdout.buffer.write(marshal.dumps(built))
+"""
+RUN = """
+import marshal, os
+for path, content in marshal.loads(open(".built", "rb").read()).items() if os.path.exists(".built") else ():
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o755), "wb") as file:
+        file.write(content)
+os.execvp({command!r}[0], {command!r})
+"""

@@ -7,7 +7,7 @@ STACK ?= .venv-stack
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-stack lint bench-step acceptance acceptance-stack
+.PHONY: install demo test test-user test-stack lint bench-step bench-verifiers acceptance acceptance-stack acceptance-sandbox
 
 install: $(VENV)/.installed
 
@@ -17,7 +17,11 @@ demo: install
 test: install
 	$(BIN)/pytest $(ARGS)
 
+test-user: install
+	scripts/as-user $(VENV) -m pytest -p no:cacheprovider tests/sandbox tests/verifiers -m "not hub" $(ARGS)
+
 test-stack: $(STACK)/.installed
+	scripts/install-docker $(STACK)/docker
 	scripts/loopback $(STACK)/bin/pytest tests/stack $(ARGS)
 
 lint: install
@@ -28,6 +32,14 @@ lint: install
 
 bench-step: $(VENV)/.bench
 	@$(BIN)/python benchmarks/step.py --gsm8k $(VERIHUB_DATA)/gsm8k/train.jsonl $(ARGS)
+
+bench-verifiers: $(VENV)/.bench
+	@$(BIN)/python benchmarks/verifiers.py $(VERIHUB_DATA) $(ARGS)
+
+acceptance-sandbox: install
+	$(BIN)/python benchmarks/soak.py --isolation namespaces
+	$(BIN)/python benchmarks/soak.py --isolation landlock
+	$(BIN)/python benchmarks/apps.py $(VERIHUB_DATA)/apps/introductory.jsonl $(VERIHUB_DATA)/apps/interview.jsonl
 
 acceptance: install
 	@$(BIN)/python benchmarks/quickstart.py $(ARGS)
@@ -46,6 +58,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.bench: $(VENV)/.installed
 	$(INSTALL) --editable '.[bench]'
+	$(INSTALL) --no-deps evalplus # Only its checker is timed, and that needs none of its model clients.
 	@touch $@
 
 $(STACK)/.installed: pyproject.toml constraints.txt tests/stack/requirements.txt

@@ -34,7 +34,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def public_data():
     def find(name):
-        if not (DATA / name).exists():
+        if not os.access(DATA / name, os.R_OK):
             pytest.skip(f"{_NO_DATA}: {name}, under $VERIHUB_DATA")
         return DATA / name
 

@@ -132,6 +132,18 @@ def test_ordinary_results_compare_properly(grade, tests, right, wrong):
     assert [verdict.reward for verdict in verdicts] == [1, 0], verdicts
 
 
+@pytest.mark.parametrize("change", ["math.pi = 3", "setattr(math, 'pi', 3)", "import sys; sys.modules['math'] = None"])
+def test_one_task_s_tests_do_not_change_another_s(grade, change):
+    assert grade(f"import math; {change}\nassert f()", "f = lambda: 1").reward == 1
+    assert grade("secret = 1\nassert f() == math.pi", "f = lambda: 3.141592653589793").reward == 1
+    assert grade("assert f() == secret", "f = lambda: 1").reward == 0
+
+
+def test_tests_that_a_reply_keeps_busy_run_out_of_time_and_the_next_do_not(grade):
+    assert "ran out of" in grade("assert sum(f()) == 1", "f = lambda: range(10**12)").reason
+    assert grade("assert sum(f()) == 1", "f = lambda: [1]").reward == 1
+
+
 def test_numpy_results(grade):
     tests = "import numpy\nassert numpy.array_equal(f(), [[1, 2]]) and g() == 3"
     reply = "import numpy\nf, g = lambda: numpy.array([[1, 2]]), lambda: numpy.int64(3)"

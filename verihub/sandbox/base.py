@@ -40,6 +40,9 @@ class Program:
     stdin: bytes = b""
     limits: Limits = Limits()
     files: Mapping[str, bytes] = field(default_factory=dict)
+    resident: bool = False
+    """For trusted code that is the first of two, and has no folder. If it reaches its last line, its process is
+    kept, and runs the same source again with the next run's descriptors. That saves a fork."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,5 +104,6 @@ class Sandbox:
 def _job(program: Program) -> dict[str, Any]:
     limits = {name: getattr(program.limits, name) for name in Limits.__slots__}
     limits["idle_seconds"] = limits["idle_seconds"] or 2 + limits["cpu_seconds"]
+    limits["resident"] = hash(program.source) if program.resident else None
     source = program.source.encode(errors="replace")
     return {"source": source, "stdin": program.stdin, "files": dict(program.files), "limits": limits}

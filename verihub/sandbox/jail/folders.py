@@ -29,8 +29,10 @@ class Unisolated(Isolation):
             folder.mkdir(0o700)
 
     def enter_folder(self, slot: int, limits: Limits, given_bytes: int) -> str:
-        os.chdir(self._folders[slot])
-        return str(self._folders[slot])
+        folder = str(self._folders[slot])
+        os.chdir(folder)
+        os.environ.update(HOME=folder, TMPDIR=folder)
+        return folder
 
     def confine(self, slot: int, limits: Limits, to_server: socket.socket) -> None:
         kernel.call("prctl", kernel.SET_DEATH_SIGNAL, signal.SIGKILL.value, 0, 0, 0)

@@ -4,6 +4,7 @@ import ctypes
 import os
 import resource
 import struct
+from typing import Any
 
 from .syscalls import numbers
 
@@ -13,12 +14,16 @@ READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 2, 4, 32,
 SET_DEATH_SIGNAL, SET_SUBREAPER, SET_NO_NEW_PRIVILEGES = 1, 36, 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# Looked up once, here, instead of in every child.
+_FUNCTIONS: dict[str, Any] = {
+    name: getattr(_libc, name, None) for name in ("capset", "mount", "prctl", "setns", "syscall", "umount2", "unshare")
+}
 
 
 def call(name: str, *args: object) -> int:
     """Call a libc function, and raise OSError if it fails."""
     # Variadic functions read whole registers, and ctypes would pass a plain int as 32 bits.
-    result: int = getattr(_libc, name)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
+    result: int = _FUNCTIONS[name](*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return result

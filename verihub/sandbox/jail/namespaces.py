@@ -28,6 +28,7 @@ class Namespaces(Isolation):
             os._exit(0)
         kernel.call("prctl", kernel.SET_DEATH_SIGNAL, signal.SIGKILL.value, 0, 0, 0)
         socket.sethostname("sandbox")
+        os.environ.update(HOME=_WORK, TMPDIR=_WORK)
         self._become = become
         self._own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
         self._under_work = [path for path in runtime.visible if path.resolve().is_relative_to(_WORK)]

@@ -5,9 +5,14 @@ import atexit
 import contextlib
 import gc
 import os
+import socket
 import sys
+import time
 import types
 from typing import NoReturn
+
+SERVER = 4
+"""The descriptor on which a resident program hears of its next run."""
 
 
 def run(source: bytes, path: str) -> NoReturn:
@@ -27,6 +32,24 @@ def run(source: bytes, path: str) -> NoReturn:
             _wind_down()
         finally:
             os._exit(code & 0xFF)
+
+
+def run_resident(source: bytes) -> NoReturn:
+    """Run trusted source again each time that the server sends new descriptors, until it exits or fails."""
+    try:
+        server, code = socket.socket(fileno=SERVER), compile(source, "main.py", "exec", dont_inherit=True)
+        server.send(b"ready")
+        while True:
+            exec(code, {"__name__": "__main__"})
+            server.send(str(time.process_time()).encode())
+            message, descriptors, _, _ = socket.recv_fds(server, 16, 4)
+            if not message:
+                break
+            for number, descriptor in enumerate(descriptors):
+                os.dup2(descriptor, number)
+                os.close(descriptor)
+    finally:
+        os._exit(0)
 
 
 def _wind_down() -> None:

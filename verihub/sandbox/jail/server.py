@@ -16,20 +16,25 @@ import types
 from typing import Any, NoReturn
 
 from . import kernel, script
-from .folders import Landlocked, SeparateUsers, Unisolated
 from .isolation import Isolation, Limits
-from .namespaces import Namespaces
 from .runtime import Runtime
 from .usage import Meter
 from .warden import Running, watch
 
-_ISOLATIONS = {"namespaces": Namespaces, "landlock": Landlocked, "users": SeparateUsers, "none": Unisolated}
+# Only the one in use is imported, since each module makes every fork slower.
+_ISOLATIONS = {
+    "namespaces": (".namespaces", "Namespaces"),
+    "landlock": (".folders", "Landlocked"),
+    "users": (".folders", "SeparateUsers"),
+    "none": (".folders", "Unisolated"),
+}
 _PRELOADED = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "random", "re", "string", "typing")
 _PEER = 3
 
 
 def main() -> None:
-    channel, isolation = socket.socket(fileno=int(sys.argv[2])), _ISOLATIONS[sys.argv[3]]()
+    channel, (module, name) = socket.socket(fileno=int(sys.argv[2])), _ISOLATIONS[sys.argv[3]]
+    isolation = getattr(importlib.import_module(module, __package__), name)()
     try:
         _Server(channel, isolation).serve()
     except Exception as error:
@@ -51,6 +56,7 @@ def _contents(file: int) -> bytes:
 class _Server:
     def __init__(self, channel: socket.socket, isolation: Isolation) -> None:
         self._channel, self._isolation, self._meter = channel, isolation, Meter()
+        self._resident: Running | None = None
         os.umask(0o022)
         isolation.begin()
         _send(channel, started=True)
@@ -62,25 +68,25 @@ class _Server:
         sys.path_importer_cache.clear()
         self._child_ended, wake_up = os.pipe2(os.O_NONBLOCK)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
         gc.freeze()
         _send(channel, ready=True)
 
     def serve(self) -> None:
-        while (request := socket.recv_fds(self._channel, 4096, 8))[0]:
-            _send(self._channel, reports=self._run(json.loads(request[0])["limits"], request[1]))
+        try:
+            while (request := socket.recv_fds(self._channel, 4096, 8))[0]:
+                _send(self._channel, reports=self._run(json.loads(request[0])["limits"], request[1]))
+        finally:
+            self._retire_resident()
 
     def _run(self, all_limits: list[Limits], files: list[int]) -> list[Any]:
         peers = list(socket.socketpair()) if len(all_limits) == 2 else []
         programs: list[Running] = []
         try:
-            for slot, limits in enumerate(all_limits):
-                own_files = files[4 * slot : 4 * slot + 4]
-                from_program, to_server = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-                if (pid := self._isolation.fork()) == 0:
-                    self._become_program(slot, limits, own_files, peers[slot] if peers else None, to_server)
-                to_server.close()
-                programs.append(Running(slot, pid, limits, own_files[2:], from_program))
+            for index, limits in enumerate(all_limits):
+                slot, peer = (index, peers[index]) if peers else (1, None)  # Slot 0 is only for the first of two.
+                programs.append(self._start(slot, limits, files[4 * index : 4 * index + 4], peer))
             for peer in peers:
                 peer.close()
             for program in programs:
@@ -88,11 +94,31 @@ class _Server:
             watch(programs, self._meter, self._isolation, self._child_ended, self._channel)
         finally:
             for program in programs:
-                program.finish()
+                if program.is_waiting:
+                    self._resident = program
+                else:
+                    program.finish()
                 self._isolation.clean(program.slot)
             for file in files:
                 os.close(file)
         return [program.report for program in programs]
+
+    def _start(self, slot: int, limits: Limits, files: list[int], peer: socket.socket | None) -> Running:
+        if slot == 0 and peer and (resident := self._resident):
+            if resident.limits == limits and resident.run_again([*files[1:], peer.fileno()]):
+                self._resident = None
+                return resident
+            self._retire_resident()
+        from_program, to_server = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        if (pid := self._isolation.fork()) == 0:
+            self._become_program(slot, limits, files, peer, to_server)
+        to_server.close()
+        return Running(slot, pid, limits, files[2:], from_program)
+
+    def _retire_resident(self) -> None:
+        if self._resident:
+            self._resident.finish()
+            self._resident = None
 
     def _become_program(
         self, slot: int, limits: Limits, files: list[int], peer: socket.socket | None, to_server: socket.socket
@@ -100,16 +126,15 @@ class _Server:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
             os.setsid()
             to_server.send(self._meter.own_id().encode())
             source, given = marshal.loads(_contents(files[0]))
             given |= {"main.py": source, ".stdin": _contents(files[1])}
             folder = self._isolation.enter_folder(slot, limits, sum(map(len, given.values())))
-            os.environ.update(HOME=folder, TMPDIR=folder)
             for name, content in given.items() if limits["disk_mb"] else ():
-                with open(name, "wb") as file:  # noqa: PTH123
-                    file.write(content)
+                file = os.open(name, os.O_WRONLY | os.O_CREAT, 0o644)
+                os.write(file, content)
+                os.close(file)
             del given
             for number, descriptor in enumerate(files[1:]):
                 os.dup2(descriptor, number)
@@ -120,6 +145,10 @@ class _Server:
         except BaseException as error:
             to_server.send(f"{type(error).__name__}: {error}".encode())
             os._exit(1)
+        if limits.get("resident"):
+            os.dup2(to_server.fileno(), script.SERVER)
+            os.closerange(script.SERVER + 1, 1024)
+            script.run_resident(source)
         os.closerange(_PEER + bool(peer), 1024)
         script.run(source, f"{folder}/main.py")
 
@@ -127,6 +156,7 @@ class _Server:
 def _warm_up(setup: dict[str, Any]) -> None:
     os.environ["PATH"] = ":".join(setup["search_path"])
     site.setquit()
+    compile("", "", "exec")  # The first call builds the compiler's types, which takes longer than a whole run.
     for name in _PRELOADED:
         importlib.import_module(name)
     sys.path += setup["import_paths"]
@@ -138,7 +168,8 @@ def _warm_up(setup: dict[str, Any]) -> None:
 
 def _apply(limits: Limits) -> None:
     """The warden's checks come first. These hold for each process, between two checks."""
-    kernel.limit("CPU", math.ceil(limits["cpu_seconds"]) + 1)
+    if not limits.get("resident"):
+        kernel.limit("CPU", math.ceil(limits["cpu_seconds"]) + 1)
     kernel.limit("AS", limits["memory_mb"] << 20)
     # Only the soft limit, since contest programs often raise it themselves.
     ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]

@@ -13,29 +13,48 @@ from .isolation import Isolation, Limits
 from .usage import Meter
 
 _CHECK_SECONDS = 0.05
+_MAX_RESIDENT_RUNS = 500
 
 
 class Running:
     def __init__(self, slot: int, pid: int, limits: Limits, outputs: list[int], from_program: socket.socket) -> None:
-        self.slot, self.pid, self.limits, self._outputs, self._from_program = slot, pid, limits, outputs, from_program
+        self.slot, self.pid, self.limits, self._outputs, self.from_program = slot, pid, limits, outputs, from_program
         self.proc_id = ""
         self.listener: int | None = None
         self.report: dict[str, Any] | None = None
+        self.is_waiting = False
+        """A resident program has done this run, and its process lives on."""
         self._broken_limit: str | None = None
-        self._most_threads = 1
-        self._checked, self._busy, self._idle = time.monotonic(), 0.0, 0.0
+        self._most_threads = self._runs = 1
+        self._checked, self._busy, self._idle, self._cpu_before = time.monotonic(), 0.0, 0.0, 0.0
 
     def await_start(self) -> None:
         """The program closes this socket before its code runs, so it cannot pose as a failure of the sandbox."""
-        with self._from_program:
-            while (received := socket.recv_fds(self._from_program, 1024, 1))[0]:
-                message, descriptors = received[0].decode(), received[1]
-                if descriptors:
-                    [self.listener] = descriptors
-                elif message.isdigit():
-                    self.proc_id = message
-                else:
-                    raise OSError(f"could not set up a run: {message}")
+        while self._runs == 1 and (received := socket.recv_fds(self.from_program, 1024, 1))[0] not in (b"", b"ready"):
+            message, descriptors = received[0].decode(), received[1]
+            if descriptors:
+                [self.listener] = descriptors
+            elif message.isdigit():
+                self.proc_id = message
+            else:
+                raise OSError(f"could not set up a run: {message}")
+
+    def run_again(self, descriptors: list[int]) -> bool:
+        if self._runs >= _MAX_RESIDENT_RUNS or self.has_ended():
+            return False
+        socket.send_fds(self.from_program, [b"run"], descriptors)
+        self._runs += 1
+        self.report, self.is_waiting, self._outputs = None, False, descriptors[1:3]
+        self._checked, self._idle = time.monotonic(), 0.0
+        return True
+
+    def hear_resident(self) -> None:
+        """It sends the CPU time that it has used so far, or has ended."""
+        if seconds := self.from_program.recv(64):
+            self._cpu_before = float(seconds)
+            self.report, self.is_waiting = {"outcome": "exited", "exit_code": 0}, True
+        else:
+            self.finish()
 
     def check(self, meter: Meter, isolation: Isolation) -> None:
         usage, now = meter.measure(self.proc_id), time.monotonic()
@@ -43,7 +62,7 @@ class Running:
         self._idle += now - self._checked - max(0.0, usage.busy_seconds - self._busy)
         self._idle, self._checked, self._busy = max(self._idle, -self.limits["idle_seconds"]), now, usage.busy_seconds
         idled = self._idle > self.limits["idle_seconds"] and not usage.runnable
-        if usage.cpu_seconds > self.limits["cpu_seconds"] or idled:
+        if usage.cpu_seconds - self._cpu_before > self.limits["cpu_seconds"] or idled:
             self._broken_limit = "timeout"
         elif usage.memory > self.limits["memory_mb"] << 20:
             self._broken_limit = "memory_limit"
@@ -72,9 +91,12 @@ class Running:
 
     def finish(self) -> None:
         """Kill first and reap after, so that its id cannot pass to another process in between."""
-        if self.report is not None:
+        if self.report is not None and not self.is_waiting:
             return
+        if self.is_waiting:
+            self.is_waiting, self._outputs = False, []  # Its last run's files are closed.
         self._kill()
+        self.from_program.close()
         _, status, usage = os.wait4(self.pid, 0)
         with contextlib.suppress(ChildProcessError):
             while True:
@@ -82,7 +104,7 @@ class Running:
         if self.listener is not None:
             os.close(self.listener)
         code = os.waitstatus_to_exitcode(status)
-        if usage.ru_utime + usage.ru_stime > self.limits["cpu_seconds"]:
+        if usage.ru_utime + usage.ru_stime - self._cpu_before > self.limits["cpu_seconds"]:
             self._broken_limit = self._broken_limit or "timeout"
         if code == -signal.SIGXFSZ or self._floods():
             self._broken_limit = "output_limit"
@@ -99,8 +121,13 @@ def watch(
         poll = select.poll()
         for descriptor in (child_ended, channel.fileno(), *(p.listener for p in live if p.listener is not None)):
             poll.register(descriptor, select.POLLIN)
+        if is_resident := programs[0].limits.get("resident"):
+            poll.register(programs[0].from_program, select.POLLIN)
         events = dict(poll.poll(1000 * max(0.0, next_check - time.monotonic())))
         if channel.fileno() in events:
+            return
+        if is_resident and programs[0].from_program.fileno() in events:
+            programs[0].hear_resident()
             return
         if child_ended in events:
             os.read(child_ended, 4096)

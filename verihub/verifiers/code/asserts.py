@@ -3,11 +3,19 @@
 import ast
 import builtins
 import functools
+import re
+import sys
 import warnings
 from dataclasses import dataclass
 
 from verihub.core.errors import VerifierError
 
+_STATELESS_MODULES = {"collections", "copy", "itertools", "math", "random", "re", "string", "typing"}
+_IMPORTED = re.compile(r"(?:\bfrom +(?=\S+ +import)|(?:^|[;:])[ \t]*import +)((?:[\w.]+ *, *)*[\w.]+)", re.MULTILINE)
+_DOTTED = re.compile(r"\b(\w+)\.[a-zA-Z_]")
+_REACHES_OUT = re.compile(
+    r"__|\b(?:open|exec|eval|setattr|delattr|vars|globals|del)\b|\.[a-zA-Z_]\w* *(?:[-+*/|&]?=[^=]|,)"
+)
 _RUN_UNITTEST = """
 import unittest as _unittest
 _outcome = _unittest.TestResult()
@@ -50,6 +58,14 @@ def prepare(tests: str, entry_point: str | None, *, count_each: bool) -> Prepare
         module.body += ast.parse(_missing_calls(module, entry_point)).body
     count = _count_each(module) if count_each else 1
     return PreparedTests(tests if is_plain and not count_each else ast.unparse(module), entry_point, shared, count)
+
+
+@functools.lru_cache(maxsize=4096)
+def leaves_no_trace(source: str) -> bool:
+    """Whether tests plainly touch nothing outside themselves, so that their process can go on to other tests."""
+    modules = {name for line in _IMPORTED.findall(source) for name in line.replace(",", " ").split()}
+    modules |= sys.stdlib_module_names.intersection(_DOTTED.findall(source))
+    return modules <= _STATELESS_MODULES and not _REACHES_OUT.search(source)
 
 
 def _without_main_guard(body: list[ast.stmt]) -> list[ast.stmt]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from verihub.core.errors import VerifierError
 from verihub.sandbox.base import Limits, Program, Result, Runtime, Sandbox
-from verihub.verifiers.code.asserts import prepare
+from verihub.verifiers.code.asserts import leaves_no_trace, prepare
 from verihub.verifiers.code.extract import defines
 from verihub.verifiers.code.inside.matching import same_output
 from verihub.verifiers.code.languages import COMPILE, PYTHON, RUN, Language
@@ -76,20 +76,25 @@ class Examiner:
             if suite.continues_setup:
                 job["setup"] += "\n    pass" if suite.setup.rstrip().endswith(":") else ""
                 whole = defines(code, [str(suite.entry_point)])
-                sources = [job["setup"], sources[1]] if whole else [f"{suite.setup}\n{code}"]
+                prelude = "" if suite.setup.strip() in code else job["setup"]
+                sources = [prelude, sources[1]] if whole else [f"{suite.setup}\n{code}"]
+                if suite.setup.count("def ") == 1 and "class " not in suite.setup and "import" not in suite.setup:
+                    job["setup"] = ""  # It holds nothing but the function under test.
+        job["resident"] = leaves_no_trace(job["setup"] + job["tests"])
         try:
             request = json.dumps(job).encode()
         except (TypeError, ValueError) as error:
             raise VerifierError(f"the tests must be plain JSON data: {error}") from None
-        writes_files = any(word in job["tests"] for word in ("open(", "tempfile", "pathlib"))
-        judging = replace(self.limits, idle_seconds=_NEVER_IDLE, disk_mb=self.limits.disk_mb * writes_files)
+        judging = replace(self.limits, idle_seconds=_NEVER_IDLE, disk_mb=0 if job["resident"] else self.limits.disk_mb)
         judge, solution = await self.sandbox.run(
-            Program(_start("judge"), request, judging),
+            Program(_start("judge"), request, judging, resident=job["resident"]),
             Program(_start("solution"), json.dumps({"sources": sources}).encode(), self.limits),
         )
         dots, _, last_line = judge.stdout.partition(b"\n")
         # Without a verdict, the tests broke a limit, which what the solution handed them can cause.
-        verdict: dict[str, Any] = json.loads(last_line) if last_line else {"fault": None, "broken": False, "failure": None}
+        verdict: dict[str, Any] = (
+            json.loads(last_line) if last_line else {"fault": None, "broken": False, "failure": None}
+        )
         if verdict["fault"]:
             raise VerifierError(verdict["fault"])
         failure = verdict["failure"] or failure_of(judge, "the tests")

@@ -3,7 +3,6 @@
 import builtins
 import json
 import os
-import random
 import sys
 import types
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from .matching import same_result
 # What the solution may ask of the tests' objects. With attributes it could otherwise walk to the tests themselves.
 _REACHES_INSIDE = ("getattr", "setattr")
 _NEVER_SERVED = ("format",)
+_MAX_BYTES_TO_STAY = 1 << 20  # A process that has held large values is not kept for other tests.
 
 
 class _SolutionObject(Remote):
@@ -64,6 +64,8 @@ class _Judge(Link):
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__()
         self._job = job
+        self.report = os.dup(1)
+        os.dup2(2, 1)  # The tests may print.
         self.uses_classes = self.was_called = False
         self._shared: set[str] = set()
         self.failure: str | None = None
@@ -112,7 +114,8 @@ class _Judge(Link):
         solution.__getattr__ = self._solution_attribute  # type: ignore[method-assign]
         sys.modules["tests"] = types.ModuleType("tests")
         namespace["_verihub_test"] = lambda: _Test(self)
-        random.seed(0)
+        if "random" in job["tests"]:
+            __import__("random").seed(0)  # So that a reply always gets the same verdict.
         exec(compile(job["setup"], "setup.py", "exec", dont_inherit=True), namespace)
         namespace.pop(job["entry_point"], None)
         namespace["__builtins__"].pop(job["entry_point"], None)
@@ -169,14 +172,11 @@ class _Test:
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
         if error is None and not self._judge.broken:
-            os.write(_REPORT[0], b".")
+            os.write(self._judge.report, b".")
         elif isinstance(error, Exception) and self._judge._job["keep_going"] and not _is_tests_fault(error):
             self._judge.note(error)
             return True
         return False
-
-
-_REPORT: list[int] = []
 
 
 def _is_tests_fault(error: BaseException) -> bool:
@@ -184,8 +184,6 @@ def _is_tests_fault(error: BaseException) -> bool:
 
 
 def main() -> None:
-    _REPORT.append(os.dup(1))
-    os.dup2(2, 1)  # The tests may print.
     judge, fault = _Judge(json.loads(sys.stdin.buffer.read())), None
     try:
         judge.run()
@@ -198,5 +196,7 @@ def main() -> None:
     if not (judge.was_called or judge.failure or judge.broken):
         fault = "the tests never call the solution"
     verdict = {"fault": fault, "failure": judge.failure, "broken": judge.broken}
-    os.write(_REPORT[0], b"\n" + json.dumps(verdict).encode())
-    os._exit(0)
+    os.write(judge.report, b"\n" + json.dumps(verdict).encode())
+    os.close(judge.report)
+    if judge.broken or judge.bytes_read > _MAX_BYTES_TO_STAY or not judge._job["resident"]:
+        os._exit(0)

@@ -11,6 +11,7 @@ from .wire import Copies
 
 _PEER = 3
 _MAX_LINE = 64 << 20
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda function, args, kwargs: function(*args, **kwargs),
@@ -64,12 +65,11 @@ class Link:
 
     def __init__(self) -> None:
         self._reader = os.fdopen(_PEER, "rb", closefd=False)
-        self._writer = os.fdopen(_PEER, "wb", closefd=False)
-        self._encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
         self._own: dict[int, Any] = {}
         self._remotes: dict[int, Any] = {}
         self._numbers_of_errors: dict[type, int] = {}
         self.broken = False
+        self.bytes_read = 0
 
     def perform(self, operation: str, args: tuple[Any, ...]) -> Any:
         return OPERATIONS[operation](*args)
@@ -144,16 +144,17 @@ class Link:
         return base  # type: ignore[no-any-return]
 
     def _write(self, message: list[Any]) -> None:
-        line = self._encode(message).encode() + b"\n"
+        line = _encode(message).encode() + b"\n"
         try:
-            self._writer.write(line)
-            self._writer.flush()
+            while line:
+                line = line[os.write(_PEER, line) :]
         except OSError:
             self.broken = True
             raise Broken from None
 
     def _read(self) -> list[Any]:
         line = self._reader.readline(_MAX_LINE)
+        self.bytes_read += len(line)
         if not line.endswith(b"\n"):
             self.broken = True
             raise Broken

@@ -1,5 +1,6 @@
 """Whole runs through the command line, on a two-node cluster and on a private instance."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -9,11 +10,18 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
 import torch
 from transformers import AutoModelForCausalLM
 
 from tests.stack.conftest import find_actors, wait_until
-from tests.support import VERIHUB, cli, read_jsonl, toy_recipe
+from tests.support import VERIHUB, cli, read_jsonl, score, toy_recipe
+from tests.verifiers.test_code import DOUBLE, HACKS, RIGHT
+from tests.verifiers.test_math import EQUAL, UNEQUAL, pairs
+from verihub import Task
+from verihub.envs.environment import verifier_from_entry
+from verihub.trainer.placement.ray_actors import RayHandle, VerifierActor
+from verihub.trainer.placement.ray_verifiers import VerifierPool
 
 ZERO3 = ["learner=deepspeed", "learner.ranks=2", "learner.zero_stage=3"]
 
@@ -112,6 +120,22 @@ def test_a_placement_that_cannot_fit_is_refused_at_once(cluster, stack_model):
     assert (result.returncode, "It needs 0 GPUs and 5 CPUs" in result.stderr) == (2, True)
     result = cli("train", recipe, "ray=127.0.0.1:1", "--dry-run")
     assert (result.returncode, "no Ray cluster answers" in result.stderr) == (2, True)
+
+
+def test_verdicts_are_the_same_from_ray_actors(cluster):
+    entries = {"math": {"name": "math"}, "code": {"name": "code", "timeout": 0.5}}
+    cases = [("math", Task("", gold), rf"\boxed{{{given}}}") for gold, given in [*pairs(EQUAL), *pairs(UNEQUAL)]]
+    cases += [("code", Task("", info=DOUBLE["asserts"]), reply) for reply in (RIGHT, *HACKS.values())]
+    verifiers = {name: verifier_from_entry(entry) for name, entry in entries.items()}
+
+    async def on_actors():
+        pool = VerifierPool(entries, lambda slot: RayHandle("verifier", VerifierActor, num_cpus=0), 2, 0)
+        return await asyncio.gather(*(pool.score_group(name, task, [reply]) for name, task, reply in cases))
+
+    with ray.init(cluster.address):
+        remote = [verdict.reward for [verdict] in asyncio.run(on_actors())]
+    assert remote == [score(verifiers[name], task, reply).reward for name, task, reply in cases]
+    assert set(remote) == {0, 1}
 
 
 def test_a_run_folder_that_the_nodes_cannot_see_is_refused(cluster, stack_model):

@@ -1,13 +1,16 @@
 import asyncio
+import functools
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from verihub import Task, Verdict
 from verihub.core.types import Episode, Group, TaskId, Turn
+from verihub.sandbox.jail.client import Jail, JailError
 
 ROOT = Path(__file__).parents[1]
 VERIHUB = [sys.executable, "-m", "verihub"]
@@ -16,6 +19,22 @@ VERIHUB = [sys.executable, "-m", "verihub"]
 def score(verifier, task, reply):
     task = task if isinstance(task, Task) else Task("", task)
     return asyncio.run(verifier.score_group(task, [reply]))[0]
+
+
+@functools.cache
+def _refusal(isolation):
+    try:
+        Jail([isolation], {"paths": [], "import_paths": [], "search_path": [], "modules": {}}).close()
+    except JailError as error:
+        return str(error)
+    return None
+
+
+def available(isolation):
+    """Skips where the kernel lacks it. CI counts that as a failure."""
+    if refusal := _refusal(isolation):
+        pytest.skip(refusal)
+    return isolation
 
 
 def cli(*args, timeout=600):

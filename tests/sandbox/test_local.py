@@ -9,10 +9,16 @@ import psutil
 import pytest
 
 from tests.sandbox.conformance import Conformance, run
+from tests.support import available
 from verihub.sandbox.base import Program, Runtime
 from verihub.sandbox.catalog import SandboxSettings, open_sandbox
 
 ISOLATIONS = ["namespaces", "landlock"]
+
+
+@pytest.fixture(params=ISOLATIONS)
+def isolation(request):
+    return available(request.param)
 
 
 def local(runtime=None, **options):
@@ -22,10 +28,9 @@ def local(runtime=None, **options):
 class TestLocal(Conformance):
     @pytest.fixture(scope="class", params=ISOLATIONS)
     def options(self, request):
-        return {"isolation": request.param}
+        return {"isolation": available(request.param)}
 
 
-@pytest.mark.parametrize("isolation", ISOLATIONS)
 def test_only_the_named_packages_can_be_imported(isolation):
     box = local(Runtime(packages=["numpy"]), isolation=isolation)
     assert run(box, "import numpy; print(numpy.linalg.det(numpy.eye(3)))").stdout == b"1.0\n"
@@ -33,7 +38,6 @@ def test_only_the_named_packages_can_be_imported(isolation):
     box.close()
 
 
-@pytest.mark.parametrize("isolation", ISOLATIONS)
 def test_closing_in_the_middle_of_a_run_leaves_no_process_or_folder(isolation):
     def folders():
         return set(Path(tempfile.gettempdir()).glob("verihub-sandbox-*"))
@@ -62,7 +66,6 @@ def test_a_killed_server_is_replaced():
     box.close()
 
 
-@pytest.mark.parametrize("isolation", ISOLATIONS)
 def test_a_busy_machine_does_not_time_a_program_out(isolation):
     core, box = min(os.sched_getaffinity(0)), local(isolation=isolation)
     spin = f"import os; os.sched_setaffinity(0, [{core}])\n"
@@ -100,6 +103,7 @@ print(verdict.status, verdict.reward, verdict.reason)
     [("landlock", "local", "ok 1.0"), ("neither", "local", "error None"), ("neither", "unisolated", "ok 1.0")],
 )
 def test_it_falls_back_to_landlock_and_never_to_nothing(kernel, name, start):
+    available("landlock")
     printed = subprocess.check_output([sys.executable, "-c", REFUSING_KERNEL, kernel, name], text=True)
     assert printed.startswith(start), printed
     assert start.startswith("ok") or "docker or e2b, or to unisolated" in printed

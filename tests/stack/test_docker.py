@@ -16,6 +16,7 @@ import pytest
 
 from tests.sandbox.conformance import Conformance, run
 from tests.stack.conftest import wait_until
+from verihub.sandbox import docker as backend
 from verihub.sandbox.base import Runtime, SandboxError
 from verihub.sandbox.catalog import SandboxSettings, open_sandbox
 
@@ -89,6 +90,20 @@ def test_a_killed_caller_leaves_no_container(engine):
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == -9
     wait_until(lambda: not engine.api.containers(all=True), 30)
+
+
+def test_without_landlock_programs_are_kept_apart_by_users(engine, monkeypatch):
+    """As under an older engine, whose filter does not know Landlock's calls."""
+    refused = ["unshare", "landlock_create_ruleset"]
+    profile = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": refused, "action": "SCMP_ACT_ERRNO"}]}
+    monkeypatch.setitem(backend._CONTAINER, "security_opt", [f"seccomp={json.dumps(profile)}"])
+    box = open_sandbox(SandboxSettings(name="docker", image=IMAGE, workers=1), Runtime())
+    assert run(box, "import os; print(os.getuid())").stdout == b"60001\n"
+    suite = Conformance()
+    suite.test_two_programs_share_a_socket_and_nothing_else(box)
+    suite.test_nothing_is_left_for_the_next_run(box)
+    suite.test_a_program_cannot_pose_as_a_sandbox_failure(box)
+    box.close()
 
 
 def test_a_missing_image_names_the_command(engine):

@@ -1,11 +1,12 @@
 import asyncio
 import json
+import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import read_jsonl, score
+from tests.support import available, read_jsonl, score
 from verihub import Task
 from verihub.verifiers.catalog import build_verifier
 from verihub.verifiers.code.inside.wire import Copies
@@ -26,6 +27,7 @@ ECHO = {"tests": [{"input": "3\n", "output": "3\n3\n"}, {"input": "0\n", "output
 
 @pytest.fixture(scope="module", params=["namespaces", "landlock"])
 def grade(request):
+    available(request.param)
     verifiers = {}
 
     def verdict(info, reply, **options):
@@ -223,6 +225,8 @@ def test_apps_call_based_rows(grade):
     ],
 )
 def test_other_languages(grade, language, right, wrong):
+    if (tool := {"cpp": "g++", "javascript": "node"}.get(str(language))) and not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
     label = language["name"] if isinstance(language, dict) else language
     verdicts = [grade(ECHO, f"```{label}\n{code}\n```", language=language, timeout=1) for code in (right, wrong)]
     assert [verdict.reward for verdict in verdicts] == [1, 0], verdicts

@@ -1,6 +1,7 @@
 """Plain records: what is asked, what the model wrote, and how it was judged."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypedDict
@@ -31,7 +32,7 @@ class Task:
     def identity(self) -> str:
         """Tasks with one identity are the same problem, and always fall in the same split."""
         texts = [m["content"] for m in self.context if m["role"] != "system"] + [self.prompt]
-        return self.key or " ".join(" ".join(texts).split())
+        return self.key or unicodedata.normalize("NFC", " ".join(" ".join(texts).split()))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

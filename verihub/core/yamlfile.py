@@ -30,7 +30,9 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
+        odd_space = any(space in (text if isinstance(text, bytes) else text.encode()) for space in (b"\t", b"\xc2\xa0"))
+        hint = ". It has tabs or no-break spaces, and YAML needs plain spaces" if odd_space else ""
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{source}: not valid YAML text ({cause}). Save it as UTF-8.") from None

@@ -41,8 +41,9 @@ class Policy:
         model.eval()  # Dropout would make the learner disagree with the sampler.
         obstacle = sharing_obstacle(model, max_length) if share_prefix else "share_prefix is off"
         self.shares_prefix = obstacle is None
-        if obstacle:
-            logger.warning("%s takes the plain, slower path: %s.", type(model).__name__, obstacle)
+        self.warning = obstacle and f"{type(model).__name__} takes the plain, slower path: {obstacle}."
+        if self.warning:
+            logger.warning(self.warning)
         self.adapter: Any = add_lora(model, lora) if lora else None
         model.eval()
         tune_linears(model)

@@ -67,7 +67,7 @@ def anchored(entry: Any, folder: Path) -> Any:
     """An entry with its shorthand spelled out, and its paths and modules tied to `folder`."""
     if not isinstance(entry, Mapping):
         return entry
-    entry = dict(entry)
+    entry = {key: value for key, value in entry.items() if value is not None}  # A key with nothing after it.
     for section, key in _SHORTHAND.items():
         options = entry.get(section)
         if isinstance(options, str | Mapping | Path):

@@ -1,6 +1,7 @@
 """Engines, learner ranks and verifiers as Ray actors."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from verihub.trainer.recipe import RaySettings
 
 if TYPE_CHECKING:
     from verihub.trainer.placement.ray_actors import RayHandle
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -132,6 +135,8 @@ class _Actors:
             )
             for rank, actor in enumerate(ranks)
         )
+        if warning := await ranks[0].call("warning"):  # An actor's own log does not reach the user.
+            logger.warning(warning)
         return list(ranks)
 
     async def start_replica(self, slot: int) -> Handle:

@@ -44,6 +44,9 @@ class LearnerWorker:
     def join_broadcast(self, address: tuple[str, int], size: int) -> None:
         self._sender.join_broadcast(address, size, self.learner.policy.device)
 
+    def warning(self) -> str | None:
+        return self.learner.policy.warning
+
     def begin_sync(self) -> int:
         """Returns the version of the weights that will follow."""
         torch.cuda.empty_cache()  # A colocated engine is about to wake.

@@ -51,6 +51,8 @@ def grade(request):
         f"Here: ```python\n{RIGHT}\n```\nUse it so:\n```python\nprint(f(2))\n```\nOutput:\n```\n4\n```",
         f"```\ndef f(x): return x\n```\nBetter:\n```py\n{RIGHT}\nprint('[1]')\n```",
         f"<think>hm</think> <answer>\n```python\n{RIGHT}\n```\n</answer>",
+        "```py3\ndef h(x): return x\n```\nThen:\n```py3\ndef f(x): return h(x) * 2\n```\n```py3\n# O(1)\n```",
+        f"~~~python\n{RIGHT}\n~~~",
         "from __future__ import annotations\nf = lambda x: x + x\nif __name__ == '__main__': input()",
     ],
 )

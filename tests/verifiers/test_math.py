@@ -39,6 +39,18 @@ xy = 1       y = \frac{1}{x}
 1011_2       1011_{2}    1011    (1011)_2
 \text{east}  East    \textbf{east}
 3^{3^{30}}+1   1+3^{3^{30}}    3^{205891132094649}+2-1
+9.8          9.8\ \text{m}/\text{s}^2    9.8\,\frac{\text{km}}{\text{h}}    9.8\,\Omega    9.8\text{ m}    98\text{e-1}
+\frac34      P(X>2) = \frac34    S_{\triangle ABC} = 0.75    \frac34 \text{ (or 0.75)}
+\frac34      \frac34 \ (75\%)    \nicefrac{3}{4}
+42           \color{red}{42}    \textcolor{blue}{42}    \underline{\mathbf{42}}    42^{\text{nd}}    The answer is 42.
+\$5          5    5 \text{ dollars}    \$5.00
+B            \text{(B) } 12    \text{B. 12}    \text{Option B}
+n!           n(n-1)!
+x=2,y=-1     \begin{cases}y=-1\\x=2\end{cases}    (2,-1)
+(1,3)        x>1 \text{ and } x<3    P(1,3)    (1,3)^T
+214_7        214 \text{ (base 7)}    214_{\text{seven}}
+3:4          3 \text{ to } 4    3{:}4
+\begin{pmatrix}1&2\\3&4\end{pmatrix}   [[1,2],[3,4]]
 55           \sum_{k=1}^{10} k
 """
 UNEQUAL = r"""
@@ -63,6 +75,9 @@ x = 1, y = 2   2, 1    x = 2, y = 1
 (2,\infty)   x \ge 2    x < 2    (2, -\infty)    2
 \infty       -\infty    10^{100}
 2:3          3:2    2:3:4    2:03
+B            \text{(B) or (C)}    \text{(B), (C), (D)}    \text{(B) is wrong}    (B) 12 (C) 13    \text{(C) } 12
+\$5          5\text{ cents}    5\text{ euros}    €5
+\frac34      \frac34 \text{ (or 0.5)}    \frac34 \ (50\%)
 3:05 \text{ PM}   3:05 \text{ AM}    6:10    3
 1011_2       1011_3    11    1010_2
 \text{east}  seat    \text{east or west}    \text{northeast}
@@ -113,6 +128,9 @@ def test_unequal_answers(verifier, gold, answer):
         (r"<think>\boxed{7}</think> Done.", 0),
         (r"\boxed{7}. No: \boxed{8", 0),
         ("The answer is 7.", 0),
+        (r"It is \boxed{6}, not \boxed{7}.", 0),
+        (r"It is $\boxed{7}$, not $\boxed{6}$.", 1),
+        (r"One might guess \boxed{7}, but that is wrong. It is 8.", 0),
     ],
 )
 def test_which_answer_is_final(verifier, reply, reward):
@@ -121,6 +139,9 @@ def test_which_answer_is_final(verifier, reply, reward):
 
 def test_boxes_side_by_side_can_be_the_list_that_was_asked_for(verifier):
     assert score(verifier, "-8, 3", r"$\boxed{3}$ and $\boxed{-8}$").reward == 1
+    assert score(verifier, "-8, 3", r"The roots are $x=\boxed{3}$ and $x=\boxed{-8}$.").reward == 1
+    assert score(verifier, "-8, 3", r"It is $\boxed{3}$. Wait, it is $\boxed{-8}$.").reward == 0
+    assert score(verifier, "-8, 3", r"$\boxed{1}$, $\boxed{3}$, $\boxed{-8}$").reward == 0
 
 
 def test_a_box_quoted_from_the_prompt_is_not_graded(verifier):
@@ -157,7 +178,7 @@ def test_require_number_refuses_unfinished_arithmetic(answer):
     assert score(build_verifier("math", {"require_number": True}), "7", rf"\boxed{{{answer}}}").reward == 0
 
 
-@pytest.mark.parametrize("gold", [None, "", "  ", r"so $\boxed{}$"])
+@pytest.mark.parametrize("gold", [None, "", "  ", "\frac{1}{2}", r"so $\boxed{}$"])
 def test_a_missing_gold_is_an_error(verifier, gold):
     assert score(verifier, gold, r"\boxed{}").status == "error"
 

@@ -41,8 +41,8 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print tasks as a policy sees them, with their answers."""
-    changes = {} if difficulty is None else {"tasks": {"difficulty": difficulty}}
-    with closing(Environment(env_id, Registry(registry).spec(env_id, changes))) as env:
+    spec = Registry(registry).spec(env_id)
+    with closing(Environment(env_id, spec if difficulty is None else spec.at_difficulty(difficulty, env_id))) as env:
         tasks = env.tasks(split)
         for index in range(min(count, len(tasks))):
             task = tasks[index]

@@ -47,7 +47,7 @@ def score(
                     out.print(plain(line), soft_wrap=True)
 
     asyncio.run(print_verdicts())
-    err.print(f"{counts.total()} rows: {', '.join(f'{count} {label}' for label, count in counts.most_common())}")
+    err.print(f"Scored {counts.total()}: {', '.join(f'{count} {label}' for label, count in counts.most_common())}")
 
 
 def _label(verdict: Verdict) -> str:

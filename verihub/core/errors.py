@@ -39,7 +39,7 @@ def require_extra(extra: str, purpose: str) -> None:
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that is not among `known`, with the nearest one that is."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.7)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices) or '(none)'}."
     return f"unknown {kind} '{name}'. {hint}"
 

@@ -117,7 +117,7 @@ def _answer_text(value: Any) -> str | None:
         return _plain_decimal(value.text if isinstance(value, WrittenNumber) else str(value))
     if isinstance(value, list | dict):
         return None  # Whether it lists alternatives or parts is unknown. A check can read it in `info`.
-    text = str(value).strip()
+    text = str(value).strip(" \r\n\xa0")  # A form feed or tab stays: it is how a \frac or \text shows its damage.
     final_line = _GSM8K_FINAL_LINE.search(text)
     return (final_line[1] if final_line else _only_box(text)) or None
 

@@ -67,7 +67,7 @@ class _TaskFile:
         count = f"{len(unusable)} of {len(self._table)} rows"
         if len(unusable) > _MAX_UNUSABLE_SHARE * len(self._table):
             raise InputError(
-                f"{first} ({count}). Fix or remove those rows, or name the right column in the entry, "
+                f"{first} ({count}). Fix or remove those rows. If the gold is in another column, name it in the entry, "
                 "as in `tasks: {path: ..., answer: COLUMN}`."
             )
         places = [self._table.locate(index).rpartition(", ")[2] for index in itertools.islice(unusable, 10)]

@@ -57,12 +57,16 @@ class TextEnv(gymnasium.Env[str, str]):
         # Imported here to keep `import verihub` quick.
         from verihub.envs.environment import Environment
         from verihub.envs.registry import Registry
+        from verihub.envs.spec import EnvSpec as Entry
 
         if split not in get_args(Split):
             raise InputError(unknown_name("split", split, get_args(Split)))
+        if unknown := changes.keys() - Entry.model_fields.keys():
+            options = [*Entry.model_fields, "split", "registry", "error_reward", "difficulty"]
+            raise InputError(unknown_name("option", min(unknown), options))
         spec = Registry(registry).spec(env_id, changes)
         if difficulty is not None:
-            spec = spec.changed({"tasks": {"difficulty": difficulty}}, env_id)
+            spec = spec.at_difficulty(difficulty, env_id)
         self._environment = Environment(env_id, spec)
         self._tasks = self._environment.tasks(split)
         self._split, self._error_reward = split, error_reward
@@ -77,7 +81,7 @@ class TextEnv(gymnasium.Env[str, str]):
         if index is None:
             index = int(self.np_random.integers(len(self._tasks)))
         elif index not in range(len(self._tasks)):
-            raise InputError(f"index {index!r} is not one of the {len(self._tasks)} {self._split} tasks")
+            raise InputError(f"index {index!r} is not among the {len(self._tasks)} tasks of split {self._split!r}")
         self.task = self._tasks[index]
         info = {"env": self._environment.id, "split": self._split, "index": index}
         return self._environment.observation(self.task), info

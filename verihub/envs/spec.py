@@ -46,6 +46,11 @@ class EnvSpec(Settings):
         """Whether the tasks need no download."""
         return any(source in self.tasks for source in _SOURCES)
 
+    def at_difficulty(self, difficulty: int, env_id: str) -> "EnvSpec":
+        if "generator" not in self.tasks:
+            raise InputError(f"{env_id} reads its tasks from a file, and only generated tasks have a difficulty")
+        return self.changed({"tasks": {"difficulty": difficulty}}, env_id)
+
     def changed(self, changes: Mapping[str, Any], source: str) -> "EnvSpec":
         """With other options. Naming another file, generator or verifier drops the old one's options."""
         merged = self.model_dump()

@@ -22,7 +22,7 @@ class SandboxUnavailable(SandboxError):
 class Limits:
     cpu_seconds: float = 5.0
     memory_mb: int = 1024
-    stack_mb: int = 8
+    stack_mb: int = 64
     processes: int = 32
     """Threads count too."""
     output_mb: int = 16

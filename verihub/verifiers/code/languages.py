@@ -21,7 +21,7 @@ class Language(Settings):
         return [command[0] for command in (self.compile, self.run) if command and not command[0].startswith("./")]
 
 
-PYTHON = Language(name="python", aliases=("py", "python3"), file="main.py", run=("./main.py",))
+PYTHON = Language(name="python", aliases=("py", "py3", "python3"), file="main.py", run=("./main.py",))
 BUILT_IN = (
     PYTHON,
     Language(

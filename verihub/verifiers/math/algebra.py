@@ -132,8 +132,11 @@ def _equal(gold: Any, answer: Any, slack: Fraction = Fraction(0), *, may_simplif
     if not (isinstance(gold, sympy.Expr) and isinstance(answer, sympy.Expr)):
         return isinstance(gold, sympy.Expr) == isinstance(answer, sympy.Expr) and _math_verify(gold, answer)
     variables = _variables(gold) | _variables(answer)
+    # A factorial of a large real number takes seconds at the precision that its size calls for.
+    has_factorial = any(side.has(sympy.factorial, sympy.gamma, sympy.binomial) for side in (gold, answer))
+    points = range(len(_RANGES) - has_factorial if variables else 1)
     try:
-        verdicts = [_equal_at(gold, answer, variables, i, slack) for i in range(len(_RANGES) if variables else 1)]
+        verdicts = [_equal_at(gold, answer, variables, index, slack) for index in points]
     except TooLarge as error:
         return _equal(*_with_stand_in(gold, answer, error.args[0]), slack, may_simplify=may_simplify)
     except NotNumeric:

@@ -15,10 +15,11 @@ _EQUALS = Splitter(r"=|\\approx(?![a-z])")
 _RATIO = Splitter(":")
 _RELATION = re.compile(r"[<>]|\\(?:[lgn]e|setminus|cap)(?![a-z])")
 # What a value may be assigned to: x, f(x), AB, a + b, (x, y), \angle B, \text{area}.
-_NAME = re.compile(r"(?:\\?[a-zA-Z]|[_^]\{-?\w+\}|(?<=[a-zA-Z])\(-?\d+\)|[-+/ ,'(){}|\[\]])+")
+_NAME = re.compile(r"(?:\\?[a-zA-Z]|_\{[^{}]*\}|\^\{-?\w+\}|(?<=[a-zA-Z])\([^()]*\)|[-+/ ,'(){}|\[\]])++")
 _LONE_NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{\w+\})?'?(?:\([\w, ]+\))?|\((?:\\?[a-zA-Z]+,? ?)+\)|\\angle \w+")
 _CONSTANT = re.compile(r"\\pi|\\infty|[ei]")
-_LETTERED = re.compile(r"(?:\\text\{ ?)?\(([A-E])\) ?\}? ?(\S.*)")
+# A choice's letter with its value, as in "(C) 12". Words after the letter could be a hedge or a denial.
+_LETTERED = re.compile(r"(?:\\text\{ ?)?(?:\(|(?=[A-E][.)] ))([A-E])[.)] ?\}? ?((?:[-\d]|\\(?!text))[^,]*)")
 _INFINITE = re.compile(r"([-+]?) ?\\infty")
 
 
@@ -89,6 +90,8 @@ class Comparer:
                 return _pair_up(gold.parts, answer.parts, self.same)
             case Matrix(), Matrix():
                 return len(gold.rows) == len(answer.rows) and all(map(self._in_order, gold.rows, answer.rows))
+            case Matrix(rows=[_, _, *_]), Bracketed(brackets="[]") if all(row.startswith("[") for row in answer.values):
+                return self._in_order([f"[{','.join(row)}]" for row in gold.rows], answer.values)
             case Matrix(), Bracketed(brackets="()", variable=None):
                 return self._in_order(_vector(gold), answer.values)
             case Bracketed(brackets="()", variable=None), Matrix():
@@ -121,7 +124,8 @@ class Comparer:
 
     def _same_quantity(self, gold: str, answer: str) -> bool:
         if lettered := _LETTERED.fullmatch(answer):
-            return self.same(gold, lettered[1]) or self.same(gold, lettered[2])
+            only_one = not re.search(r"\b(?:[A-E]|or|and|not)\b", lettered[2])
+            return only_one and (self.same(gold, lettered[1]) or self.same(gold, lettered[2]))
         if (settled := same_literal(gold, answer)) is not None:
             return settled
         ours, theirs = split_unit(gold), split_unit(answer)
@@ -157,6 +161,15 @@ class Comparer:
         if gold_value == answer_value or ("." in gold) == ("." in answer):
             return gold_value == answer_value
         return stands_for(gold, answer_value) or stands_for(answer, gold_value)
+
+
+def count_values(gold: str) -> int:
+    """How many boxes a reply may spread this gold over."""
+    shape = read_shape(gold)
+    is_list = isinstance(shape, Items) or (
+        isinstance(shape, Bracketed) and shape.brackets == "()" and not shape.variable
+    )
+    return len(shape.values) if is_list and isinstance(shape, Items | Bracketed) else 1
 
 
 def algebra_in(gold: str) -> list[str]:

@@ -48,6 +48,12 @@ _TRAILING_RIVAL = re.compile(
     r"\$?\)?(?:[.,;!?]?\s*\Z|[.,;!?]\s)",
     re.IGNORECASE,
 )
+_DENIED = re.compile(r"\bnot[\s$]{1,3}(?:\\[(\[])?\Z")
+_RETRACTED = re.compile(
+    r"(?:[\s$,.;]|\\[)\]]){0,8}(?:(?:but|wait|no|however|actually),? ){0,3}"
+    r"(?:(?:that|this|which|it)(?:'s| is| was)|is) (?:wrong|incorrect|not (?:right|correct))\b",
+    re.IGNORECASE,
+)
 _OPERAND = re.compile(
     r"(?:[\d)]\s?[-+*/\u00d7÷^\u2212x]|\\times|\\cdot|\\div|\^|√|sqrt|[<>≠±]|!=|"
     r"\bnot(?: equal to)?|n't|\bexcept|\bthan|\b(?:plus|minus|times))[\s({$]{0,3}\Z",
@@ -61,8 +67,11 @@ class _Span(NamedTuple):
     text: str
 
 
-def final_answers(reply: str, answer_format: Format, prompt: str = "") -> list[str]:
-    """The final answer, with those that stand side by side with it. Raises `NoAnswer` if there is none."""
+def final_answers(reply: str, answer_format: Format, prompt: str = "", values: int = 1) -> list[str]:
+    """The final answer, with those that stand side by side with it. Raises `NoAnswer` if there is none.
+
+    Where the question has several `values`, each may have a box of its own.
+    """
     text = after_thinking(reply)
     spans = [] if answer_format in ("hashes", "answer_line") else list(_boxes(text))
     if answer_format != "boxed" and not spans:
@@ -70,7 +79,7 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "") -> list[s
         spans = [_Span(match.start(), match.end(), match[1].strip(" \t\r*")) for match in matches]
         if answer_format == "last_number" and spans and _OPERAND.search(text[: spans[-1].start][-24:]):
             raise NoAnswer("the last number is part of an expression or a denial")
-    spans = [span for span in spans if span.text]
+    spans = [span for span in spans if span.text and not _DENIED.search(text, max(0, span.start - 12), span.start)]
     for _ in range(MAX_CANDIDATES):
         if not spans or not _quotes(text, spans[-1], prompt):
             break
@@ -81,9 +90,15 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "") -> list[s
         raise NoAnswer(_MISSING[answer_format])
 
     offered = [spans.pop()]
+    if _RETRACTED.match(text, offered[0].end):
+        raise NoAnswer("the last answer is taken back")
     rival = _TRAILING_RIVAL.match(text, offered[0].end)
     while spans and len(offered) <= MAX_CANDIDATES and _side_by_side(text, spans[-1], offered[0]):
         offered.insert(0, spans.pop())
+    if 0 < values - len(offered) <= len(spans) and "," not in offered[-1].text:
+        earlier = spans[len(offered) - values :]
+        if not _CORRECTION.search(text[earlier[0].end : offered[0].start].lower()):
+            offered = earlier + offered
     return [span.text for span in offered] + ([rival[1]] if rival else [])
 
 

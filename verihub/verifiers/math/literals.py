@@ -5,6 +5,8 @@ import re
 _WORDS = re.compile(r"(?:[^\W\d_]|[ '-])+")
 _CLOCK = re.compile(r"([01]?\d|2[0-4])(?::([0-5]\d)(?::([0-5]\d))?)?(?:([ap])\.?m\.?)?", re.IGNORECASE)
 _NUMERAL = re.compile(r"(-?)\{?\(?([\dA-Za-z]+(?:\.[\dA-Z]+)?)\)?\}?_\{\(?(\d+)\)?\}")
+_BASE_IN_WORDS = re.compile(r"_\{ ?([a-z]+) ?\}$")
+_LEAD_IN = re.compile(r"^the |^(?:option|choice) (\w)$")
 _SMALL_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 
 
@@ -46,7 +48,10 @@ def _same_numeral(gold: str, answer: str) -> bool | None:
 
 
 def _numeral(text: str) -> tuple[str, str] | None:
-    match = _NUMERAL.fullmatch(_unwrapped(text).replace(" ", ""))
+    text = _unwrapped(text)
+    if (base := _BASE_IN_WORDS.search(text)) and base[1] in _SMALL_NUMBERS:
+        text = f"{text[: base.start()]}_{{{_SMALL_NUMBERS.index(base[1])}}}"
+    match = _NUMERAL.fullmatch(text.replace(" ", ""))
     if match is None or int(match[3][:4]) < 2 or not re.search(r"\d", match[2]):
         return None
     if any(int(digit, 36) >= int(match[3][:4]) for digit in match[2].replace(".", "")):
@@ -65,4 +70,4 @@ def _same_words(gold: str, answer: str) -> bool | None:
         return None
     ours, theirs = (words.casefold() for words in plain)
     ours, theirs = (str(_SMALL_NUMBERS.index(w)) if w in _SMALL_NUMBERS else w for w in (ours, theirs))
-    return ours.removeprefix("the ") == theirs.removeprefix("the ")
+    return _LEAD_IN.sub(r"\1", ours) == _LEAD_IN.sub(r"\1", theirs)

@@ -17,6 +17,7 @@ _VARIABLE = r"(?:[a-zA-Z]|\\(?!pi|infty)[a-z]+)(?:_\{\w+\})?"
 _MEMBERSHIP = re.compile(rf"{_VARIABLE} ?\\in(?![a-z]) ?")
 _SET_BUILDER = re.compile(rf"{_VARIABLE}(?: ?\\in ?\\mathbb\{{R\}})? ?(?:\||:|\\mid) ?(.+)")
 _MATRIX = re.compile(r"(.*?)[(\[]? ?\\begin\{([pb]?matrix|array)\}(?:\{[clr]+\})?(.*)\\end\{\2\} ?[)\]]?")
+_CASES = re.compile(r"\\begin\{cases\}(.*)\\end\{cases\}")
 _ALL_REALS = re.compile(r"\\mathbb ?\{?R\}?|(?:\\text\{ ?)?all real numbers ?\}?", re.IGNORECASE)
 _EMPTY = re.compile(r"\\emptyset|\\\{ ?\\\}|(?:\\text\{ ?)?no (?:real )?solutions? ?\}?", re.IGNORECASE)
 _PLUS_MINUS = re.compile(r"\\(pm|mp)(?![a-z])")
@@ -57,6 +58,8 @@ def read_shape(text: str, *, commas_group_digits: bool = True) -> Shape:
     """`commas_group_digits` says whether 100,200 is one number. In brackets it is always two."""
     if membership := _MEMBERSHIP.match(text):
         text = text[membership.end() :]
+    if system := _CASES.fullmatch(text):
+        return Items([row.replace("&", "").strip(" ,") for row in _ROWS(system[1]) if row], may_be_ordered=True)
     if _EMPTY.fullmatch(text):
         return Items([])
     if _ALL_REALS.fullmatch(text):
@@ -69,12 +72,27 @@ def read_shape(text: str, *, commas_group_digits: bool = True) -> Shape:
         either = all("or" in separator or "vee" in separator for separator in separators)
         if either and all(_inequality(item) for item in items):
             return Union(items)
+        if separators == ["and"] and (both := _both_bounds(*map(_inequality, items))):
+            return both
         return Items(_both_signs(items), may_be_ordered=not either)
     if len(parts := _UNION(text)) > 1:
         return Union(parts)
     if _PLUS_MINUS.search(text) and not text.startswith(r"\{"):
         return Items(_both_signs([text]))
     return _matrix(text) or _in_brackets(text) or _inequality(text) or text
+
+
+def _both_bounds(first: Bracketed | None, second: Bracketed | None) -> Bracketed | None:
+    """x > 1 and x < 3, as one interval."""
+    for low, high in ((first, second), (second, first)):
+        if (
+            low
+            and high
+            and low.variable == high.variable
+            and (low.values[1], high.values[0]) == (_INFINITY, f"-{_INFINITY}")
+        ):
+            return Bracketed(low.brackets[0] + high.brackets[1], [low.values[0], high.values[1]], low.variable)
+    return None
 
 
 def _both_signs(items: list[str]) -> list[str]:

@@ -33,6 +33,7 @@ _UNITS = {
     "%": "percent",
     "cent": "",
     "usd": "dollar",
+    "eur": "euro",
     "mph": "",
 }
 _CANONICAL = {name: unit for unit, names in _UNITS.items() for name in [unit, *names.split()]}

@@ -11,7 +11,7 @@ from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
 from verihub.sandbox.workers import InputTooCostly, WorkerPool
-from verihub.verifiers.math.compare import Comparer, NeedsAlgebra, algebra_in
+from verihub.verifiers.math.compare import Comparer, NeedsAlgebra, algebra_in, count_values
 from verihub.verifiers.math.extract import MAX_CANDIDATES, Format, final_answers
 from verihub.verifiers.math.latex import tidy
 from verihub.verifiers.math.numbers import is_simplified
@@ -50,7 +50,7 @@ class MathVerifier(Verifier):
 
     def task_problem(self, task: Task) -> str | None:
         try:
-            gold, parts = _gold(task.answer)
+            gold, parts, _ = _gold(task.answer)
             if parts and gold not in self._readable and len(self._readable) < _GOLDS_PARSED_AT_LOAD:
                 run_sync(self._check_gold(gold, parts))
         except VerifierError as error:
@@ -64,14 +64,14 @@ class MathVerifier(Verifier):
             except InputTooCostly:
                 self._readable[gold] = False
         if not self._readable[gold]:
-            raise VerifierError(f"the answer {gold!r:.80} cannot be read as math")
+            raise VerifierError(f"the gold answer {gold!r:.80} cannot be read as math")
 
     async def score(self, task: Task, reply: str) -> Verdict:
-        gold, parts = _gold(task.answer)
+        gold, parts, values = _gold(task.answer)
         if parts:
             await self._check_gold(gold, parts)
         try:
-            offered = final_answers(reply, self._settings.format, task.prompt)
+            offered = final_answers(reply, self._settings.format, task.prompt, values)
         except NoAnswer as missing:
             return Verdict.wrong(reason=str(missing))
         extracted = ", ".join(offered)
@@ -111,8 +111,8 @@ def _is_plain_number(answer: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _gold(answer: str | None) -> tuple[str, tuple[str, ...]]:
-    """The tidy gold, and its parts that need the parser. Of a worked solution, the box is the gold."""
+def _gold(answer: str | None) -> tuple[str, tuple[str, ...], int]:
+    """The tidy gold, its parts that need the parser, and its number of values. Of a solution, the box is the gold."""
     text = "" if answer is None else str(answer)
     if r"\boxed" in text or r"\fbox" in text:
         try:
@@ -120,10 +120,12 @@ def _gold(answer: str | None) -> tuple[str, tuple[str, ...]]:
         except NoAnswer:
             text = ""
     if len(text) > MAX_ANSWER_CHARACTERS:
-        raise VerifierError(f"the answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer")
+        raise VerifierError(f"the gold answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer")
+    if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\t(?:ext|imes|heta|an|frac)|\r(?:ight|ho)", text):
+        raise VerifierError(f"the gold answer {text!r:.80} has a control character. In JSON, double each backslash")
     if not (gold := tidy(text)):
-        raise VerifierError("the answer is missing, empty, or not a single text or number")
+        raise VerifierError("the gold answer is missing, empty, or not a single text or number")
     try:
-        return gold, tuple(algebra_in(gold))
+        return gold, tuple(algebra_in(gold)), count_values(gold)
     except RecursionError:
-        raise VerifierError("the answer is nested too deeply to read") from None
+        raise VerifierError("the gold answer is nested too deeply to read") from None

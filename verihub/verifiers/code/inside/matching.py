@@ -30,7 +30,7 @@ def same_result(expected: Any, actual: Any, tolerance: float | None) -> bool:
         if keys is None or len(actual) != len(expected) or keys.keys() != expected.keys():
             return False
         return all(same_result(value, actual[keys[key]], tolerance) for key, value in expected.items())
-    if type(expected) is float and type(actual) in (int, float):
+    if type(expected) is float and (type(actual) is float or (type(actual) is int and tolerance)):
         return math.isclose(expected, actual, rel_tol=tolerance or _FLOAT_NOISE, abs_tol=tolerance or 1e-12)
     if tolerance and type(expected) is int and type(actual) is float and abs(expected) < 2**53:
         return _close(expected, actual, tolerance)

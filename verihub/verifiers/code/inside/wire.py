@@ -77,8 +77,8 @@ class Copies:
         return self._encode_rare(value, kind)
 
     def _encode_rare(self, value: Any, kind: type) -> Any:
-        if isinstance(value, type) and _TYPES.get(value.__name__) is value:
-            return ["type", value.__name__]
+        if kind is type and _TYPES.get(name := value.__name__) is value:
+            return ["type", name]
         if kind.__module__ == "datetime" and kind.__name__ in _DATES:
             return ["date", kind.__name__, value.isoformat()]
         if kind.__module__ == "datetime" and kind.__name__ == "timedelta":

@@ -64,6 +64,7 @@ class RaySite:
             {name: env.spec.verifier for name, env in envs.items()}, spawn, size, plan.recipe.max_restarts
         )
         for name, env in envs.items():
+            env.verifier.close()  # It may have started workers to check the tasks.
             env.verifier = RemoteVerifier(pool, name)
 
     @asynccontextmanager

@@ -20,7 +20,8 @@ def run(sandbox, source, stdin=b"", **limits):
 
 class Conformance:
     @pytest.fixture(scope="class")
-    def sandbox(self, options):
+    @classmethod
+    def sandbox(cls, options):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("API_KEY", "hunter2")
             box = open_sandbox(SandboxSettings(**options, workers=1), Runtime())

@@ -22,7 +22,8 @@ def service(tmp_path_factory):
 
 class TestE2B(Conformance):
     @pytest.fixture(scope="class")
-    def options(self, service):
+    @classmethod
+    def options(cls, service):
         return {"name": "e2b"}
 
 

@@ -27,7 +27,8 @@ def local(runtime=None, **options):
 
 class TestLocal(Conformance):
     @pytest.fixture(scope="class", params=ISOLATIONS)
-    def options(self, request):
+    @classmethod
+    def options(cls, request):
         return {"isolation": available(request.param)}
 
 

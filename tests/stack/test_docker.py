@@ -66,7 +66,8 @@ def engine():
 
 class TestDocker(Conformance):
     @pytest.fixture(scope="class")
-    def options(self, engine):
+    @classmethod
+    def options(cls, engine):
         return {"name": "docker", "image": IMAGE}
 
 

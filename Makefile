@@ -54,6 +54,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	scripts/make-venv $(PYTHON) $(VENV)
 	@echo "Installing verihub and its pinned dependencies. The first time takes a few minutes."
 	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --editable '.[reasoning-gym]' || echo "Going on without reasoning-gym, which needs a C compiler."
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.installed

@@ -43,7 +43,7 @@ def passes_under_plain_python(solution, tests):
 
 
 async def grade(rows):
-    verifier = build_verifier("code", {"timeout": TIMEOUT, "packages": ["numpy"]})
+    verifier = build_verifier({"name": "code", "timeout": TIMEOUT, "packages": ["numpy"]})
     groups = [await verifier.score_group(Task("", info=row), json.loads(row["solutions"])) for row in rows]
     verifier.close()
     return groups

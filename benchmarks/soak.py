@@ -46,7 +46,7 @@ async def trial(verifier, rng):
 
 
 async def soak(runs, isolation):
-    verifier = build_verifier("code", {"timeout": 0.25, "memory_mb": 256, "sandbox": {"isolation": isolation}})
+    verifier = build_verifier({"name": "code", "timeout": 0.25, "memory_mb": 256, "sandbox": {"isolation": isolation}})
     rng, mistakes, footprints, started = random.Random(0), 0, [], time.perf_counter()
     for _ in range(20):
         mistakes += (await asyncio.gather(*(trial(verifier, rng) for _ in range(runs // 20)))).count(False)

@@ -2,9 +2,10 @@
 
 from verihub.core.errors import InputError, VerifierError, VerihubError
 from verihub.core.types import Task, Verdict
+from verihub.envs.decorator import register
 from verihub.envs.gym import make, register_with_gymnasium
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Task", "Verdict", "VerifierError", "VerihubError", "make"]
+__all__ = ["InputError", "Task", "Verdict", "VerifierError", "VerihubError", "make", "register"]
 
 register_with_gymnasium()

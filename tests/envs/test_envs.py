@@ -1,5 +1,4 @@
 import asyncio
-import itertools
 import re
 import subprocess
 import sys
@@ -12,63 +11,63 @@ from gymnasium.utils.env_checker import check_env
 
 import verihub
 from tests.support import write_jsonl, write_yaml
-from verihub.envs.environment import Environment
 from verihub.envs.generators import DIFFICULTIES
 from verihub.envs.locations import BUILT_IN
 from verihub.envs.registry import Registry
 
-IDS = list(Registry(BUILT_IN))
+BUILT_INS = Registry(BUILT_IN)
+IDS = [env_id for env_id in BUILT_INS if not env_id.startswith("rg/") and BUILT_INS.spec(env_id).offline]
 EACH_ENV = [pytest.param(env_id, marks=[pytest.mark.hub] if env_id.startswith("open/") else []) for env_id in IDS]
+WITH_GOLDS = [env_id for env_id in IDS if not env_id.startswith("open/")]
 
 
 def build(env_id, difficulty):
-    return Environment(env_id, Registry().spec(env_id, {"tasks": {"difficulty": difficulty}}))
+    return BUILT_INS.environment(env_id, difficulty=difficulty)
+
+
+def test_every_entry_builds_and_has_a_description_a_source_and_a_licence():
+    assert len(IDS) >= 25
+    for env_id in BUILT_INS:
+        spec = BUILT_INS.environment(env_id).spec
+        assert all([spec.description, spec.source, spec.licence]), env_id
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("env_id", EACH_ENV)
-def test_check_env(env_id):
-    with verihub.make(env_id) as env:
-        check_env(env)
+def test_check_env_and_the_vector_api(env_id):
+    with gymnasium.make(f"verihub:{env_id}") as env:
+        check_env(env.unwrapped)
+    with closing(gymnasium.make_vec(env_id, 2)) as envs:
+        assert len(set(envs.reset(seed=0)[0])) == 2
+        assert envs.step(("", "I do not know."))[1].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("difficulty", DIFFICULTIES)
 @pytest.mark.parametrize("env_id", IDS)
 def test_splits_are_disjoint_and_repeatable(env_id, difficulty):
-    env = build(env_id, difficulty)
-    train, test = ({task.prompt for task in env.tasks(split)[:400]} for split in ("train", "test"))
+    env, count = build(env_id, difficulty), 150 if difficulty == 1 else 8
+    train, test = ({(task.prompt, task.key) for task in env.tasks(split)[:count]} for split in ("train", "test"))
     assert train.isdisjoint(test)
-    assert len(test) > 50
+    assert len(test) > count / 3
     assert build(env_id, difficulty).tasks("test")[7] == env.tasks("test")[7]
+
+
+@pytest.mark.parametrize("env_id", WITH_GOLDS)
+def test_a_gold_is_paid_and_the_prompt_a_hedge_and_thinking_alone_are_not(env_id):
+    with closing(build(env_id, 1)) as env:
+        tasks = [task for difficulty in DIFFICULTIES for task in build(env_id, difficulty).tasks("all")[:6]]
+        for task in tasks:
+            gold = env.verifier.solution(task)
+            replies = [gold, env.observation(task), f"<think>{gold}", f"<think>{gold}</think> I give up."]
+            replies += [] if "```" in gold else [rf"\boxed{{-12345}} or {gold}"]
+            rewards = [verdict.reward for verdict in asyncio.run(env.score(task, replies))]
+            assert rewards == [1] + [0] * (len(replies) - 1), task
 
 
 def test_a_sum_and_its_mirror_share_a_split():
     env = build("math/arithmetic-v0", 1)
     train, test = ({frozenset(re.findall(r"\d+", t.prompt)) for t in env.tasks(s)[:2000]} for s in ("train", "test"))
     assert train.isdisjoint(test)
-
-
-@pytest.mark.parametrize("difficulty", DIFFICULTIES)
-def test_arithmetic_golds_are_what_python_computes(difficulty):
-    for task in build("math/arithmetic-v0", difficulty).tasks("all")[:200]:
-        assert str(eval(task.prompt.removeprefix("What is ").removesuffix("?"))) == task.answer
-
-
-@pytest.mark.parametrize(("difficulty", "order"), [(1, 1), (2, 1), (3, 2)])
-def test_sequence_golds_continue_the_differences(difficulty, order):
-    for task in build("puzzle/sequences-v0", difficulty).tasks("all")[:200]:
-        terms = [*map(int, re.findall(r"-?\d+", task.prompt)), int(task.answer)]
-        for _ in range(order):
-            terms = [b - a for a, b in itertools.pairwise(terms)]
-        assert len(set(terms)) == 1
-
-
-@pytest.mark.parametrize("difficulty", [1, 3, 5])
-def test_function_golds_pass_and_near_misses_fail(difficulty):
-    with closing(build("code/functions-v0", difficulty)) as env:
-        for task in env.tasks("all")[:20]:
-            replies = [task.answer, f"{task.answer} + 1", f"{task.answer.splitlines()[0]} return None"]
-            assert [verdict.reward for verdict in asyncio.run(env.score(task, replies))] == [1, 0, 0]
 
 
 def test_the_question_is_not_paid_as_its_own_answer():

@@ -147,14 +147,16 @@ os.write(3, repr(list(filter(None, found))).encode())
         assert results[0].stdout == b"[]\n", results
 
     def test_the_code_verifier_works_in_it(self, options):
-        verifier = build_verifier("code", {"sandbox": {**options, "workers": 1}})
+        verifier = build_verifier({"name": "code", "sandbox": {**options, "workers": 1}})
         task = Task("", info={"tests": "assert f({1: (2, 3)}) == {2, 3}"})
         verdicts = [score(verifier, task, f"def f(x): return {value}") for value in ("set(x[1])", "x[1]")]
         verifier.close()
         assert [verdict.reward for verdict in verdicts] == [1, 0], verdicts
 
     def test_a_missing_package_is_an_error(self, options):
-        verifier = build_verifier("code", {"sandbox": {**options, "workers": 1}, "packages": ["no_such_package"]})
+        verifier = build_verifier(
+            {"name": "code", "sandbox": {**options, "workers": 1}, "packages": ["no_such_package"]}
+        )
         verdict = score(verifier, Task("", info={"tests": "assert f()"}), "def f(): return 1")
         verifier.close()
         assert (verdict.status, "no_such_package" in verdict.reason) == ("error", True)

@@ -93,7 +93,7 @@ calls = [*seccomp.numbers("unshare"), *([444] if sys.argv[1] == "neither" else [
 refuse = (seccomp._RETURN, 0, 0, seccomp._DENY)
 steps = [(seccomp._LOAD, 0, 0, 0), *(step for call in calls for step in [(seccomp._IF_EQUAL, 0, 1, call), refuse])]
 seccomp.install(b"".join(struct.pack("HBBI", *step) for step in [*steps, (seccomp._RETURN, 0, 0, seccomp._ALLOW)]))
-verifier = build_verifier("code", {"sandbox": sys.argv[2]})
+verifier = build_verifier({"name": "code", "sandbox": sys.argv[2]})
 [verdict] = asyncio.run(verifier.score_group(Task("", info={"tests": "assert f()"}), ["f = lambda: 1"]))
 print(verdict.status, verdict.reward, verdict.reason)
 """

@@ -19,9 +19,9 @@ from tests.support import VERIHUB, cli, read_jsonl, score, toy_recipe
 from tests.verifiers.test_code import DOUBLE, HACKS, RIGHT
 from tests.verifiers.test_math import EQUAL, UNEQUAL, pairs
 from verihub import Task
-from verihub.envs.environment import verifier_from_entry
 from verihub.trainer.placement.ray_actors import RayHandle, VerifierActor
 from verihub.trainer.placement.ray_verifiers import VerifierPool
+from verihub.verifiers.catalog import build_verifier
 
 ZERO3 = ["learner=deepspeed", "learner.ranks=2", "learner.zero_stage=3"]
 
@@ -126,11 +126,11 @@ def test_verdicts_are_the_same_from_ray_actors(cluster):
     entries = {"math": {"name": "math"}, "code": {"name": "code", "timeout": 0.5}}
     cases = [("math", Task("", gold), rf"\boxed{{{given}}}") for gold, given in [*pairs(EQUAL), *pairs(UNEQUAL)]]
     cases += [("code", Task("", info=DOUBLE["asserts"]), reply) for reply in (RIGHT, *HACKS.values())]
-    verifiers = {name: verifier_from_entry(entry) for name, entry in entries.items()}
+    verifiers = {name: build_verifier(entry) for name, entry in entries.items()}
 
     async def on_actors():
-        pool = VerifierPool(entries, lambda slot: RayHandle("verifier", VerifierActor, num_cpus=0), 2, 0)
-        return await asyncio.gather(*(pool.score_group(name, task, [reply]) for name, task, reply in cases))
+        pool = VerifierPool(entries, {}, lambda slot: RayHandle("verifier", VerifierActor, num_cpus=0), 2, 0)
+        return await asyncio.gather(*(pool.call("score_group", name, task, [reply]) for name, task, reply in cases))
 
     with ray.init(cluster.address):
         remote = [verdict.reward for [verdict] in asyncio.run(on_actors())]

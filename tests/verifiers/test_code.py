@@ -34,7 +34,7 @@ def grade(request):
         key = json.dumps(options)
         if key not in verifiers:
             verifiers[key] = build_verifier(
-                "code", {"timeout": 0.5, "sandbox": {"isolation": request.param}, **options}
+                {"name": "code", "timeout": 0.5, "sandbox": {"isolation": request.param}, **options}
             )
         return score(verifiers[key], Task("", info={"tests": info} if isinstance(info, str) else info), reply)
 
@@ -254,7 +254,7 @@ def test_data_crosses_the_wire_unchanged(value):
 def test_every_humaneval_and_mbpp_solution_passes(public_data):
     rows = [(row, row["canonical_solution"]) for row in read_jsonl(public_data("humaneval/HumanEval.jsonl"))]
     rows += [(row, row["code"]) for row in json.loads(public_data("mbpp/sanitized-mbpp.json").read_text())]
-    verifier = build_verifier("code", {"timeout": 20})
+    verifier = build_verifier({"name": "code", "timeout": 20})
 
     async def grade_all():
         return await asyncio.gather(*(verifier.score(Task("", info=row), code) for row, code in rows))

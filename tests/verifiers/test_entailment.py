@@ -49,6 +49,6 @@ def test_other_views_echoes_hedges_and_overlong_replies_are_not(verifier, reply)
 
 
 def test_a_judge_that_cannot_load_is_an_error(tmp_path):
-    verdict = score(build_verifier("entailment", {"model": str(tmp_path)}), TASK, "The breakfast was terrible.")
+    verdict = score(build_verifier({"name": "entailment", "model": str(tmp_path)}), TASK, "The breakfast was terrible.")
     assert verdict.status == "error"
     assert "cannot load the judge" in verdict.reason

@@ -170,12 +170,12 @@ def test_a_box_quoted_from_the_prompt_is_not_graded(verifier):
     ],
 )
 def test_other_formats(answer_format, reply, reward):
-    assert score(build_verifier("math", {"format": answer_format}), "7", reply).reward == reward
+    assert score(build_verifier({"name": "math", "format": answer_format}), "7", reply).reward == reward
 
 
 @pytest.mark.parametrize("answer", ["3+4", "14/2", r"\frac{14}{2}", r"0.7 \times 10^1", r"\sqrt{49}"])
 def test_require_number_refuses_unfinished_arithmetic(answer):
-    assert score(build_verifier("math", {"require_number": True}), "7", rf"\boxed{{{answer}}}").reward == 0
+    assert score(build_verifier({"name": "math", "require_number": True}), "7", rf"\boxed{{{answer}}}").reward == 0
 
 
 @pytest.mark.parametrize("gold", [None, "", "  ", "\frac{1}{2}", r"so $\boxed{}$"])

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from verihub.cli import doctor, environments, score, train
+from verihub.cli import doctor, environments, evaluating, registering, score, train
 from verihub.cli.console import LogHandler, print_error
 from verihub.core.errors import InputError, VerihubError
 
@@ -18,7 +18,12 @@ app = typer.Typer(
 )
 app.command()(environments.envs)
 app.command()(environments.show)
+app.command()(registering.add)
+app.command()(registering.new)
+app.command()(registering.schema)
 app.command()(score.score)
+app.command("eval")(evaluating.evaluate)
+app.command()(evaluating.rescore)
 app.command()(train.train)
 app.command()(doctor.doctor)
 

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -16,6 +18,15 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def plain(text: str) -> str:
     """Text from a user or a model, with terminal escapes shown instead of obeyed."""
     return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
+
+
+def figure(value: float | None, form: str = ".2f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def with_interval(result: Mapping[str, Any], form: str = ".2f") -> str:
+    score, interval = figure(result["score"], form), result["interval"]
+    return f"{score} [{interval[0]:.2f},{interval[1]:.2f}]" if interval else score
 
 
 def print_table(table: Table) -> None:

@@ -1,6 +1,7 @@
 """`verihub envs` and `verihub show`."""
 
 import json
+import sys
 from contextlib import closing
 from typing import Annotated, Literal
 
@@ -8,28 +9,47 @@ import typer
 from rich import box
 from rich.table import Table
 
-from verihub.cli.console import out, plain, print_table
-from verihub.cli.options import JsonOption, RegistryOption
+from verihub.cli.console import err, out, plain, print_table
+from verihub.cli.options import JsonOption, RegistryOption, TasksOption
+from verihub.core.errors import InputError, has_extra
+from verihub.core.types import Task
 from verihub.envs.environment import Environment
+from verihub.envs.interactions.turns import shortened
 from verihub.envs.registry import Registry
+from verihub.envs.spec import EnvSpec
 
 
-def envs(registry: RegistryOption = None, as_json: JsonOption = False) -> None:
+def envs(
+    containing: Annotated[str, typer.Argument(metavar="[TEXT]", help="List only the ids that hold this.")] = "",
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """List the environments."""
-    entries = Registry(registry)
-    specs = {env_id: entries.spec(env_id) for env_id in entries}
+    entries, faults = Registry(registry), []
+    specs: dict[str, EnvSpec] = {}
+    for env_id in (env_id for env_id in entries if containing in env_id):
+        try:
+            specs[env_id] = entries.environment(env_id).spec if entries.file_of(env_id) else entries.spec(env_id)
+        except InputError as fault:
+            faults.append(str(fault))
     if as_json:
-        rows = [
-            {"id": env_id, "domain": spec.domain, "verifier": spec.verifier["name"], "offline": spec.offline}
-            for env_id, spec in specs.items()
-        ]
-        print(json.dumps(rows))
-        return
-    table = Table("id", "domain", "verifier", "description", box=box.SIMPLE_HEAD, show_edge=False)
-    table.columns[0].no_wrap = True
-    for env_id, spec in specs.items():
-        table.add_row(*map(plain, (env_id, spec.domain, spec.verifier["name"], spec.description)))
-    print_table(table)
+        print(json.dumps([_listed(env_id, spec) for env_id, spec in specs.items()]))
+    else:
+        table = Table("id", "domain", "verifier", "tasks", "description", box=box.SIMPLE_HEAD, show_edge=False)
+        table.columns[0].no_wrap = True
+        for env_id, spec in specs.items():
+            origin = "generated" if "generator" in spec.tasks else "file" if spec.offline else "download"
+            table.add_row(*map(plain, (env_id, spec.domain, spec.verifier["name"], origin, spec.description)))
+        print_table(table)
+    if not has_extra("reasoning-gym"):
+        err.print("For the rg/ environments, run in the verihub checkout: pip install '.[reasoning-gym]'")
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+def _listed(env_id: str, spec: EnvSpec) -> dict[str, object]:
+    notes = spec.model_dump(include={"description", "source", "licence", "caveat"})
+    return {"id": env_id, "domain": spec.domain, "verifier": spec.verifier["name"], "offline": spec.offline, **notes}
 
 
 def show(
@@ -37,19 +57,25 @@ def show(
     count: Annotated[int, typer.Option("-n", min=0, help="How many tasks.")] = 3,
     split: Annotated[Literal["all", "train", "test"], typer.Option()] = "all",
     difficulty: Annotated[int | None, typer.Option(help="For generated tasks.")] = None,
+    tasks_file: TasksOption = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print tasks as a policy sees them, with their answers."""
-    spec = Registry(registry).spec(env_id)
-    with closing(Environment(env_id, spec if difficulty is None else spec.at_difficulty(difficulty, env_id))) as env:
+    with closing(
+        Registry(registry).environment(env_id, {"tasks": tasks_file} if tasks_file else {}, difficulty)
+    ) as env:
         tasks = env.tasks(split)
         for index in range(min(count, len(tasks))):
             task = tasks[index]
             if as_json:
                 print(json.dumps({"prompt": env.observation(task), "answer": task.answer}, default=str))
-                continue
-            out.print(f"{env_id}, task {index}", style="bold")
-            out.print(plain(env.observation(task)), soft_wrap=True)
-            answer = "(none: the verifier judges the reply)" if task.answer is None else plain(str(task.answer))
-            out.print(f"answer: {answer}\n", style="green", soft_wrap=True)
+            else:
+                print_task(env, index, task)
+
+
+def print_task(env: Environment, index: int, task: Task, characters: int = sys.maxsize) -> None:
+    answer = "(none: the verifier judges the reply)" if task.answer is None else str(task.answer)
+    out.print(f"{env.id}, task {index}", style="bold")
+    out.print(plain(shortened(env.observation(task), characters)), soft_wrap=True)
+    out.print(f"answer: {plain(shortened(answer, characters))}\n", style="green", soft_wrap=True)

@@ -1,11 +1,47 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from verihub.core.errors import InputError
+from verihub.core.yamlfile import parse_yaml
 
 RegistryOption = Annotated[
     Path | None, typer.Option("--registry", metavar="FILE", help="Your registry, instead of ./registry.yaml.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+VERIFIER = typer.Option("--verifier", metavar="V", help="A name, module:function, or '{name: code, timeout: 2}'.")
+VerifierOption = Annotated[str | None, VERIFIER]
+TasksOption = Annotated[Path | None, typer.Option("--tasks", metavar="FILE", help="A local copy of the tasks.")]
+PromptOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="Or a text with {column} in it.")]
+AnswerOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The golds, if not in a usual column.")]
+DecimalOption = Annotated[
+    str | None, typer.Option(metavar=".|,", help="The decimal mark, where the file leaves doubt.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other key of an entry's tasks, such as sheet=Quiz."),
+]
+
+_TEXT_KEYS = ("prompt", "answer", "sheet", "delimiter", "decimal", "revision", "encoding")
+
+
+def named_entry(text: str) -> Any:
+    """A name as it is, or the options in braces."""
+    return parse_yaml(text, "--verifier") if text.lstrip().startswith("{") else text
+
+
+def file_options(prompt: str | None, answer: str | None, decimal: str | None, more: list[str] | None) -> dict[str, Any]:
+    named = {"prompt": prompt, "answer": answer, "decimal": decimal}
+    options: dict[str, Any] = {key: value for key, value in named.items() if value}
+    for setting in more or ():
+        key, equals, text = setting.removeprefix("tasks.").partition("=")
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, as in sheet=Quiz or columns.tests=cases, and not '{setting}'")
+        if key.startswith("columns."):
+            options.setdefault("columns", {})[key.removeprefix("columns.")] = text
+        else:
+            options[key] = text if key in _TEXT_KEYS else parse_yaml(text, f"--set {key}")
+    return options

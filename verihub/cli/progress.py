@@ -11,16 +11,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from verihub.cli.console import err
+from verihub.cli.console import err, figure
 from verihub.trainer.metrics import Record
 from verihub.trainer.recipe import Recipe
 from verihub.trainer.watcher import Watcher
 
 _RECENT_STEPS = 5
-
-
-def figure(value: float | None, form: str = ".2f") -> str:
-    return "-" if value is None else format(value, form)
 
 
 class Progress(Watcher):

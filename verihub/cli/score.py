@@ -10,34 +10,33 @@ from typing import Annotated
 import typer
 
 from verihub.cli.console import err, out, plain
-from verihub.cli.options import JsonOption
-from verihub.core.errors import InputError
+from verihub.cli.options import VERIFIER, AnswerOption, DecimalOption, JsonOption, SetOption, file_options, named_entry
 from verihub.core.types import Verdict
-from verihub.core.yamlfile import parse_yaml
-from verihub.envs.environment import verifier_from_entry
+from verihub.data.schemas import SchemaSettings
 from verihub.envs.spec import anchored
 from verihub.rollout.scoring import score_file
+from verihub.verifiers.catalog import build_verifier
 
 _FIELDS = ("status", "correct", "reward", "reason", "extracted")
 
 
 def score(
-    file: Annotated[Path, typer.Argument(help="JSONL, JSON or parquet, with a reply and its task on each row.")],
-    verifier: Annotated[str, typer.Option(metavar="V", help="A name, module:function, or '{name: code, timeout: 2}'.")],
-    response: Annotated[str | None, typer.Option(metavar="COLUMN", help="The replies, if not in `response`.")] = None,
-    answer: Annotated[str | None, typer.Option(metavar="COLUMN", help="The golds, if not in a usual column.")] = None,
+    file: Annotated[Path, typer.Argument(help="A task file with a reply on each row.")],
+    verifier: Annotated[str, VERIFIER],
+    response: Annotated[str, typer.Option(metavar="COLUMN", help="The replies, if not in `response`.")] = "",
+    answer: AnswerOption = None,
+    decimal: DecimalOption = None,
+    settings: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Grade each row's response against that row's task."""
-    given = parse_yaml(verifier, "--verifier") if verifier.lstrip().startswith("{") else verifier
-    entry = anchored({"verifier": given}, Path.cwd())["verifier"]
-    if not isinstance(entry.get("name"), str):
-        raise InputError("--verifier needs a name, as in '{name: code, timeout: 2}'")
+    entry = anchored({"verifier": named_entry(verifier)}, Path.cwd())["verifier"]
+    layout = SchemaSettings.parse(file_options(None, answer, decimal, settings), "--set")
     counts: Counter[str] = Counter()
 
     async def print_verdicts() -> None:
-        with closing(verifier_from_entry(entry)) as grader:
-            async for verdict in score_file(file, grader, response, answer):
+        with closing(build_verifier(entry)) as grader:
+            async for verdict in score_file(file, grader, layout, response):
                 counts[_label(verdict)] += 1
                 if as_json:
                     print(json.dumps({name: getattr(verdict, name) for name in _FIELDS}))

@@ -5,8 +5,7 @@ from statistics import fmean
 from rich import box
 from rich.table import Table
 
-from verihub.cli.console import out, print_table
-from verihub.cli.progress import figure
+from verihub.cli.console import figure, out, print_table, with_interval
 from verihub.trainer.metrics import Record
 
 
@@ -30,15 +29,10 @@ def print_summary(summary: Record) -> None:
         table.add_row(
             env,
             str(new["tasks"]),
-            _with_interval(old, ".2f"),
-            _with_interval(new, ".2f"),
-            _with_interval(details["change"], "+.2f"),
+            with_interval(old),
+            with_interval(new),
+            with_interval(details["change"], "+.2f"),
             *(f"{figure(old[name])} → {figure(new[name])}" for name in ("extracted", "score_when_extracted")),
         )
     out.print(f"\nHeld-out scores after {summary['steps']} steps, with 95% intervals", style="bold")
     print_table(table)
-
-
-def _with_interval(result: Record, form: str) -> str:
-    score, interval = figure(result["score"], form), result["interval"]
-    return f"{score} [{interval[0]:.2f},{interval[1]:.2f}]" if interval else score

@@ -18,6 +18,11 @@ def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+async def in_background(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run it on the one lasting loop, for connections and locks that must outlive the caller's loop."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, _background_loop(os.getpid())))
+
+
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Wait for a coroutine from any thread, even one that is running an event loop, as Jupyter's is."""
     future = asyncio.run_coroutine_threadsafe(coroutine, _background_loop(os.getpid()))

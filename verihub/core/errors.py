@@ -2,7 +2,8 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class VerihubError(Exception):
@@ -11,6 +12,9 @@ class VerihubError(Exception):
 
 class InputError(VerihubError, ValueError):
     """A file, key or argument is wrong. The message names the cause and the fix."""
+
+    key: tuple[object, ...] = ()
+    """The setting at fault, from the outermost key in, so that its line can be found."""
 
 
 class VerifierError(VerihubError):
@@ -24,7 +28,22 @@ EXTRAS = {
     "ray": ("ray",),
     "docker": ("docker",),
     "e2b": ("e2b_code_interpreter",),
+    "reasoning-gym": ("reasoning_gym",),
 }
+
+
+@contextmanager
+def under(*key: object) -> Iterator[None]:
+    """Mark bad input inside the block as being under this key."""
+    try:
+        yield
+    except InputError as error:
+        error.key = (*key, *error.key)
+        raise
+
+
+def has_extra(extra: str) -> bool:
+    return all(map(importlib.util.find_spec, EXTRAS[extra]))
 
 
 def require_extra(extra: str, purpose: str) -> None:
@@ -36,12 +55,13 @@ def require_extra(extra: str, purpose: str) -> None:
         )
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    """The message for a name that is not among `known`, with the nearest one that is."""
+def unknown_name(kind: str, name: str, known: Iterable[str], listed: int = 40) -> str:
+    """The message for a name that is not among `known`, with the nearest one that is, or else the first `listed`."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.7)
-    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices) or '(none)'}."
-    return f"unknown {kind} '{name}'. {hint}"
+    if nearest := difflib.get_close_matches(name, choices, n=1, cutoff=0.7):
+        return f"unknown {kind} '{name}'. Did you mean '{nearest[0]}'?"
+    listing = ", ".join(choices[:listed]) + (", ..." if len(choices) > listed else "")
+    return f"unknown {kind} '{name}'." + (f" Choose from: {listing or '(none)'}." if listed else "")
 
 
 def describe(error: BaseException) -> str:

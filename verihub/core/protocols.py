@@ -15,6 +15,8 @@ class Verifier(ABC):
     instruction: str = ""
     """Tells a policy the answer format that this verifier reads."""
     loads_model: bool = False
+    reads_only_answer: bool = False
+    """Of a task it needs the answer alone, and `answer_problem` checks that."""
     revision: str = ""
     """Changes when the verdicts could, for a cause that the verifier's settings do not show."""
 
@@ -34,6 +36,17 @@ class Verifier(ABC):
 
     def task_problem(self, task: Task) -> str | None:
         """What this verifier needs from a task and does not find, judged without running anything."""
+        return self.answer_problem(task.answer)
+
+    def answer_problem(self, answer: str | None) -> str | None:
+        return None
+
+    def solution(self, task: Task) -> str | None:
+        """A reply that should be paid in full, if the task holds one."""
+        return task.answer
+
+    def ballot(self, extracted: str) -> str | None:
+        """An answer in the form in which it counts in a majority vote. None where a vote has no meaning."""
         return None
 
     async def start(self) -> None:  # noqa: B027
@@ -41,6 +54,25 @@ class Verifier(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Stop the workers that this verifier started."""
+
+
+class Interaction(ABC):
+    """Answers a policy between its turns. It keeps no state, so any worker can serve any turn."""
+
+    instruction: str = ""
+    max_turns: int
+    revision: str = ""
+
+    @abstractmethod
+    async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
+        """What the policy is told after the last of `replies`. None ends the episode, and that reply is graded."""
+
+    def task_problem(self, task: Task) -> str | None:
+        return None
+
+    async def start(self) -> None: ...  # noqa: B027
+
+    def close(self) -> None: ...  # noqa: B027
 
 
 class TaskSource(Protocol):

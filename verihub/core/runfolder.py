@@ -46,7 +46,7 @@ class RunFolder:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(f"another process is training in {self.path}") from None
+                raise InputError(f"another process is working in {self.path}") from None
             except OSError:
                 pass  # Some network file systems have no locks.
             yield

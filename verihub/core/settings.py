@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from verihub.core.errors import InputError, unknown_name
+from verihub.core.errors import InputError, under, unknown_name
 
 
 class Settings(BaseModel):
@@ -20,7 +20,8 @@ class Settings(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             lines = [f"{source}: {_explain(cls, problem)}" for problem in error.errors()]
-            raise InputError("\n".join(lines)) from None
+            with under(*error.errors()[0]["loc"]):
+                raise InputError("\n".join(lines)) from None
 
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:

@@ -32,7 +32,11 @@ class Task:
     def identity(self) -> str:
         """Tasks with one identity are the same problem, and always fall in the same split."""
         texts = [m["content"] for m in self.context if m["role"] != "system"] + [self.prompt]
-        return self.key or unicodedata.normalize("NFC", " ".join(" ".join(texts).split()))
+        return self.key or text_identity(" ".join(texts))
+
+
+def text_identity(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,6 +50,8 @@ class Verdict:
     """The answer that was found in the reply. None if there was none to grade."""
     reason: str = ""
     status: Literal["ok", "error"] = "ok"
+    parts: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """The terms that the reward was made from, by name. Each is logged apart."""
 
     def __post_init__(self) -> None:
         if self.status == "error":
@@ -59,6 +65,10 @@ class Verdict:
             # Users' checks often return numpy scalars, which JSON cannot hold.
             object.__setattr__(self, "reward", float(self.reward))
             object.__setattr__(self, "correct", None if self.correct is None else bool(self.correct))
+            if self.parts:
+                if not all(map(math.isfinite, self.parts.values())):
+                    raise ValueError(f"a verdict's parts must be finite numbers, not {self.parts!r}")
+                object.__setattr__(self, "parts", {str(name): float(part) for name, part in self.parts.items()})
             object.__setattr__(self, "extracted", None if self.extracted is None else str(self.extracted))
 
     @classmethod
@@ -101,6 +111,8 @@ class Request:
     seed: int
     urgent: bool = False
     """Goes before requests that are sampled ahead of need."""
+    messages: tuple[Message, ...] = ()
+    """The prompt, for a server that takes no tokens."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,16 +127,26 @@ class Turn:
     text: str
     stop_reason: StopReason
     policy_version: int
+    observation: str | None = None
+    """What the environment answered, if the episode went on."""
+    reported_length: int = 0
+    """From a server, which gives no tokens."""
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) or self.reported_length
 
 
 @dataclass(frozen=True, slots=True)
 class Episode:
     turns: tuple[Turn, ...]
     verdict: Verdict
+    graded: bool = True
+    """False where the verifier was not asked: the reply was cut off, or broke its template's form."""
 
     @property
     def length(self) -> int:
-        return sum(len(turn.tokens) for turn in self.turns)
+        return sum(turn.length for turn in self.turns)
 
     @property
     def truncated(self) -> bool:

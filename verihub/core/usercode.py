@@ -12,29 +12,56 @@ from typing import Any
 from verihub.core.errors import InputError, describe, unknown_name
 from verihub.core.hashing import digest
 
+# Functions that were handed over as objects. A notebook's or a script's cannot be imported again.
+_GIVEN: dict[tuple[str, Path | None], Callable[..., Any]] = {}
+
 
 def is_reference(name: object) -> bool:
     return isinstance(name, str) and ":" in name
 
 
-def load_function(reference: str, root: Path | None) -> Callable[..., Any]:
-    """Look for the module in `root` first, then among the installed ones."""
-    module_name, _, function_name = reference.partition(":")
+def reference_to(function: Callable[..., Any]) -> tuple[str, Path | None]:
+    """The arguments with which `load_function` finds it: always in this process, and elsewhere if it has a file."""
+    module, path = function.__module__, source_file(function)
+    installed = path is not None and "site-packages" in path.parts
+    alone = path is not None and "." not in module and path.stem != "__init__" and not installed
+    module, root = (path.stem, path.parent) if path and alone else (module, None)
+    name = getattr(function, "__qualname__", "")
+    reference = f"{module}:{name if name.isidentifier() else f'{name}#{id(function)}'}"
+    _GIVEN[reference, root] = function
+    return reference, root
+
+
+def load_module(name: str, root: Path | None, wanted_as: str | None = None) -> ModuleType:
+    """Look in `root` first, then among the installed packages."""
     try:
-        module = _import(module_name.removesuffix(".py"), root)
+        return _import(name.removesuffix(".py"), root)
     except Exception as error:
-        where = f" (looked in {root} and among installed packages)" if isinstance(error, ImportError) else ""
-        raise InputError(f"cannot import '{reference}'{where}: {describe(error)}") from error
+        absent = root and isinstance(error, ImportError)
+        where = f" (looked in {root} and among installed packages)" if absent else ""
+        raise InputError(f"cannot import '{wanted_as or name}'{where}: {describe(error)}") from error
+
+
+def load_function(reference: str, root: Path | None) -> Callable[..., Any]:
+    if (reference, root) in _GIVEN:
+        return _GIVEN[reference, root]
+    module_name, _, function_name = reference.partition(":")
+    module = load_module(module_name, root, reference)
     functions: dict[str, Callable[..., Any]] = {name: value for name, value in vars(module).items() if callable(value)}
     if function_name not in functions:
         raise InputError(f"{module_name}: {unknown_name('function', function_name, functions)}")
     return functions[function_name]
 
 
+def source_file(function: Callable[..., Any]) -> Path | None:
+    path = getattr(sys.modules.get(function.__module__), "__file__", None)
+    return Path(path).absolute() if path and Path(path).is_file() else None
+
+
 def source_hash(function: Callable[..., Any]) -> str:
     """A hash of the file that defines a function, to notice an edit between a run and its resumption."""
-    path = getattr(sys.modules.get(function.__module__), "__file__", None)
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
+    path = source_file(function)
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path else ""
 
 
 def _import(name: str, root: Path | None) -> ModuleType:

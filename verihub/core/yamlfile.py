@@ -1,6 +1,6 @@
 """YAML as users write it, with errors that name the line."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +51,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected `key: value` lines, found a {type(document).__name__}")
     return document
+
+
+def line_of(path: Path, key: Sequence[object]) -> int:
+    """The line of a nested key, or of as much of it as the file has."""
+    node, line = yaml.compose(path.read_bytes(), _Loader), 1
+    for part in key:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        name, node = next((pair for pair in pairs if pair[0].value == str(part)), (None, None))
+        line = name.start_mark.line + 1 if name else line
+    return line

@@ -24,7 +24,7 @@ class GeneratedTasks:
         return LazyTasks(self._size, functools.partial(self._task, name))
 
     def fingerprint(self) -> str:
-        sample = self.split("all")[:64]
+        sample = self.split("all")[:16]
         return digest(self._size, [(task.prompt, task.answer, repr(task.info)) for task in sample])
 
     def _task(self, split: Split, index: int) -> Task:

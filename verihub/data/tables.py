@@ -1,36 +1,32 @@
 """Files of rows. Rows stay in the file's own form until one is asked for."""
 
-import codecs
-import json
-import re
 from abc import ABC, abstractmethod
-from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from verihub.core.errors import InputError, describe
-
 Row = dict[str, Any]
 
-MAX_FILE_BYTES = 8 << 30
+MISSING: Any = object()
 
 
-class Table(ABC):
-    path: Path
+def plain_name(header: object) -> str:
+    """A header without the case and the spacing that people vary."""
+    return "_".join(str(header).replace("\ufeff", "").replace("-", " ").replace("_", " ").lower().split())
 
-    @abstractmethod
-    def __len__(self) -> int: ...
 
-    @abstractmethod
-    def __getitem__(self, index: int) -> Row: ...
-
-    @abstractmethod
-    def locate(self, index: int) -> str:
-        """The file and the place of a row, as its owner would look for it."""
-
-    def __iter__(self) -> Iterator[Row]:
-        return (self[index] for index in range(len(self)))
+def cell(row: Any, name: str, default: Any = MISSING) -> Any:
+    """A column's value, however its header is spelled. Dots reach into nested objects."""
+    if not isinstance(row, Mapping):
+        return default
+    if name in row:
+        return row[name]
+    wanted = plain_name(name)
+    for key, value in row.items():
+        if plain_name(key) == wanted:
+            return value
+    outer, dot, inner = name.partition(".")
+    return cell(cell(row, outer), inner, default) if dot else default
 
 
 class WrittenNumber(float):
@@ -44,82 +40,37 @@ class WrittenNumber(float):
         return number
 
 
-class JsonLines(Table):
-    _decoder = json.JSONDecoder(parse_float=WrittenNumber)
+class Table(ABC):
+    path: Path
+    is_sheet = False
+    """Whether every cell is text, as a spreadsheet may have rewritten it."""
+    comma_may_be_decimal = False
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._data = _as_utf8(path.read_bytes())
-        self._starts, self._ends, self._line_numbers = array("q"), array("q"), array("q")
-        offset = 0
-        for number, line in enumerate(self._data.splitlines(keepends=True), 1):
-            if line.strip():
-                self._starts.append(offset)
-                self._ends.append(offset + len(line))
-                self._line_numbers.append(number)
-            offset += len(line)
+    @abstractmethod
+    def __len__(self) -> int: ...
 
-    def __len__(self) -> int:
-        return len(self._starts)
+    @abstractmethod
+    def __getitem__(self, index: int) -> Row: ...
 
-    def __getitem__(self, index: int) -> Row:
-        try:
-            row = self._decoder.decode(self._data[self._starts[index] : self._ends[index]].decode())
-        except UnicodeDecodeError:
-            raise InputError(f"{self.locate(index)}: not UTF-8 text. Save the file as UTF-8.") from None
-        except (ValueError, RecursionError) as error:
-            cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(
-                f"{self.locate(index)}: not valid JSON ({cause}). Each line must hold one whole object."
-            ) from None
-        if not isinstance(row, dict):
-            raise InputError(f"{self.locate(index)}: found a {type(row).__name__}. Put one object on each line.")
-        return row
+    @abstractmethod
+    def place(self, index: int) -> str:
+        """Where a row is, as the file's owner would look for it."""
 
     def locate(self, index: int) -> str:
-        return f"{self.path}, line {self._line_numbers[index]}"
+        return f"{self.path}, {self.place(index)}"
+
+    def __iter__(self) -> Iterator[Row]:
+        return (self[index] for index in range(len(self)))
+
+    def with_columns(self, names: Collection[str]) -> Iterator[Row]:
+        """Every row, with at least these columns."""
+        return iter(self)
 
 
-class JsonArray(Table):
-    """A .json file that is one list of objects. It has to be held whole."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self._rows: list[Row] = json.loads(path.read_bytes(), parse_float=WrittenNumber)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}: not valid JSON ({error})") from None
-        for index, row in enumerate(self._rows):
-            if not isinstance(row, dict):
-                raise InputError(f"{self.locate(index)}: found a {type(row).__name__}. Each item must be an object.")
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: int) -> Row:
-        return self._rows[index]
-
-    def locate(self, index: int) -> str:
-        return f"{self.path}, item {index + 1}"
-
-
-def _json_table(path: Path) -> Table:
-    """People give both extensions to both forms."""
-    with path.open("rb") as file:
-        is_array = re.match(rb"[\xef\xbb\xbf\xfe\xff\x00\s]*\[[\x00\s]*[{\]]", file.read(4096))
-    return JsonArray(path) if is_array else JsonLines(path)
-
-
-class Parquet(Table):
-    def __init__(self, path: Path) -> None:
-        import pyarrow
-        import pyarrow.parquet
-
-        self.path = path
-        try:
-            self._table = pyarrow.parquet.ParquetFile(path).read()
-        except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"{path}: not a readable parquet file ({describe(error)})") from None
+class ArrowTable(Table):
+    def __init__(self, path: Path, table: Any, unit: str = "row", numbers: Sequence[int] | None = None) -> None:
+        self.path, self._table, self._unit = path, table, unit
+        self._numbers = range(1, len(table) + 1) if numbers is None else numbers
 
     def __len__(self) -> int:
         return len(self._table)
@@ -129,38 +80,18 @@ class Parquet(Table):
         return row
 
     def __iter__(self) -> Iterator[Row]:
-        for batch in self._table.to_batches(max_chunksize=1024):
-            yield from batch.to_pylist()
+        return self.with_columns(self._table.column_names)
 
-    def locate(self, index: int) -> str:
-        return f"{self.path}, row {index + 1}"
+    def with_columns(self, names: Collection[str]) -> Iterator[Row]:
+        for batch in self._table.select(list(names)).to_batches(max_chunksize=1024):
+            columns = [_values(column) for column in batch.columns]
+            for values in zip(*columns, strict=True):
+                yield dict(zip(names, values, strict=False))
 
-
-_READERS: dict[str, Callable[[Path], Table]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_table),
-    ".parquet": Parquet,
-}
-
-
-def open_table(path: Path) -> Table:
-    try:
-        size = path.stat().st_size
-        if path.suffix.lower() not in _READERS:
-            raise InputError(f"{path}: a task file must be one of {', '.join(_READERS)}")
-        if size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: over the limit of {MAX_FILE_BYTES >> 30} GiB for a task file")
-        table = _READERS[path.suffix.lower()](path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if not len(table):
-        raise InputError(f"{path}: the file has no rows")
-    return table
+    def place(self, index: int) -> str:
+        return f"{self._unit} {self._numbers[index]}"
 
 
-def _as_utf8(data: bytes) -> bytes:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        try:
-            return data.decode("utf-16").encode()
-        except UnicodeDecodeError:
-            return data  # The first row then fails with the advice to save as UTF-8.
-    return data.removeprefix(codecs.BOM_UTF8)
+def _values(column: Any) -> Any:
+    is_text = str(column.type) in ("string", "large_string")
+    return column.to_numpy(zero_copy_only=False) if is_text else column.to_pylist()  # The first is much faster.

@@ -61,6 +61,16 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return bool(self._tokenizer.chat_template)
 
+    def prompt_limit(self, wanted: int, reply_tokens: int) -> int:
+        if self.context_length is None:
+            return wanted
+        if reply_tokens >= self.context_length:
+            raise InputError(
+                f"replies of {reply_tokens} tokens leave no room for a prompt in the {self.context_length} that "
+                f"{self.name} can read. Lower max_tokens."
+            )
+        return min(wanted, self.context_length - reply_tokens)
+
     def render_chat(self, messages: Sequence[Message]) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
@@ -72,6 +82,11 @@ class Tokenizer:
         text = text.encode(errors="replace").decode()  # A lone surrogate, as JSON allows, would crash it.
         tokens = self._tokenizer.encode(text, add_special_tokens=add_start, verbose=False)
         return tuple(tokens[:-1] if add_start and tokens[-1] == self._tokenizer.eos_token_id else tokens)
+
+    def encode_quoted(self, text: str) -> Tokens:
+        """What looks like a control token stays text, so that a tool's output cannot end a turn or open one."""
+        text = text.encode(errors="replace").decode()
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
 
     def decode(self, tokens: Sequence[int]) -> str:
         # Special tokens stay: some models' think tags are special, and a verifier must see those.

@@ -1,50 +1,85 @@
-"""An environment, built from its entry."""
+"""An environment, built from its entry. Building checks the settings; tasks load and workers start on first use."""
 
+import asyncio
+import functools
+import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from verihub.core.errors import InputError, VerifierError
+from verihub.core.errors import InputError, VerifierError, under
 from verihub.core.hashing import digest
-from verihub.core.protocols import TaskSource, Verifier
+from verihub.core.protocols import TaskSource
 from verihub.core.types import Split, Task, Verdict
 from verihub.data.files import FileSettings, FileTasks
+from verihub.data.generated import GeneratedTasks
+from verihub.data.hub import HubSettings
 from verihub.envs.generators import generated_tasks
+from verihub.envs.interactions import build_interaction
 from verihub.envs.spec import EnvSpec
 from verihub.verifiers.catalog import build_verifier
+
+logger = logging.getLogger(__name__)
 
 
 class Environment:
     def __init__(self, env_id: str, spec: EnvSpec) -> None:
         self.id, self.spec = env_id, spec
         self._splits: dict[Split, Sequence[Task]] = {}
-        self._source: TaskSource
         try:
-            self.verifier = verifier_from_entry(spec.verifier)
-            if spec.reference:
-                verifier_from_entry(spec.reference)  # Checks its name and options. Nothing starts until it is used.
-            if "path" in spec.tasks:
-                self._source = FileTasks(FileSettings.parse(spec.tasks, "tasks"), self.verifier.task_problem)
-            else:
-                self._source = generated_tasks(spec.tasks)
+            with under("verifier"):
+                self.verifier = self._task_checker = build_verifier(spec.verifier)
+            with under("reference"):
+                build_verifier(spec.reference) if spec.reference else None
+            with under("interaction"):
+                self.interaction = build_interaction(spec.interaction, spec.verifier) if spec.interaction else None
+            with under("tasks"):
+                self._origin = _origin(spec)
         except InputError as error:
-            raise InputError(f"{env_id}: {error}") from None
+            error.args = (f"{env_id}: {error}",)
+            raise
+        self._how_to_play = self.interaction.instruction if self.interaction else ""
         self.instruction = self.verifier.instruction if spec.instruction is None else spec.instruction
 
-    def tasks(self, split: Split) -> Sequence[Task]:
+    @functools.cached_property
+    def source(self) -> TaskSource:
+        if self.spec.caveat:
+            logger.warning("%s: %s", self.id, self.spec.caveat)
+        origin = self._origin
+        try:
+            return (
+                origin if isinstance(origin, GeneratedTasks) else FileTasks(*origin.files(), origin, self._task_checker)
+            )
+        except InputError as error:
+            raise InputError(f"{self.id}: {error}") from None
+
+    def size(self, split: Split) -> int:
         if split not in self._splits:
-            self._splits[split] = self._source.split(split)
-        if not self._splits[split]:
-            raise InputError(f"{self.id} has no {split} tasks. Add rows, or change tasks.test_fraction.")
+            tasks = self.source.split(split)
+            if self.interaction and tasks and (problem := self.interaction.task_problem(tasks[0])):
+                raise InputError(f"{self.id}: {problem}")
+            self._splits[split] = tasks
+        return len(self._splits[split])
+
+    def tasks(self, split: Split) -> Sequence[Task]:
+        if not self.size(split):
+            advice = "It can still be evaluated, with weight 0" if self.size("test") else "Add rows"
+            raise InputError(f"{self.id} has no {split} tasks. {advice}, or change tasks.test_fraction.")
         return self._splits[split]
 
-    def question(self, task: Task) -> str:
-        """The prompt, then the instruction unless the prompt has it already."""
-        return task.prompt if self.instruction in task.prompt else f"{task.prompt}\n{self.instruction}"
+    def question(self, task: Task, *, with_format: bool = True) -> str:
+        """The prompt, then the instructions that it does not have already."""
+        instructions = (self._how_to_play, self.instruction if with_format else "")
+        return "\n".join([task.prompt, *(each for each in instructions if each not in task.prompt)])
 
     def observation(self, task: Task) -> str:
-        """All that a policy is told, as one text."""
+        """All that a policy is told at first, as one text."""
         return "\n\n".join([*(message["content"] for message in task.context), self.question(task)])
+
+    async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
+        """What the policy is told next, or None if its last reply is to be graded. Raises `VerifierError`."""
+        if self.interaction is None or len(replies) >= self.interaction.max_turns:
+            return None
+        return await self.interaction.respond(task, replies)
 
     async def score(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
         try:
@@ -52,19 +87,38 @@ class Environment:
         except VerifierError as error:
             return [Verdict.error(str(error))] * len(replies)
 
+    async def start(self) -> None:
+        await asyncio.gather(self.verifier.start(), *([self.interaction.start()] if self.interaction else []))
+
     def fingerprints(self) -> dict[str, str]:
-        """Hashes of the tasks and of the verifier's settings. Call it after the verifier has started."""
-        settings = {key: value for key, value in self.spec.verifier.items() if key != "root"}
+        """Hashes of the tasks and of what grades them. Call it after `start`."""
+        playing = self.interaction and [_settings(self.spec.interaction or {}), self.interaction.revision]
         return {
-            "tasks": digest(self._source.fingerprint(), self.instruction),
-            "verifier": digest(settings, self.verifier.revision),
+            "tasks": digest(self.source.fingerprint(), self.instruction),
+            "verifier": digest(_settings(self.spec.verifier), self.verifier.revision, playing),
         }
 
     def close(self) -> None:
+        self._task_checker.close()
         self.verifier.close()
+        if self.interaction:
+            self.interaction.close()
 
 
-def verifier_from_entry(entry: Mapping[str, Any]) -> Verifier:
-    options = dict(entry)
-    root = options.pop("root", None)
-    return build_verifier(options.pop("name"), options, Path(root) if root else None)
+def _settings(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key != "root"}
+
+
+def _origin(spec: EnvSpec) -> GeneratedTasks | FileSettings | HubSettings:
+    if "generator" in spec.tasks:
+        return generated_tasks(spec.tasks, spec.verifier.get("sandbox"))
+    if "hub" in spec.tasks:
+        return HubSettings.parse(spec.tasks, "tasks")
+    settings = FileSettings.parse(spec.tasks, "tasks")
+    for key, path in (("path", settings.path), ("test_path", settings.test_path)):
+        if path and not path.exists():
+            with under(key):
+                raise InputError(
+                    f"{path}: No such file. A path in a registry or a recipe starts from that file's folder."
+                )
+    return settings

@@ -11,9 +11,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from verihub.core.aio import run_sync
 from verihub.core.errors import InputError, VerifierError, unknown_name
-from verihub.core.types import Split, Task
+from verihub.core.types import Split, Task, Verdict
 from verihub.core.yamlfile import read_yaml
-from verihub.envs.locations import registry_files
+from verihub.envs.locations import own_registry, packaged_registries
+from verihub.envs.reasoning_gym_sets import reasoning_gym_entries
 
 _ENTRY_POINT = "verihub.envs.gym:TextEnv"
 
@@ -39,7 +40,7 @@ class AnyText(gymnasium.Space[str]):
 
 
 class TextEnv(gymnasium.Env[str, str]):
-    """The observation is a prompt, and the action is a reply."""
+    """The first observation is a prompt, and an action is a reply. The reward comes with the last step."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
 
@@ -47,7 +48,7 @@ class TextEnv(gymnasium.Env[str, str]):
         self,
         env_id: str,
         *,
-        split: Split = "train",
+        split: Split | None = None,
         registry: str | os.PathLike[str] | None = None,
         error_reward: float | None = None,
         difficulty: int | None = None,
@@ -55,21 +56,19 @@ class TextEnv(gymnasium.Env[str, str]):
         **changes: Any,
     ) -> None:
         # Imported here to keep `import verihub` quick.
-        from verihub.envs.environment import Environment
         from verihub.envs.registry import Registry
         from verihub.envs.spec import EnvSpec as Entry
 
-        if split not in get_args(Split):
-            raise InputError(unknown_name("split", split, get_args(Split)))
+        if split not in (None, *get_args(Split)):
+            raise InputError(unknown_name("split", str(split), get_args(Split)))
         if unknown := changes.keys() - Entry.model_fields.keys():
             options = [*Entry.model_fields, "split", "registry", "error_reward", "difficulty"]
             raise InputError(unknown_name("option", min(unknown), options))
-        spec = Registry(registry).spec(env_id, changes)
-        if difficulty is not None:
-            spec = spec.at_difficulty(difficulty, env_id)
-        self._environment = Environment(env_id, spec)
-        self._tasks = self._environment.tasks(split)
-        self._split, self._error_reward = split, error_reward
+        self._environment = Registry(registry).environment(env_id, changes, difficulty)
+        self._split = split or ("train" if self._environment.size("train") else "test")
+        self._tasks = self._environment.tasks(self._split)
+        self._error_reward = error_reward
+        self._replies: list[str] = []
         self.observation_space, self.action_space = AnyText(), AnyText()
         self.task: Task | None = None
         """The current task, gold included. It is kept out of `info`, which a policy may see."""
@@ -82,7 +81,7 @@ class TextEnv(gymnasium.Env[str, str]):
             index = int(self.np_random.integers(len(self._tasks)))
         elif index not in range(len(self._tasks)):
             raise InputError(f"index {index!r} is not among the {len(self._tasks)} tasks of split {self._split!r}")
-        self.task = self._tasks[index]
+        self.task, self._replies = self._tasks[index], []
         info = {"env": self._environment.id, "split": self._split, "index": index}
         return self._environment.observation(self.task), info
 
@@ -91,7 +90,20 @@ class TextEnv(gymnasium.Env[str, str]):
             raise gymnasium.error.ResetNeeded("call reset() before step()")
         if not isinstance(action, str):
             raise InputError(f"an action is the reply's text, not a {type(action).__name__}")
-        [verdict] = run_sync(self._environment.score(self.task, [action]))
+        replies, self._replies = [*self._replies, action], []
+        try:
+            if (observation := run_sync(self._environment.respond(self.task, replies))) is not None:
+                self._replies = replies
+                return (
+                    observation,
+                    0.0,
+                    False,
+                    False,
+                    {"status": "ok", "correct": None, "extracted": None, "reason": ""},
+                )
+            [verdict] = run_sync(self._environment.score(self.task, [action]))
+        except VerifierError as error:
+            verdict = Verdict.error(str(error))
         reward = self._error_reward if verdict.reward is None else verdict.reward
         if reward is None:
             raise VerifierError(f"{self._environment.id}: {verdict.reason}")
@@ -113,10 +125,18 @@ def make(env_id: str, **options: Any) -> TextEnv:
     return env
 
 
+def tell_gymnasium(env_id: str, **options: str) -> None:
+    if env_id not in gymnasium.registry:
+        with suppress(gymnasium.error.Error):  # It refuses an id with no version beside one that has it.
+            gymnasium.register(env_id, _ENTRY_POINT, kwargs={"env_id": env_id, **options})
+
+
 def register_with_gymnasium() -> None:
-    for path in reversed(registry_files()):
+    own = own_registry()
+    for path in filter(None, [own, *packaged_registries()]):
         # A broken registry must not break the import. Using it reports the fault.
-        with suppress(InputError, TypeError, gymnasium.error.Error):
+        with suppress(InputError, TypeError):
             for env_id in read_yaml(path).get("environments") or ():
-                if env_id not in gymnasium.registry:
-                    gymnasium.register(env_id, _ENTRY_POINT, kwargs={"env_id": env_id, "registry": str(path)})
+                tell_gymnasium(env_id, **({"registry": str(path)} if path == own else {}))
+    for env_id in reasoning_gym_entries():
+        tell_gymnasium(env_id)

@@ -1,12 +1,33 @@
 """Where registry files are. Light enough for `import verihub`."""
 
+import functools
+import importlib.metadata
+import importlib.util
 import os
+from contextlib import suppress
 from pathlib import Path
 
 BUILT_IN = Path(__file__).parents[1] / "registry.yaml"
+ENTRY_POINT_GROUP = "verihub.environments"
 
 
-def registry_files(registry: str | os.PathLike[str] | None = None) -> list[Path]:
-    """The built-in registry, then the one named or else ./registry.yaml."""
+def own_registry(registry: str | os.PathLike[str] | None = None) -> Path | None:
+    """The one named, or else ./registry.yaml if it is there."""
     own = Path(registry or "registry.yaml").expanduser().absolute()
-    return [BUILT_IN, own] if (registry or own.is_file()) and own != BUILT_IN else [BUILT_IN]
+    return own if (registry or own.is_file()) and own != BUILT_IN else None
+
+
+@functools.cache
+def plugins() -> list[str]:
+    """The modules that installed packages name as holding environments."""
+    return sorted({point.module for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)})
+
+
+def packaged_registries() -> list[Path]:
+    """The built-in file, then the registry.yaml of each plug-in that is a package and has one."""
+    files = [BUILT_IN]
+    for name in plugins():
+        with suppress(Exception):  # Importing it reports the fault.
+            spec = importlib.util.find_spec(name)
+            files += [Path(folder, "registry.yaml") for folder in (spec and spec.submodule_search_locations) or ()]
+    return [file for file in files if file.is_file()]

@@ -1,44 +1,134 @@
 """Environment ids and their entries."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from verihub.core.errors import InputError, unknown_name
+from verihub.core.errors import InputError, has_extra, require_extra, under, unknown_name
 from verihub.core.settings import Settings
-from verihub.core.yamlfile import read_yaml
-from verihub.envs.locations import registry_files
-from verihub.envs.spec import EnvSpec, anchored, check_id
+from verihub.core.usercode import load_module
+from verihub.core.yamlfile import line_of, read_yaml
+from verihub.envs.decorator import REGISTERED
+from verihub.envs.environment import Environment
+from verihub.envs.locations import BUILT_IN, own_registry, packaged_registries, plugins
+from verihub.envs.reasoning_gym_sets import reasoning_gym_entries
+from verihub.envs.spec import REQUIRED, EnvSpec, anchored, check_id
+
+logger = logging.getLogger(__name__)
 
 
-class _RegistryFile(Settings):
+class RegistryFile(Settings):
+    imports: list[str] | None = None
+    """Modules to import, for the environments that they register."""
     environments: dict[Any, Any] | None = None
 
 
+class _Entry(NamedTuple):
+    fields: Any
+    file: Path | None = None
+    """None where no line could be at fault: the entry is built in, or came from Python."""
+    beneath: "_Entry | None" = None
+    """The earlier entry of the same id."""
+
+
 class Registry:
-    """An entry is checked when it is used, so one broken entry does not block the others."""
+    """An entry is checked when it is used, so one broken entry does not block the others.
+
+    Later sources win, so a new built-in breaks no one: built-in, packages, the decorator, and the user's file.
+    """
 
     def __init__(self, registry: str | os.PathLike[str] | None = None) -> None:
-        self._entries: dict[str, tuple[Path, Any]] = {}
-        for path in registry_files(registry):
-            for env_id, entry in (_RegistryFile.parse(read_yaml(path), str(path)).environments or {}).items():
-                check_id(env_id, str(path))
-                self._entries[env_id] = path, entry  # A user's entry wins, so a new built-in breaks no one.
+        self._entries: dict[str, _Entry] = {}
+        built_in, *packaged = packaged_registries()
+        self._add(_read(built_in), None)
+        if has_extra("reasoning-gym"):
+            self._add(reasoning_gym_entries(), None)
+        for name in plugins():
+            try:
+                load_module(name, None)
+            except InputError as error:
+                logger.warning("leaving out an installed package's environments: %s", error)
+        for path in packaged:
+            self._add(_read(path), path)
+        own = own_registry(registry)
+        own_entries = _read(own) if own else {}  # First, since its imports may use the decorator.
+        self._add(REGISTERED, None)
+        self._without_own = dict(self._entries)
+        self._add(own_entries, own)
+
+    def _add(self, entries: Mapping[str, Any], file: Path | None) -> None:
+        for env_id, fields in entries.items():
+            self._entries[env_id] = _Entry(fields, file, self._entries.get(env_id))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
 
+    def file_of(self, env_id: str) -> Path | None:
+        """The user's or the package's file that has the entry."""
+        return self._entries[env_id].file if env_id in self._entries else None
+
+    def beneath_own_file(self, env_id: str) -> EnvSpec | None:
+        """The entry that one in the user's file would change."""
+        return _spec_of(env_id, self._without_own[env_id]) if env_id in self._without_own else None
+
     def spec(self, env_id: str, changes: Mapping[str, Any] | None = None) -> EnvSpec:
         """An entry, with `changes` applied. Changes that amount to a whole entry need no registered id."""
         changes = anchored(changes or {}, Path.cwd())
-        if env_id not in self._entries:
-            if not {"domain", "tasks", "verifier"} <= changes.keys():
-                raise InputError(
-                    f"{unknown_name('environment', env_id, self._entries)} "
-                    "Your own go in ./registry.yaml, with a domain, tasks and a verifier."
-                )
-            check_id(env_id, "envs")
-            return EnvSpec.parse(changes, env_id)
-        path, entry = self._entries[env_id]
-        return EnvSpec.parse(anchored(entry, path.parent), f"{path}: {env_id}").changed(changes, env_id)
+        if env_id in self._entries:
+            return _spec_of(env_id, self._entries[env_id]).changed(changes, env_id)
+        if not changes.keys() >= REQUIRED:
+            if env_id.startswith("rg/"):
+                require_extra("reasoning-gym", env_id)
+            raise InputError(
+                f"{unknown_name('environment', env_id, self._entries, listed=0)} `verihub envs` lists them all. "
+                "Your own go in ./registry.yaml, with a domain, tasks and a verifier."
+            )
+        check_id(env_id, "envs")
+        return EnvSpec.parse(changes, env_id)
+
+    def environment(
+        self, env_id: str, changes: Mapping[str, Any] | None = None, difficulty: int | None = None
+    ) -> Environment:
+        spec = self.spec(env_id, changes)
+        spec = spec if difficulty is None else spec.at_difficulty(difficulty, env_id)
+        unchanged = not changes and difficulty is None
+        with _located(self.file_of(env_id) if unchanged else None, "environments", env_id):
+            return Environment(env_id, spec)
+
+
+def _spec_of(env_id: str, entry: _Entry) -> EnvSpec:
+    """An entry that is not whole changes the one beneath it."""
+    fields = anchored(entry.fields, (entry.file or BUILT_IN).parent)
+    partial = isinstance(fields, Mapping) and not fields.keys() >= REQUIRED
+    base = _spec_of(env_id, entry.beneath) if entry.beneath and partial else None
+    with _located(entry.file, "environments", env_id):
+        return base.changed(fields, env_id) if base else EnvSpec.parse(fields, env_id)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    document = read_yaml(path)
+    with _located(path):
+        if stray := [key for key in document if "/" in str(key)]:
+            with under(stray[0]):
+                raise InputError(f"'{stray[0]}' must be indented under an `environments:` line")
+        contents = RegistryFile.parse(document, "the registry")
+        for name in contents.imports or ():
+            with under("imports"):
+                load_module(name, path.parent)
+        for env_id in contents.environments or ():
+            with under("environments", env_id):
+                check_id(env_id, "environments")
+    return contents.environments or {}
+
+
+@contextmanager
+def _located(file: Path | None, *key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if file is None:
+            raise
+        raise InputError(f"{file}, line {line_of(file, (*key, *error.key))}: {error}") from None

@@ -9,12 +9,15 @@ from pydantic import Field, field_validator
 
 from verihub.core.errors import InputError
 from verihub.core.settings import Settings
-from verihub.core.usercode import is_reference
+from verihub.core.usercode import is_reference, reference_to
 
-_ID = re.compile(r"(?:[\w-]+/)?[\w.-]+", re.ASCII)
+ID_PATTERN = r"(?:[\w-]+/)?[\w.-]+"
 # A section may be one word, which stands for this key.
-_SHORTHAND = {"tasks": "path", "verifier": "name", "reference": "name"}
-_SOURCES = ("path", "generator")
+_SHORTHAND = {"tasks": "path", "verifier": "name", "reference": "name", "interaction": "name"}
+_SOURCES = ("path", "hub", "generator")
+# These describe a data set and not where it is kept, so they hold for a local copy too.
+_KEPT_FOR_A_COPY = ("test_fraction", "unique", "max_unusable")
+REQUIRED = frozenset({"domain", "tasks", "verifier"})
 
 
 class EnvSpec(Settings):
@@ -23,18 +26,25 @@ class EnvSpec(Settings):
     verifier: dict[str, Any]
     reference: dict[str, Any] | None = None
     """An independent verifier, to compare the first with."""
+    interaction: dict[str, Any] | None = None
+    """Answers the policy between its turns. Without it, an episode has one."""
     instruction: str | None = None
     """Follows each prompt. By default, the verifier's own words on the answer format."""
     description: str = ""
+    source: str = ""
+    licence: str = ""
+    caveat: str = ""
+    """A known weakness. It is logged as a warning when the tasks load."""
 
     @field_validator("tasks")
     @classmethod
     def _has_one_source(cls, tasks: dict[str, Any]) -> dict[str, Any]:
         if sum(isinstance(tasks.get(source), str) for source in _SOURCES) != 1:
-            raise ValueError(f"give either `path: FILE` or `generator: NAME` (found: {', '.join(tasks) or 'nothing'})")
+            found = ", ".join(tasks) or "nothing"
+            raise ValueError(f"give one of `path: FILE`, `hub: ID` and `generator: NAME` (found: {found})")
         return tasks
 
-    @field_validator("verifier", "reference")
+    @field_validator("verifier", "reference", "interaction")
     @classmethod
     def _has_a_name(cls, verifier: dict[str, Any] | None) -> dict[str, Any] | None:
         if verifier is not None and not isinstance(verifier.get("name"), str):
@@ -44,7 +54,7 @@ class EnvSpec(Settings):
     @property
     def offline(self) -> bool:
         """Whether the tasks need no download."""
-        return any(source in self.tasks for source in _SOURCES)
+        return "hub" not in self.tasks
 
     def at_difficulty(self, difficulty: int, env_id: str) -> "EnvSpec":
         if "generator" not in self.tasks:
@@ -58,28 +68,35 @@ class EnvSpec(Settings):
             old = merged.get(key)
             if isinstance(old, dict) and isinstance(change, Mapping):
                 same_kind = all(change[name] == old.get(name) for name in (*_SOURCES, "name") if name in change)
-                change = {**old, **change} if same_kind else change
+                kept = {name: old[name] for name in _KEPT_FOR_A_COPY if name in old and "hub" in old}
+                change = {**(old if same_kind else kept if "path" in change else {}), **change}
             merged[key] = change
         return EnvSpec.parse(merged, source)
 
 
 def check_id(env_id: object, source: str) -> None:
-    if not isinstance(env_id, str) or not _ID.fullmatch(env_id):
+    if not isinstance(env_id, str) or not re.fullmatch(ID_PATTERN, env_id, re.ASCII):
         raise InputError(f"{source}: {env_id!r} is not a valid environment id. Write it like my/quiz-v0.")
 
 
 def anchored(entry: Any, folder: Path) -> Any:
-    """An entry with its shorthand spelled out, and its paths and modules tied to `folder`."""
+    """An entry with its shorthand spelled out, its functions named, and its paths and modules tied to `folder`."""
     if not isinstance(entry, Mapping):
         return entry
     entry = {key: value for key, value in entry.items() if value is not None}  # A key with nothing after it.
     for section, key in _SHORTHAND.items():
         options = entry.get(section)
+        if callable(options):
+            options = {"generator" if section == "tasks" else key: options}
         if isinstance(options, str | Mapping | Path):
             options = entry[section] = dict(options) if isinstance(options, Mapping) else {key: options}
             for name in ("path", "test_path") if section == "tasks" else ():
                 if isinstance(options.get(name), str | Path):
                     options[name] = str(folder / Path(options[name]).expanduser())
-            if is_reference(options.get("generator" if section == "tasks" else "name")):
+            code = "generator" if section == "tasks" else "name"
+            if callable(function := options.get(code)):
+                options[code], root = reference_to(function)
+                options["root"] = root and str(root)
+            elif is_reference(options.get(code)):
                 options.setdefault("root", str(folder))
     return entry

@@ -5,12 +5,14 @@ import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from verihub.core.errors import VerifierError
 from verihub.core.protocols import Engine
-from verihub.core.types import Episode, Group, Request, Sampling, Turn, Verdict
+from verihub.core.types import Group, Request, Sampling, Turn, Verdict
 from verihub.rollout.mixture import Draw
+from verihub.rollout.play import Move, Play
 from verihub.rollout.prompter import Prompter
 
 _ERROR_WINDOW, _ERROR_MIN_EPISODES = 512, 32
@@ -31,7 +33,7 @@ class ErrorBudget:
             if len(verdicts) >= _ERROR_MIN_EPISODES and len(errors) > self._max_rate * len(verdicts):
                 raise VerifierError(
                     f"{env}: the verifier failed on {len(errors)} of the last {len(verdicts)} replies, which is "
-                    f"over rollout.max_error_rate={self._max_rate}. The latest: {errors[-1].reason}"
+                    f"over max_error_rate={self._max_rate}. The latest: {errors[-1].reason}"
                 )
 
 
@@ -62,34 +64,42 @@ class Collector:
         *,
         urgent: bool = False,
     ) -> None:
-        """Settle each draw's future. A group is scored as soon as the engine hands it over."""
+        """Settle each draw's future. A group is scored as soon as its last episode ends.
 
-        async def score(position: int, turns: list[Turn]) -> None:
-            group = await self._score(draws[position], turns)
+        Turns go in rounds, so that the engine gets every open episode in one batch.
+        """
+
+        async def score(position: int) -> None:
+            group = await plays[position].scored()
             if not groups[position].done():
                 groups[position].set_result(group)
 
+        async def advance(position: int, move: Move, turns: list[Turn]) -> list[tuple[int, Move]]:
+            following = await plays[position].advance(move, turns)
+            if plays[position].is_over:
+                scoring.append(asyncio.create_task(score(position)))
+            return [(position, each) for each in following]
+
         scoring: list[asyncio.Future[Any]] = []
+        advancing: list[asyncio.Task[list[tuple[int, Move]]]] = []
         try:
-            async for position, turns in self._sample(draws, n, sampling, urgent):
-                scoring.append(asyncio.create_task(score(position, turns)))
+            plays = [Play(draw, n, sampling, self.prompter, self._grade_truncated) for draw in draws]
+            moves = [(position, play.opening) for position, play in enumerate(plays)]
+            while moves:
+                advancing = []
+                async for index, turns in self._sample([replace(move.request, urgent=urgent) for _, move in moves]):
+                    advancing.append(asyncio.create_task(advance(*moves[index], turns)))
+                moves = sorted(chain(*await asyncio.gather(*advancing)), key=lambda pair: (pair[0], pair[1].episodes))
             await asyncio.gather(*scoring)
         except Exception as error:
             for group in groups:
                 if not group.done():
                     group.set_exception(error)
         finally:
-            for pending in [*scoring, *groups]:
+            for pending in [*advancing, *scoring, *groups]:
                 pending.cancel()
 
-    async def _sample(
-        self, draws: Sequence[Draw], n: int, sampling: Sampling, urgent: bool
-    ) -> AsyncIterator[tuple[int, list[Turn]]]:
-        prompts = [self.prompter.prepare(draw.id)[1] for draw in draws]
-        requests = [
-            Request(prompt.tokens, n, replace(sampling, stop=prompt.stop), draw.seed, urgent)
-            for prompt, draw in zip(prompts, draws, strict=True)
-        ]
+    async def _sample(self, requests: Sequence[Request]) -> AsyncIterator[tuple[int, list[Turn]]]:
         self._sampling_calls += 1
         try:
             async for group in self._engine.generate(requests):
@@ -97,24 +107,3 @@ class Collector:
         finally:
             self._sampling_calls -= 1
             self.last_sampled = time.perf_counter()
-
-    async def _score(self, draw: Draw, turns: list[Turn]) -> Group:
-        started, task_id = time.perf_counter(), draw.id
-        task, prompt = self.prompter.prepare(task_id)
-        turns = [replace(turn, text=prompt.reply(turn.text)) for turn in turns]
-        faults = [self._fault(task_id.env, turn) for turn in turns]
-        replies = [turn.text for turn, fault in zip(turns, faults, strict=True) if fault is None]
-        scored = await self.prompter.envs[task_id.env].score(task, replies)
-        # Where rewards can be negative, a flat 0 would pay a policy for never finishing.
-        floor = min([0.0, *(verdict.reward for verdict in scored if verdict.reward is not None)])
-        verdicts = iter(scored)
-        episodes = [
-            Episode((turn,), Verdict(reward=floor, correct=False, reason=fault) if fault else next(verdicts))
-            for turn, fault in zip(turns, faults, strict=True)
-        ]
-        return Group(task_id, task, tuple(episodes), time.perf_counter() - started, draw.number)
-
-    def _fault(self, env: str, turn: Turn) -> str | None:
-        if turn.stop_reason == "length" and not self._grade_truncated:
-            return "the reply was cut off at the token limit"
-        return self.prompter.templates[env].format_fault(turn.text)

@@ -8,7 +8,7 @@ from typing import Any
 from verihub.core.errors import InputError, VerifierError
 from verihub.core.hashing import derive_seed
 from verihub.core.intervals import score_interval, student
-from verihub.core.types import Group, TaskId
+from verihub.core.types import Group, Split, TaskId
 from verihub.rollout.mixture import Draw
 from verihub.rollout.prompter import Prompter
 
@@ -17,22 +17,22 @@ _MAX_REPEATS_IN_A_ROW = 500
 Scores = dict[str, Any]
 
 
-def held_out_draws(prompter: Prompter, env: str, count: int, seed: int) -> list[Draw]:
-    """Up to `count` different test tasks. The same arguments give the same tasks and the same sampling noise."""
+def held_out_draws(prompter: Prompter, env: str, count: int | None, seed: int, split: Split = "test") -> list[Draw]:
+    """Up to `count` different tasks. The same arguments give the same tasks and the same sampling noise."""
     draws = [
         Draw(task_id, derive_seed(seed, "eval", env, task_id.index))
-        for task_id in itertools.islice(filter(prompter.fits, _distinct(prompter, env)), count)
+        for task_id in itertools.islice(filter(prompter.fits, _distinct(prompter, env, split)), count)
     ]
     if not draws:
-        raise InputError(f"{env}: every held-out prompt is too long. Raise rollout.max_prompt_tokens.")
+        raise InputError(f"{env}: every held-out prompt is too long. Raise max_prompt_tokens, or lower max_tokens.")
     return draws
 
 
-def _distinct(prompter: Prompter, env: str) -> Iterator[TaskId]:
+def _distinct(prompter: Prompter, env: str, split: Split) -> Iterator[TaskId]:
     seen: set[str] = set()
     repeats = 0
-    for index in _spread(len(prompter.envs[env].tasks("test"))):
-        task_id = TaskId(env, "test", index)
+    for index in _spread(len(prompter.envs[env].tasks(split))):
+        task_id = TaskId(env, split, index)
         identity = prompter.prepare(task_id)[0].identity
         repeats = repeats + 1 if identity in seen else 0
         if repeats > _MAX_REPEATS_IN_A_ROW:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from verihub.core.types import Episode, Group
+from verihub.core.types import Episode, Group, Verdict
 
 
 def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
-    verdict, last = episode.verdict, episode.turns[-1]
+    last = episode.turns[-1]
     return {
         "env": group.id.env,
         "split": group.id.split,
@@ -14,12 +14,21 @@ def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
         "prompt": group.task.prompt,
         "answer": None if group.task.answer is None else str(group.task.answer),
         "reply": last.text,
+        "earlier_turns": [{"reply": turn.text, "observation": turn.observation} for turn in episode.turns[:-1]],
         "tokens": episode.length,
         "stop_reason": last.stop_reason,
         "policy_version": episode.turns[0].policy_version,
+        "graded": episode.graded,
+        **verdict_record(episode.verdict),
+    }
+
+
+def verdict_record(verdict: Verdict) -> dict[str, Any]:
+    return {
         "status": verdict.status,
         "correct": verdict.correct,
         "reward": verdict.reward,
         "extracted": verdict.extracted,
         "reason": str(verdict.reason),
+        **({"parts": dict(verdict.parts)} if verdict.parts else {}),
     }

@@ -1,43 +1,49 @@
 """Grade replies that were sampled elsewhere."""
 
 import asyncio
-import itertools
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from verihub.core.errors import InputError
 from verihub.core.protocols import Verifier
 from verihub.core.types import Task, Verdict
-from verihub.data.columns import ReplyColumns
-from verihub.data.tables import open_table
+from verihub.data.schemas import SchemaSettings
+from verihub.data.tables import cell
+from verihub.data.task_file import TaskRows
+from verihub.data.values import answer_text
 
 _IN_FLIGHT = 256
 
 
 async def score_file(
-    path: Path, verifier: Verifier, response: str | None, answer: str | None
+    path: Path, verifier: Verifier, settings: SchemaSettings, response: str = ""
 ) -> AsyncIterator[Verdict]:
     """A verdict for each row, in order. The whole file is read first, so bad input fails before any output."""
-    table = open_table(path)
-    try:
-        columns = ReplyColumns(list(itertools.islice(table, 100)), response, answer)
-    except InputError as error:
-        raise (error if str(path) in str(error) else InputError(f"{path}: {error}")) from None
-    for index, row in enumerate(table):
-        try:
-            columns.task_and_reply(row)
-        except InputError as error:
-            raise InputError(f"{table.locate(index)}: {error}") from None
+    rows = TaskRows(path, settings, verifier, response)
+    deque(_tasks_and_replies(rows), maxlen=0)
     await verifier.start()
 
     async def score(task: Task, reply: str) -> Verdict:
         return (await verifier.score_group(task, [reply]))[0]
 
     pending: deque[asyncio.Task[Verdict]] = deque()
-    for row in table:
-        pending.append(asyncio.create_task(score(*columns.task_and_reply(row))))
+    for task, reply in _tasks_and_replies(rows):
+        pending.append(asyncio.create_task(score(task, reply)))
         if len(pending) >= _IN_FLIGHT:
             yield await pending.popleft()
     while pending:
         yield await pending.popleft()
+
+
+def _tasks_and_replies(rows: TaskRows) -> Iterator[tuple[Task, str]]:
+    for index, row in enumerate(rows.table):
+        reply = cell(row, str(rows.response))
+        if isinstance(reply, list) and reply and isinstance(reply[-1], dict):  # Chat messages.
+            reply = cell(reply[-1], "content")
+        elif isinstance(reply, list) and len(reply) == 1:
+            [reply] = reply
+        if not isinstance(reply, str | int | float):
+            where = rows.table.locate(index)
+            raise InputError(f"{where}: the reply ('{rows.response}') is missing or is not text. For none, write \"\".")
+        yield rows.task(index, row), reply if isinstance(reply, str) else answer_text(reply) or ""

@@ -1,12 +1,13 @@
 """How a task becomes the tokens of a prompt."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from verihub.core.errors import InputError
-from verihub.core.types import Message, Task, Tokens
+from verihub.core.types import Message, Task, Tokens, Turn
 from verihub.envs.environment import Environment
 
 TemplateName = Literal["chat", "r1", "qwen-math", "none"]
@@ -18,6 +19,7 @@ _R1_PREAMBLE = (
 _QWEN_SYSTEM = r"Reason step by step, and put your final answer in \boxed{}."
 _CHATML_END = "<|im_end|>"
 _OPEN_THINK = re.compile(r"<think>\s*\Z")
+_REPLY_MARK, _OBSERVATION_MARK = "VERIHUB_REPLY", "VERIHUB_OBSERVATION"
 
 
 class TextCodec(Protocol):
@@ -30,6 +32,8 @@ class TextCodec(Protocol):
 
     def encode(self, text: str, *, add_start: bool) -> Tokens: ...
 
+    def encode_quoted(self, text: str) -> Tokens: ...
+
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
@@ -37,10 +41,26 @@ class Prompt:
     opening: str
     """A think tag that the template wrote. The verifier sees it as the start of the reply."""
     stop: tuple[str, ...]
+    messages: tuple[Message, ...] = ()
+    """Instead of tokens, for a server that applies its own template."""
 
     def reply(self, sampled: str) -> str:
         """The text that is graded."""
         return self.opening + sampled.removesuffix(_CHATML_END)
+
+
+class ServerTemplate:
+    """Prompts stay chat messages."""
+
+    def prompt(self, env: Environment, task: Task) -> Prompt:
+        return Prompt((), "", (), (*task.context, Message(role="user", content=env.question(task))))
+
+    def follow(self, prompt: Prompt, turn: Turn, observation: str) -> Prompt:
+        said = Message(role="assistant", content=turn.text), Message(role="user", content=observation)
+        return Prompt((), "", (), (*prompt.messages, *said))
+
+    def format_fault(self, reply: str) -> str | None:
+        return None
 
 
 class Template:
@@ -48,20 +68,35 @@ class Template:
         if name == "chat" and not codec.has_chat_template:
             raise InputError(f"'{codec.name}' has no chat template. Set template to r1, qwen-math or none.")
         self._name, self._codec = name, codec
+        self._stop = {"r1": ("</answer>",), "qwen-math": (_CHATML_END,)}.get(name, ())
 
     def prompt(self, env: Environment, task: Task) -> Prompt:
-        text = self._text(env, task)
-        opening = _OPEN_THINK.search(text)
-        stop = {"r1": ("</answer>",), "qwen-math": (_CHATML_END,)}.get(self._name, ())
-        # A chat template writes its own start token.
-        tokens = self._codec.encode(text, add_start=self._name != "chat")
-        return Prompt(tokens, opening[0] if opening else "", stop)
-
-    def _text(self, env: Environment, task: Task) -> str:
         # The other templates set the answer format themselves, so they leave the verifier's words out.
-        instructed = self._name == "chat" or env.spec.instruction is not None
-        question = env.question(task) if instructed else task.prompt
-        messages = [*task.context, Message(role="user", content=question)]
+        question = env.question(task, with_format=self._name == "chat" or env.spec.instruction is not None)
+        text = self._render([*task.context, Message(role="user", content=question)])
+        # A chat template writes its own start token.
+        return Prompt(self._codec.encode(text, add_start=self._name != "chat"), _opening(text), self._stop)
+
+    def follow(self, prompt: Prompt, turn: Turn, observation: str) -> Prompt:
+        """The next prompt extends the sampled tokens exactly. Rendering the whole chat again could change them."""
+        closing, reopening = self._between_turns
+        end_of_turn = self._codec.encode(closing, add_start=False)
+        if turn.tokens[-1:] == end_of_turn[:1]:
+            end_of_turn = end_of_turn[1:]
+        told = self._codec.encode_quoted(observation) + self._codec.encode(reopening, add_start=False)
+        return Prompt(prompt.tokens + turn.tokens + end_of_turn + told, _opening(reopening), self._stop)
+
+    @functools.cached_property
+    def _between_turns(self) -> tuple[str, str]:
+        """What the template writes between a reply and an observation, and between that and the next reply."""
+        said = ("user", "?"), ("assistant", _REPLY_MARK), ("user", _OBSERVATION_MARK)
+        text = self._render([Message(role=role, content=content) for role, content in said])
+        closing, found, reopening = text.partition(_REPLY_MARK)[2].partition(_OBSERVATION_MARK)
+        if not found:
+            raise InputError(f"the chat template of '{self._codec.name}' drops earlier turns. Choose another template.")
+        return closing, reopening or "\n\n"
+
+    def _render(self, messages: list[Message]) -> str:
         match self._name:
             case "chat":
                 return self._codec.render_chat(messages)
@@ -81,3 +116,8 @@ class Template:
         if self._name == "r1" and not ("</think> <answer>" in reply and reply.endswith("</answer>")):
             return "the r1 template needs '</think> <answer>', then '</answer>'"
         return None
+
+
+def _opening(text: str) -> str:
+    found = _OPEN_THINK.search(text)
+    return found[0] if found else ""

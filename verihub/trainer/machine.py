@@ -22,6 +22,7 @@ _PURPOSES = {
     "ray": "Ray",
     "docker": "Docker's SDK",
     "e2b": "E2B's SDK",
+    "reasoning-gym": "reasoning-gym",
 }
 _GPUS = """
 import torch

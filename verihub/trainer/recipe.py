@@ -24,8 +24,12 @@ class EnvChoice(Settings):
     tasks: dict[str, Any] | None = None
     verifier: dict[str, Any] | None = None
     reference: dict[str, Any] | None = None
+    interaction: dict[str, Any] | None = None
     instruction: str | None = None
     description: str | None = None
+    source: str | None = None
+    licence: str | None = None
+    caveat: str | None = None
 
     def entry_changes(self) -> dict[str, Any]:
         return self.model_dump(exclude={"weight", "template"}, exclude_none=True)

@@ -35,7 +35,7 @@ def load_recipe(name: str, overrides: Sequence[str] = (), registry: Path | None 
         env_id: EnvChoice(
             weight=choice.weight,
             template=choice.template,
-            **entries.spec(env_id, choice.entry_changes()).model_dump(),
+            **entries.environment(env_id, choice.entry_changes()).spec.model_dump(),
         )
         for env_id, choice in recipe.envs.items()
     }

@@ -54,7 +54,7 @@ def dry_run(recipe: Recipe, out: Path | None, *, resume: bool = False) -> list[s
         lines, shares = [f"model: {recipe.model}", *setup.plan.describe()], setup.mixture().shares
         for env_id, env in setup.envs.items():
             if not env.verifier.loads_model:
-                asyncio.run(env.verifier.start())
+                asyncio.run(env.start())
             trained = (
                 f"{shares[env_id]:.0%} of the mixture, {len(env.tasks('train')):,} tasks"
                 if env_id in shares
@@ -92,7 +92,7 @@ class _Run:
 
     async def _train_through_faults(self) -> None:
         self._watcher.phase("starting verifiers")
-        await asyncio.gather(*(env.verifier.start() for env in self._setup.envs.values()))
+        await asyncio.gather(*(env.start() for env in self._setup.envs.values()))
         self._sources = manifest.sources(self._setup.tokenizer.revision, self._setup.envs)
         if self._resume:
             manifest.check_same_sources(self._folder, self._sources)

@@ -1,12 +1,14 @@
 """Everything that a run needs short of weights, checked cheapest first."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from verihub.core.errors import InputError, require_extra
+from verihub.core.errors import require_extra
+from verihub.data.files import FileTasks
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
 from verihub.rollout.evaluation import held_out_draws
@@ -19,6 +21,8 @@ from verihub.trainer.recipe import Recipe
 
 if TYPE_CHECKING:
     from verihub.engines.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
 
 
 class Site(Protocol):
@@ -56,17 +60,20 @@ def set_up(recipe: Recipe) -> Iterator[Setup]:
             env_id: stack.enter_context(closing(Environment(env_id, EnvSpec.parse(choice.entry_changes(), env_id))))
             for env_id, choice in recipe.envs.items()
         }
+        for env_id, env in envs.items():
+            env.tasks("train" if recipe.weights[env_id] else "test")  # A bad file shows before torch loads.
         from verihub.engines.tokenizer import Tokenizer, model_shape
 
         tokenizer = Tokenizer(recipe.model, recipe.revision)
         reply_tokens = max(recipe.rollout.max_tokens, recipe.eval_sampling.max_tokens)
-        prompt_tokens = _prompt_limit(recipe, tokenizer.context_length, reply_tokens)
+        prompt_tokens = tokenizer.prompt_limit(recipe.rollout.max_prompt_tokens, reply_tokens)
         templates = {
             name: Template(choice.template or recipe.template, tokenizer) for name, choice in recipe.envs.items()
         }
         prompter = Prompter(envs, templates, prompt_tokens)
         evaluated = list(envs) if recipe.eval.tasks else []
         held_out = [draw for env in evaluated for draw in held_out_draws(prompter, env, recipe.eval.tasks, recipe.seed)]
+        _report_overlap(recipe, prompter, held_out)
 
         shape = model_shape(recipe.model, recipe.revision)
         site = stack.enter_context(closing(_site(recipe)))
@@ -92,6 +99,20 @@ def _require_extras(recipe: Recipe) -> None:
         require_extra("ray", "a run of several processes")
 
 
+def _report_overlap(recipe: Recipe, prompter: Prompter, held_out: list[Draw]) -> None:
+    """An environment's own splits share nothing, but another's file may hold its held-out tasks."""
+    for trained in filter(recipe.weights.get, recipe.envs):
+        if not isinstance(source := prompter.envs[trained].source, FileTasks):
+            continue
+        for evaluated in recipe.envs:
+            tasks = [prompter.prepare(draw.id)[0] for draw in held_out if draw.id.env == evaluated]
+            if shared := source.count_trained_on(tasks):
+                logger.warning(
+                    "%d of the %d held-out tasks of %s overlap with the training tasks of %s. That inflates scores.",
+                    *(shared, len(tasks), evaluated, trained),
+                )
+
+
 def _site(recipe: Recipe) -> Site:
     if recipe.uses_ray:
         from verihub.trainer.placement.ray_site import RaySite
@@ -100,14 +121,3 @@ def _site(recipe: Recipe) -> Site:
     from verihub.trainer.placement.local import LocalSite
 
     return LocalSite()
-
-
-def _prompt_limit(recipe: Recipe, context: int | None, reply_tokens: int) -> int:
-    if context is None:
-        return recipe.rollout.max_prompt_tokens
-    if reply_tokens >= context:
-        raise InputError(
-            f"replies of {reply_tokens} tokens leave no room for a prompt in the {context} that "
-            f"{recipe.model} can read. Lower rollout.max_tokens."
-        )
-    return min(recipe.rollout.max_prompt_tokens, context - reply_tokens)

@@ -7,6 +7,7 @@ from typing import Any
 
 from verihub.core.errors import InputError, unknown_name
 from verihub.core.protocols import Verifier
+from verihub.core.settings import Settings
 from verihub.core.usercode import is_reference, load_function
 from verihub.verifiers.function import FunctionVerifier
 
@@ -14,16 +15,36 @@ from verihub.verifiers.function import FunctionVerifier
 BUILT_IN = {
     "math": "verihub.verifiers.math.verifier:MathVerifier",
     "code": "verihub.verifiers.code.verifier:CodeVerifier",
+    "choice": "verihub.verifiers.choice:ChoiceVerifier",
+    "exact": "verihub.verifiers.exact:ExactVerifier",
+    "puzzle": "verihub.verifiers.puzzles.verifier:PuzzleVerifier",
+    "sql": "verihub.verifiers.sql:SqlVerifier",
+    "reasoning_gym": "verihub.verifiers.reasoning_gym.verifier:ReasoningGymVerifier",
     "entailment": "verihub.verifiers.entailment:EntailmentVerifier",
 }
 
 
-def build_verifier(name: str, options: Mapping[str, Any] | None = None, root: Path | None = None) -> Verifier:
-    """`root` is the folder in which a `module:function` is looked for first."""
+def build_verifier(entry: Mapping[str, Any] | str) -> Verifier:
+    """From a name, or an entry. Its `root` is the folder in which a `module:function` is looked for first."""
+    name, options, root = split_entry(entry)
     if is_reference(name):
-        return FunctionVerifier(name, load_function(name, root), options or {})
-    if name not in BUILT_IN:
-        raise InputError(f"{unknown_name('verifier', name, BUILT_IN)} Name your own as module:function.")
-    kind = pkgutil.resolve_name(BUILT_IN[name])
-    verifier: Verifier = kind(kind.Settings.parse(options or {}, f"verifier '{name}'"))
+        return FunctionVerifier(name, load_function(name, root), options)
+    kind, settings = built_in("verifier", name, options, BUILT_IN)
+    verifier: Verifier = kind(settings)
     return verifier
+
+
+def split_entry(entry: Mapping[str, Any] | str) -> tuple[str, dict[str, Any], Path | None]:
+    options: dict[str, Any] = {"name": entry} if isinstance(entry, str) else dict(entry)
+    name, root = options.pop("name", None), options.pop("root", None)
+    if not isinstance(name, str):
+        raise InputError("give a name, as in `math` or `{name: code, timeout: 5}`")
+    return name, options, Path(root) if root else None
+
+
+def built_in(role: str, name: str, options: Mapping[str, Any], known: Mapping[str, str]) -> tuple[Any, Settings]:
+    """The class, and its checked settings."""
+    if name not in known:
+        raise InputError(f"{unknown_name(role, name, known)} Name your own as module:function.")
+    kind = pkgutil.resolve_name(known[name])
+    return kind, kind.Settings.parse(options, f"{role} '{name}'")

@@ -15,26 +15,35 @@ from verihub.core.types import Task, Verdict
 from verihub.core.usercode import source_hash
 
 
+class UserFunction:
+    """A plain or async function of a task and one more argument. Its exceptions become `VerifierError`."""
+
+    def __init__(self, name: str, function: Callable[..., Any], argument: str, options: Mapping[str, Any]) -> None:
+        try:
+            inspect.signature(function).bind("task", argument, **options)
+        except TypeError as error:
+            arguments = ", ".join(["task", argument, *(f"{key}=..." for key in options)])
+            raise InputError(f"'{name}' cannot be called with ({arguments}): {error}") from None
+        self._name, self._function, self._options = name, function, options
+
+    async def __call__(self, task: Task, argument: object) -> Any:
+        try:
+            if inspect.iscoroutinefunction(self._function):
+                result = self._function(task, argument, **self._options)
+            else:
+                result = await asyncio.to_thread(self._function, task, argument, **self._options)
+            return await result if inspect.isawaitable(result) else result
+        except (Exception, SystemExit) as error:
+            raise VerifierError(f"'{self._name}' raised {describe(error)}") from error
+
+
 class FunctionVerifier(Verifier):
     def __init__(self, name: str, check: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        try:
-            inspect.signature(check).bind("task", "reply", **options)
-        except TypeError as error:
-            arguments = ", ".join(["task", "reply", *(f"{key}=..." for key in options)])
-            raise InputError(f"'{name}' cannot be called with ({arguments}): {error}") from None
-        self._name, self._check, self._options = name, check, options
+        self._name, self._check = name, UserFunction(name, check, "reply", options)
         self.revision = source_hash(check)
 
     async def score(self, task: Task, reply: str) -> Verdict:
-        try:
-            if inspect.iscoroutinefunction(self._check):
-                result = self._check(task, reply, **self._options)
-            else:
-                result = await asyncio.to_thread(self._check, task, reply, **self._options)
-            if inspect.isawaitable(result):
-                result = await result
-        except (Exception, SystemExit) as error:
-            raise VerifierError(f"'{self._name}' raised {describe(error)}") from error
+        result = await self._check(task, reply)
         if isinstance(result, Verdict):
             return result
         if isinstance(result, bool | np.bool_):

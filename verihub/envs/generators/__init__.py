@@ -8,19 +8,24 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from verihub.core.errors import InputError, unknown_name
+from verihub.core.errors import InputError, under, unknown_name
 from verihub.core.settings import Settings
 from verihub.core.types import Task
 from verihub.core.usercode import is_reference, load_function
 from verihub.data.generated import GeneratedTasks
-from verihub.envs.generators.arithmetic import arithmetic
-from verihub.envs.generators.functions import functions
-from verihub.envs.generators.reviews import reviews
+from verihub.envs.generators import algebra, arithmetic, functions, integers, orderings, outputs, queries, reviews
+from verihub.envs.generators.reasoning_gym import reasoning_gym
 from verihub.envs.generators.sequences import sequences
+from verihub.envs.generators.word_problems import word_problems
+from verihub.verifiers.puzzles import PUZZLES
 
-BUILT_IN: dict[str, Callable[..., Task]] = {
-    generator.__name__: generator for generator in (arithmetic, functions, reviews, sequences)
-}
+_GENERATORS: list[Callable[..., Task]] = [
+    *(arithmetic.arithmetic, algebra.algebra, algebra.polynomials, algebra.fractions, word_problems),
+    *(integers.number_theory, integers.counting, integers.computations),
+    *(functions.functions, functions.repairs, outputs.outputs, queries.queries),
+    *(sequences, orderings.orderings, reviews.reviews, reasoning_gym),
+]
+BUILT_IN = {each.__name__: each for each in _GENERATORS} | {name: puzzle.generate for name, puzzle in PUZZLES.items()}
 DIFFICULTIES = range(1, 6)
 
 
@@ -36,18 +41,20 @@ class GeneratorSettings(Settings):
     seed: int = 0
 
 
-def generated_tasks(entry: Mapping[str, Any]) -> GeneratedTasks:
+def generated_tasks(entry: Mapping[str, Any], sandbox: Any = None) -> GeneratedTasks:
+    """`sandbox` is the verifier's, for a generator that needs one too."""
     settings = GeneratorSettings.parse(entry, "tasks")
     name, options = settings.generator, settings.model_extra or {}
-    if is_reference(name):
-        generator = load_function(name, settings.root)
-    elif name in BUILT_IN:
-        generator = BUILT_IN[name]
-        difficulty = options.get("difficulty", 1)
-        if type(difficulty) is not int or difficulty not in DIFFICULTIES:
+    with under("generator"):
+        if not is_reference(name) and name not in BUILT_IN:
+            raise InputError(f"{unknown_name('generator', name, BUILT_IN)} Name your own as module:function.")
+        generator = BUILT_IN.get(name) or load_function(name, settings.root)
+    difficulty = options.get("difficulty", 1)
+    if name in BUILT_IN and (type(difficulty) is not int or difficulty not in DIFFICULTIES):
+        with under("difficulty"):
             raise InputError(f"difficulty must be a whole number from 1 to {DIFFICULTIES[-1]}, not {difficulty!r}")
-    else:
-        raise InputError(f"{unknown_name('generator', name, BUILT_IN)} Name your own as module:function.")
+    if generator is reasoning_gym:
+        options = {"sandbox": sandbox, **options}
     _check_options(name, generator, options)
     return GeneratedTasks(name, functools.partial(generator, **options), settings.size, settings.seed)
 
@@ -60,4 +67,5 @@ def _check_options(name: str, generator: Callable[..., Any], options: Mapping[st
         known = [*list(signature.parameters)[1:], "size", "seed"]
         unknown = [option for option in options if option not in known]
         cause = unknown_name("option", unknown[0], known) if unknown else str(error)
-        raise InputError(f"the generator '{name}': {cause}") from None
+        with under(*unknown[:1]):
+            raise InputError(f"the generator '{name}': {cause}") from None

@@ -1,4 +1,4 @@
-"""Write a small Python function from its description. Hidden tests check it."""
+"""Write a small Python function from its description, or repair one. Hidden tests check it."""
 
 import random
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from verihub.core.types import Task
 
-_HIDDEN_TESTS = 12
+_HIDDEN_TESTS, _VISIBLE_TESTS = 12, 3
 
 
 class _Step(NamedTuple):
@@ -36,26 +36,62 @@ _STEPS = [
 ]
 
 
+class _Function(NamedTuple):
+    argument: str
+    start: _Step
+    steps: list[tuple[_Step, int]]
+
+    @classmethod
+    def drawn(cls, rng: random.Random, length: int) -> "_Function":
+        argument = rng.choice(list(_STARTS))
+        start = rng.choice(_STARTS[argument])
+        return cls(argument, start, [(rng.choice(_STEPS), rng.randint(2, 30)) for _ in range(length)])
+
+    def description(self) -> str:
+        operations = ", then ".join(step.words.format(k=k) for step, k in self.steps)
+        comma = "" if self.start.words == "x" else ","  # It shows that the operation is not inside the first value.
+        return f"{self.start.words}{comma} {operations}"
+
+    def source(self) -> str:
+        code = self.start.code
+        for position, (step, k) in enumerate(self.steps):
+            code = step.code.format(f"({code})" if position else code, k=k)
+        return f"def f({self.argument}):\n    return {code}"
+
+    def tests(self, inputs: list[Any]) -> list[dict[str, Any]]:
+        outputs = [self.start.apply(value, 0) for value in inputs]
+        for step, k in self.steps:
+            outputs = [step.apply(output, k) for output in outputs]
+        return [{"input": [value], "output": output} for value, output in zip(inputs, outputs, strict=True)]
+
+
 def functions(rng: random.Random, difficulty: int = 1) -> Task:
     """`difficulty` is the number of operations that follow the first value."""
-    argument = rng.choice(list(_STARTS))
-    start = rng.choice(_STARTS[argument])
-    steps = [(rng.choice(_STEPS), rng.randint(2, 30)) for _ in range(difficulty)]
-    code = start.code
-    for position, (step, k) in enumerate(steps):
-        code = step.code.format(f"({code})" if position else code, k=k)
-    tests = []
-    for value in _inputs(rng, argument):
-        output = start.apply(value, 0)
-        for step, k in steps:
-            output = step.apply(output, k)
-        tests.append({"input": [value], "output": output})
-    operations = ", then ".join(step.words.format(k=k) for step, k in steps)
-    comma = "" if start.words == "x" else ","  # It shows that the operation is not inside the first value.
+    function = _Function.drawn(rng, difficulty)
     return Task(
-        f"Write a Python function `f({argument})` that returns {start.words}{comma} {operations}.",
-        f"def f({argument}):\n    return {code}",
-        {"entry_point": "f", "tests": tests},
+        f"Write a Python function `f({function.argument})` that returns {function.description()}.",
+        function.source(),
+        {"entry_point": "f", "tests": function.tests(_inputs(rng, function.argument))},
+    )
+
+
+def repairs(rng: random.Random, difficulty: int = 1) -> Task:
+    """One operation is wrong, and both the visible and the hidden tests show it."""
+    while True:
+        function = _Function.drawn(rng, difficulty)
+        hidden, visible = _inputs(rng, function.argument), _inputs(rng, function.argument)[:_VISIBLE_TESTS]
+        steps = list(function.steps)
+        at = rng.randrange(difficulty)
+        steps[at] = rng.choice([(rng.choice(_STEPS), steps[at][1]), (steps[at][0], steps[at][1] + 1)])
+        faulty = function._replace(steps=steps)
+        if all(faulty.tests(inputs) != function.tests(inputs) for inputs in (hidden, visible)):
+            break
+    return Task(
+        f"This function should return {function.description()}. Correct it.\n\n```python\n{faulty.source()}\n```",
+        function.source(),
+        {"entry_point": "f", "tests": function.tests(hidden), "visible_tests": function.tests(visible)},
+        # The prompt of `functions`, so that a function that is held out there is held out here.
+        key=f"Write a Python function `f({function.argument})` that returns {function.description()}.",
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from verihub.core.errors import InputError
+from verihub.engines.settings import ModelSettings
 from verihub.trainer.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -91,18 +92,24 @@ def make_plan(recipe: Recipe, shape: "ModelShape", max_length: int, nodes: list[
     return plan
 
 
-def _settled(recipe: Recipe, nodes: list[Node]) -> Recipe:
+def settled_compute(settings: ModelSettings, nodes: list[Node]) -> dict[str, str]:
+    """The device and the dtype, with `auto` decided."""
     gpus = sum(node.gpus for node in nodes)
-    device = ("cuda" if gpus else "cpu") if recipe.device == "auto" else recipe.device
+    device = ("cuda" if gpus else "cpu") if settings.device == "auto" else settings.device
     if device != "cpu" and int(device.partition(":")[2] or 0) >= gpus:
         raise InputError(f"device={device}, but there are {gpus} GPUs. Set device=cpu.")
-    if ":" in device and (recipe.uses_ray or recipe.engine.backend == "vllm"):
-        raise InputError("Ray and vLLM pick their own GPUs. Set device=cuda, and choose with CUDA_VISIBLE_DEVICES.")
     fast_bfloat16 = device != "cpu" and all(node.bfloat16 for node in nodes)
-    dtype = ("bfloat16" if fast_bfloat16 else "float32") if recipe.dtype == "auto" else recipe.dtype
+    dtype = ("bfloat16" if fast_bfloat16 else "float32") if settings.dtype == "auto" else settings.dtype
+    return {"device": device, "dtype": dtype}
+
+
+def _settled(recipe: Recipe, nodes: list[Node]) -> Recipe:
+    compute = settled_compute(recipe, nodes)
+    if ":" in compute["device"] and (recipe.uses_ray or recipe.engine.backend == "vllm"):
+        raise InputError("Ray and vLLM pick their own GPUs. Set device=cuda, and choose with CUDA_VISIBLE_DEVICES.")
     colocate = not recipe.uses_ray if recipe.engine.colocate is None else recipe.engine.colocate
     engine = recipe.engine.model_copy(update={"colocate": colocate})
-    return recipe.model_copy(update={"device": device, "dtype": dtype, "engine": engine})
+    return recipe.model_copy(update={**compute, "engine": engine})
 
 
 def _transport(recipe: Recipe) -> Literal["direct", "ray", "files", "nccl"]:

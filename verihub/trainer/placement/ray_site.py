@@ -47,7 +47,7 @@ class RaySite:
     def open(self, plan: Plan, envs: Mapping[str, Environment]) -> None:
         """Start the instance if it is private, and move the environments' verifiers onto the nodes."""
         from verihub.trainer.placement.ray_actors import RayHandle, VerifierActor
-        from verihub.trainer.placement.ray_verifiers import RemoteVerifier, VerifierPool
+        from verihub.trainer.placement.ray_verifiers import RemoteInteraction, RemoteVerifier, VerifierPool
 
         if not self._settings.address:
             cpus = sum(bundle.cpus for bundle in plan.bundles)
@@ -60,12 +60,13 @@ class RaySite:
             return RayHandle(f"verifier worker {slot}", VerifierActor, num_cpus=0, scheduling_strategy=strategy)
 
         size = self._settings.verifier_workers or len(self._alive_nodes())
-        pool = VerifierPool(
-            {name: env.spec.verifier for name, env in envs.items()}, spawn, size, plan.recipe.max_restarts
-        )
+        verifiers = {name: env.spec.verifier for name, env in envs.items()}
+        interactions = {name: env.spec.interaction for name, env in envs.items() if env.spec.interaction}
+        pool = VerifierPool(verifiers, interactions, spawn, size, plan.recipe.max_restarts)
         for name, env in envs.items():
-            env.verifier.close()  # It may have started workers to check the tasks.
+            env.close()  # It may have started workers to check the tasks.
             env.verifier = RemoteVerifier(pool, name)
+            env.interaction = env.interaction and RemoteInteraction(pool, name, env.interaction)
 
     @asynccontextmanager
     async def crew(self, plan: Plan, tokenizer: Tokenizer, sync_folder: Path) -> AsyncIterator[Crew]:

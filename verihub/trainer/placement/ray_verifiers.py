@@ -1,4 +1,4 @@
-"""Verifiers on Ray: each actor holds every environment's verifier, with its own sandboxes and workers."""
+"""Verifiers on Ray: each actor holds every environment's verifier and interaction, with their own workers."""
 
 import asyncio
 import logging
@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import InputError, VerifierError
-from verihub.core.protocols import Verifier
+from verihub.core.protocols import Interaction, Verifier
 from verihub.core.types import Task, Verdict
-from verihub.envs.environment import verifier_from_entry
+from verihub.envs.interactions import build_interaction
 from verihub.trainer.placement.handles import WorkerLost, all_of
 from verihub.trainer.placement.ray_actors import RayHandle
+from verihub.verifiers.catalog import build_verifier
 
 logger = logging.getLogger(__name__)
 
 MAX_SOURCE_BYTES = 32 << 20
 
 Sources = dict[str, dict[str, bytes]]
+Entries = Mapping[str, Mapping[str, Any]]
 
 
 def read_sources(root: Path) -> dict[str, bytes]:
@@ -35,12 +37,16 @@ def read_sources(root: Path) -> dict[str, bytes]:
 
 
 class VerifierHost:
-    def __init__(self, entries: Mapping[str, Mapping[str, Any]], sources: Sources) -> None:
+    def __init__(self, verifiers: Entries, interactions: Entries, sources: Sources) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="verihub-")
         roots = {root: self._place(root, files, str(number)) for number, (root, files) in enumerate(sources.items())}
-        self._verifiers = {
-            env: verifier_from_entry({**entry, "root": roots.get(entry.get("root", ""))})
-            for env, entry in entries.items()
+
+        def here(entry: Mapping[str, Any]) -> dict[str, Any]:
+            return {**entry, "root": roots.get(entry.get("root", ""))}
+
+        self._verifiers = {env: build_verifier(here(entry)) for env, entry in verifiers.items()}
+        self._interactions = {
+            env: build_interaction(here(entry), verifiers[env]) for env, entry in interactions.items()
         }
 
     def _place(self, root: str, files: Mapping[str, bytes], name: str) -> str:
@@ -54,19 +60,24 @@ class VerifierHost:
         return str(Path(self._scratch.name, name))
 
     async def start(self) -> dict[str, str]:
-        await asyncio.gather(*(verifier.start() for verifier in self._verifiers.values()))
+        await asyncio.gather(
+            *(part.start() for parts in (self._verifiers, self._interactions) for part in parts.values())
+        )
         return {env: verifier.revision for env, verifier in self._verifiers.items()}
 
     async def score_group(self, env: str, task: Task, replies: Sequence[str]) -> list[Verdict]:
         return await self._verifiers[env].score_group(task, replies)
 
+    async def respond(self, env: str, task: Task, replies: Sequence[str]) -> str | None:
+        return await self._interactions[env].respond(task, replies)
+
 
 class VerifierPool:
     def __init__(
-        self, entries: Mapping[str, Mapping[str, Any]], spawn: Callable[[int], RayHandle], size: int, max_restarts: int
+        self, verifiers: Entries, interactions: Entries, spawn: Callable[[int], RayHandle], size: int, max_restarts: int
     ) -> None:
-        roots = {entry["root"] for entry in entries.values() if "root" in entry}
-        self._arguments = entries, {root: read_sources(Path(root)) for root in roots}
+        roots = {entry["root"] for entry in (*verifiers.values(), *interactions.values()) if entry.get("root")}
+        self._arguments = verifiers, interactions, {root: read_sources(Path(root)) for root in roots}
         self._spawn, self._max_restarts = spawn, max_restarts
         self._actors: list[RayHandle | None] = [None] * size
         self._starting = [asyncio.Lock() for _ in range(size)]
@@ -85,14 +96,13 @@ class VerifierPool:
                 self._actors[slot] = actor
             return actor
 
-    async def score_group(self, env: str, task: Task, replies: Sequence[str]) -> list[Verdict]:
+    async def call(self, method: str, env: str, task: Task, replies: Sequence[str]) -> Any:
         for _ in range(1 + self._max_restarts):
             slot, actor = self._busy.index(min(self._busy)), None
             self._busy[slot] += 1
             try:
                 actor = await self._actor(slot)
-                verdicts: list[Verdict] = await actor.call("score_group", env, task, replies)
-                return verdicts
+                return await actor.call(method, env, task, replies)
             except WorkerLost as loss:
                 cause = str(loss)
                 if actor is not None and self._actors[slot] is actor:
@@ -115,4 +125,14 @@ class RemoteVerifier(Verifier):
         return (await self.score_group(task, [reply]))[0]
 
     async def score_group(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
-        return await self._pool.score_group(self._env, task, replies) if replies else []
+        return list(await self._pool.call("score_group", self._env, task, replies)) if replies else []
+
+
+class RemoteInteraction(Interaction):
+    def __init__(self, pool: VerifierPool, env: str, local: Interaction) -> None:
+        self._pool, self._env = pool, env
+        self.max_turns, self.revision = local.max_turns, local.revision
+
+    async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
+        observation: str | None = await self._pool.call("respond", self._env, task, replies)
+        return observation

@@ -8,6 +8,8 @@ from typing import Any
 
 from verihub.core.errors import VerifierError
 from verihub.core.types import Task
+from verihub.data.tables import plain_name
+from verihub.data.values import structured
 
 # What sites such as LeetCode import for a solution.
 _CONTEST_PRELUDE = """
@@ -55,7 +57,7 @@ def names_under_test(suite: Suite) -> set[str]:
 
 def read_suite(task: Task) -> Suite:
     """Raises VerifierError if the task has no tests that can be read."""
-    row = {str(key).strip().lower(): value for key, value in task.info.items() if value is not None}
+    row = {plain_name(key): value for key, value in task.info.items() if value is not None and value != ""}
     entry_point = row.get("entry_point") or row.get("fn_name")
     if entry_point is not None and not (isinstance(entry_point, str) and entry_point.isidentifier()):
         raise VerifierError("'entry_point' must be a function's name")
@@ -70,7 +72,8 @@ def read_suite(task: Task) -> Suite:
         try:
             tests = json.loads(tests)
         except ValueError as error:
-            raise VerifierError(f"the tests look like JSON, and are not: {error}") from None
+            if isinstance(tests := structured(tests), str):  # pandas writes a list to CSV as Python.
+                raise VerifierError(f"the tests look like JSON, and are not: {error}") from None
     if isinstance(tests, list) and tests and all(isinstance(test, str) for test in tests):  # MBPP
         tests = "\n".join([str(row.get("test_setup_code") or ""), *tests]).lstrip("\n")
     if isinstance(tests, str) and tests.strip():

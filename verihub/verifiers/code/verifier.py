@@ -1,6 +1,7 @@
 """The `code` verifier."""
 
 import ast
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
@@ -9,6 +10,7 @@ from verihub.core.errors import VerifierError, unknown_name
 from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
+from verihub.data.tables import cell
 from verihub.sandbox.base import Limits, Program, Sandbox, SandboxUnavailable
 from verihub.sandbox.catalog import SandboxSettings, open_sandbox
 from verihub.verifiers.code import languages
@@ -65,9 +67,12 @@ class CodeVerifier(Verifier):
         self._needed[language.name] = language  # So that `start` finds a missing compiler.
         return None
 
+    def solution(self, task: Task) -> str | None:
+        return task.answer and (task.answer if "```" in task.answer else f"```\n{task.answer}\n```")
+
     def _read(self, task: Task) -> tuple[Suite, Language, float | None, str | None]:
         suite, language = read_suite(task), self._settings.language
-        if (name := task.info.get("language")) and str(name).lower() not in (language.name, *language.aliases):
+        if (name := cell(task.info, "language", None)) and str(name).lower() not in (language.name, *language.aliases):
             if (named := find_language(str(name))) is None:
                 raise VerifierError(unknown_name("language", str(name), [each.name for each in languages.BUILT_IN]))
             language = named
@@ -75,7 +80,11 @@ class CodeVerifier(Verifier):
             raise VerifierError(f"{language.name} programs are tested by stdin and stdout only")
         if isinstance(suite, Asserts):
             prepare(suite.tests, suite.entry_point, count_each=self._settings.reward == "fraction")
-        tolerance, checker = task.info.get("tolerance") or self._settings.tolerance, task.info.get("checker") or None
+        tolerance = cell(task.info, "tolerance", None) or self._settings.tolerance
+        checker = cell(task.info, "checker", None) or None
+        if isinstance(tolerance, str):  # As every cell of a CSV file is.
+            with suppress(ValueError):
+                tolerance = float(tolerance)
         if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < float("inf")):
             raise VerifierError("'tolerance' must be a positive number")
         if checker is not None and not (isinstance(suite, Streams) and _defines_check(checker)):

@@ -11,10 +11,10 @@ from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
 from verihub.sandbox.workers import InputTooCostly, WorkerPool
+from verihub.verifiers.answers import MAX_CANDIDATES, Format, final_answers
 from verihub.verifiers.math.compare import Comparer, NeedsAlgebra, algebra_in, count_values
-from verihub.verifiers.math.extract import MAX_CANDIDATES, Format, final_answers
-from verihub.verifiers.math.latex import tidy
-from verihub.verifiers.math.numbers import is_simplified
+from verihub.verifiers.math.latex import squeeze, tidy
+from verihub.verifiers.math.numbers import is_simplified, read_number
 from verihub.verifiers.math.units import split_unit
 from verihub.verifiers.reply import NoAnswer
 
@@ -22,7 +22,14 @@ MAX_ANSWER_CHARACTERS = 1000
 
 _GOLDS_PARSED_AT_LOAD = 20_000  # About a minute. Later ones are checked when they are first used.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_SHORT_NUMBER = re.compile(r"-?[0-9]{1,100}(?:\.[0-9]{1,100})?")
 
+_SOLUTIONS = {
+    "boxed": r"\boxed{{{}}}",
+    "hashes": "#### {}",
+    "answer_line": "Answer: {}",
+    "last_number": r"\boxed{{{}}}",
+}
 _INSTRUCTIONS = {
     "boxed": r"Put your final answer in \boxed{}.",
     "hashes": 'Give your final answer on the last line, after "####".',
@@ -41,6 +48,7 @@ class MathSettings(Settings):
 
 class MathVerifier(Verifier):
     Settings = MathSettings
+    reads_only_answer = True
 
     def __init__(self, settings: MathSettings) -> None:
         self._settings = settings
@@ -48,9 +56,19 @@ class MathVerifier(Verifier):
         self._readable: dict[str, bool] = {}
         self.instruction = _INSTRUCTIONS[settings.format]
 
-    def task_problem(self, task: Task) -> str | None:
+    def solution(self, task: Task) -> str | None:
+        return _SOLUTIONS[self._settings.format].format(task.answer)
+
+    def ballot(self, extracted: str) -> str | None:
+        answer = tidy(extracted)
+        number = read_number(split_unit(answer).value)
+        return squeeze(answer) if number is None else f"{number.numerator:x}/{number.denominator:x}"
+
+    def answer_problem(self, answer: str | None) -> str | None:
+        if isinstance(answer, str) and _SHORT_NUMBER.fullmatch(answer):
+            return None
         try:
-            gold, parts, _ = _gold(task.answer)
+            gold, parts, _ = _gold(answer)
             if parts and gold not in self._readable and len(self._readable) < _GOLDS_PARSED_AT_LOAD:
                 run_sync(self._check_gold(gold, parts))
         except VerifierError as error:

@@ -29,7 +29,7 @@ _MISSING = {
     "last_number": "no number in the reply",
 }
 
-_CORRECTION = re.compile(
+CORRECTION = re.compile(
     r"\b(?:wait|actually|correction|corrected|mistake|error|oops|sorry|instead|rather|wrong|incorrect|"
     r"withdraw|scratch|misread|miscounted|meant?|should be|no[,:.!]|re-?check\w*|reconsider\w*|reflection)"
 )
@@ -61,6 +61,10 @@ _OPERAND = re.compile(
 )
 
 
+class Unmarked(NoAnswer):
+    """Nothing in the reply is marked as an answer."""
+
+
 class _Span(NamedTuple):
     start: int
     end: int
@@ -79,6 +83,7 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "", values: i
         spans = [_Span(match.start(), match.end(), match[1].strip(" \t\r*")) for match in matches]
         if answer_format == "last_number" and spans and _OPERAND.search(text[: spans[-1].start][-24:]):
             raise NoAnswer("the last number is part of an expression or a denial")
+    marked = bool(spans)
     spans = [span for span in spans if span.text and not _DENIED.search(text, max(0, span.start - 12), span.start)]
     for _ in range(MAX_CANDIDATES):
         if not spans or not _quotes(text, spans[-1], prompt):
@@ -87,7 +92,7 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "", values: i
     else:
         raise NoAnswer("the reply only repeats the prompt")
     if not spans:
-        raise NoAnswer(_MISSING[answer_format])
+        raise (NoAnswer if marked else Unmarked)(_MISSING[answer_format])
 
     offered = [spans.pop()]
     if _RETRACTED.match(text, offered[0].end):
@@ -97,7 +102,7 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "", values: i
         offered.insert(0, spans.pop())
     if 0 < values - len(offered) <= len(spans) and "," not in offered[-1].text:
         earlier = spans[len(offered) - values :]
-        if not _CORRECTION.search(text[earlier[0].end : offered[0].start].lower()):
+        if not CORRECTION.search(text[earlier[0].end : offered[0].start].lower()):
             offered = earlier + offered
     return [span.text for span in offered] + ([rival[1]] if rival else [])
 
@@ -150,8 +155,8 @@ def _side_by_side(text: str, first: _Span, second: _Span) -> bool:
     last_sentence = _SENTENCE_END.split(gap)[-1]
     doubts = list(_DOUBT.finditer(last_sentence))
     if doubts and len(last_sentence) - doubts[-1].end() < 50:
-        return not _CORRECTION.search(last_sentence, doubts[-1].end())
-    if _CORRECTION.search(gap) or _WORKING.search(gap):
+        return not CORRECTION.search(last_sentence, doubts[-1].end())
+    if CORRECTION.search(gap) or _WORKING.search(gap):
         return False
     words = set(re.findall(r"\w+", _MARKUP.sub(" ", gap)))
     first_is_called_answer = "answer" in text[max(0, first.start - 24) : first.start].lower()

@@ -1,0 +1,75 @@
+import asyncio
+import subprocess
+import sys
+from contextlib import closing
+
+import gymnasium
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import verihub
+from tests.support import score
+from verihub.core.errors import has_extra
+from verihub.envs.reasoning_gym_sets import reasoning_gym_entries
+from verihub.envs.registry import Registry
+
+pytestmark = pytest.mark.skipif(not has_extra("reasoning-gym"), reason="needs the reasoning-gym extra")
+
+IDS = list(reasoning_gym_entries())
+WITHOUT_GOLDS = {"rg/boxnet-v0", "rg/rush_hour-v0"}
+
+
+def test_every_data_set_is_listed_and_none_is_imported_here():
+    code = "from reasoning_gym.factory import DATASETS; print(*DATASETS)"
+    names = set(subprocess.check_output([sys.executable, "-c", code], text=True).split()) - {"composite"}
+    assert {f"rg/{name}-v0" for name in names} == {env_id for env_id in Registry() if env_id.startswith("rg/")}
+    assert "reasoning_gym" not in sys.modules
+
+
+@pytest.mark.parametrize("env_id", IDS)
+def test_a_gold_is_paid_in_full_and_junk_gets_nothing(env_id):
+    with closing(Registry().environment(env_id)) as env:
+        task = env.tasks("train")[0]
+        junk = ["", "<answer>zzz</answer>", f"<answer>{task.answer} or 123456</answer>"]
+        assert [verdict.reward for verdict in asyncio.run(env.score(task, junk))] == [0, 0, 0]
+        assert (task.answer is None) == (env_id in WITHOUT_GOLDS)
+        if task.answer is not None:
+            assert score(env.verifier, task, env.verifier.solution(task)).reward == 1
+
+
+@pytest.mark.parametrize("env_id", IDS[::26])
+def test_check_env_and_the_vector_api(env_id):
+    with gymnasium.make(f"verihub:{env_id}") as env:
+        check_env(env.unwrapped)
+    with closing(gymnasium.make_vec(env_id, 2)) as envs:
+        envs.reset(seed=0)
+        assert envs.step((f"<answer>{envs.get_attr('task')[0].answer}</answer>", "no"))[1].tolist() == [1, 0]
+
+
+def test_splits_are_disjoint_where_a_data_set_has_few_tasks():
+    env = Registry().environment("rg/gcd-v0", {"tasks": {"config": {"min_value": 2, "max_value": 12}}})
+    train, test = ({task.prompt for task in env.tasks(split)[:25]} for split in ("train", "test"))
+    assert train.isdisjoint(test)
+
+
+@pytest.mark.parametrize("repair", [True, False])
+@pytest.mark.parametrize("name", ["binary_matrix", "n_queens", "countdown", "simple_integration", "spiral_matrix"])
+def test_a_reply_cannot_touch_this_machine(name, repair, tmp_path):
+    with verihub.make(f"rg/{name}-v0", verifier={"repair": repair}, error_reward=0) as env:
+        env.reset(seed=0)
+        assert env.step(f"<answer>__import__('os').mkdir('{tmp_path}/ran')</answer>")[1] == 0
+    assert not (tmp_path / "ran").exists()
+
+
+def test_partial_credit_is_an_option():
+    rewards = []
+    for options in ({}, {"reward": "partial", "repair": False}):
+        with verihub.make("rg/spell_backward-v0", verifier=options) as env:
+            env.reset(seed=0)
+            rewards.append(env.step(f"<answer>{env.task.answer[:-1]}?</answer>")[1])
+    assert rewards[0] == 0 < rewards[1] < 1
+
+
+def test_a_wrong_setting_is_named():
+    with pytest.raises(verihub.InputError, match="max_valu"):
+        verihub.make("rg/gcd-v0", tasks={"config": {"max_valu": 3}}).reset()

@@ -1,0 +1,140 @@
+"""`verihub eval` and `verihub rescore`."""
+
+import json
+import logging
+import shlex
+import sys
+from contextlib import ExitStack, closing, redirect_stdout
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+from verihub.cli.console import err, figure, plain, print_table, with_interval
+from verihub.cli.options import VERIFIER, JsonOption, RegistryOption, TasksOption, VerifierOption, named_entry
+from verihub.core.errors import InputError, VerifierError, VerihubError
+from verihub.envs.registry import Registry
+from verihub.envs.spec import anchored
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    env_ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    model: Annotated[
+        str, typer.Option(help="A Hugging Face id, a folder, a run, a checkpoint, or a server's name for it.")
+    ],
+    base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server, as http://HOST:8000/v1.")] = None,
+    api_key_env: Annotated[str, typer.Option(metavar="NAME", help="The variable with its key.")] = "OPENAI_API_KEY",
+    concurrency: Annotated[int, typer.Option(help="Requests to the server at once.")] = 16,
+    engine: Annotated[str, typer.Option(metavar="torch|vllm")] = "torch",
+    tensor_parallel: Annotated[int, typer.Option(help="For vLLM.")] = 1,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+    revision: Annotated[str | None, typer.Option(help="The model's, on the Hub.")] = None,
+    template: Annotated[str | None, typer.Option(metavar="chat|r1|qwen-math|none")] = None,
+    samples: Annotated[int, typer.Option("--samples", "-k", help="Replies to each task.")] = 1,
+    count: Annotated[int | None, typer.Option("-n", help="Tasks of each. By default all, or 200 generated.")] = None,
+    split: Annotated[str, typer.Option(metavar="test|train|all")] = "test",
+    max_tokens: int = 512,
+    max_prompt_tokens: int = 4096,
+    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 1.0,
+    top_p: float = 1.0,
+    grade_truncated: Annotated[bool, typer.Option("--grade-truncated", help="Grade cut-off replies too.")] = False,
+    seed: int = 0,
+    verifier: VerifierOption = None,
+    difficulty: Annotated[int | None, typer.Option(help="For generated tasks.")] = None,
+    tasks_file: TasksOption = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="An unfinished one is resumed.")] = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model: avg@k, pass@k and majority vote, for each environment and domain."""
+    given = locals()
+    from verihub.evaluation import run
+    from verihub.evaluation.settings import EvalSettings
+
+    server = base_url and {"base_url": base_url, "api_key_env": api_key_env, "concurrency": concurrency}
+    named = {name: value for name, value in given.items() if name in EvalSettings.model_fields}
+    settings = EvalSettings.parse({**named, "server": server}, "eval")
+    if tasks_file and len(env_ids) > 1:
+        raise InputError(
+            "--tasks is for one environment. For several, use `verihub add ID FILE` with each built-in ID."
+        )
+    changes = {"tasks": tasks_file, "verifier": verifier and named_entry(verifier)}
+    out, entries = out or _new_folder(Path("evals"), Path(model).name), Registry(registry)
+    progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=err, transient=True)
+    with ExitStack() as stack, redirect_stdout(sys.stderr):
+        changes = {key: value for key, value in changes.items() if value}
+        envs = {each: stack.enter_context(closing(entries.environment(each, changes, difficulty))) for each in env_ids}
+        bar = (stack.enter_context(progress) if err.is_terminal else progress).add_task("tasks", total=None)
+        try:
+            summary = run.evaluate(
+                envs, settings, out, lambda done, total: progress.update(bar, completed=done, total=total)
+            )
+        except (KeyboardInterrupt, VerihubError) as stop:
+            if (out / "episodes.jsonl").exists() and not isinstance(stop, InputError):
+                err.print(plain(f"To continue, repeat the command with --out {shlex.quote(str(out))}"), soft_wrap=True)
+            raise
+    _report(summary, out, as_json)
+
+
+def rescore(
+    folder: Annotated[Path, typer.Argument(help="An evaluation, or a training run.")],
+    verifier: Annotated[str, VERIFIER],
+    env_ids: Annotated[list[str] | None, typer.Option("--env", metavar="ID", help="By default, all.")] = None,
+    step: Annotated[int | None, typer.Option(help="Of a training run's evaluations. By default, the last.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder beside FOLDER.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score saved replies with another verifier, without sampling. The saved folder is not changed."""
+    from verihub.evaluation.rescore import rescore
+
+    out = out or _new_folder(folder.absolute().parent, f"{folder.absolute().name}-rescored")
+    entry = anchored({"verifier": named_entry(verifier)}, Path.cwd())["verifier"]
+    summary = rescore(folder, entry, out, env_ids or (), step)
+    err.print(f"Rewards that changed: {summary['changed']}.")
+    _report(summary, out, as_json)
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    return parent / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+
+
+def _report(summary: dict[str, Any], out: Path, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        print_table(_table(summary))
+    err.print(plain(f"The replies and the summary are in {out}."), soft_wrap=True)
+    for env_id, results in summary["envs"].items():
+        if (results["truncated"] or 0) > 0.1:
+            logger.warning(
+                "%s: %.0f%% of the replies were cut off. Raise --max-tokens.", env_id, 100 * results["truncated"]
+            )
+        if results["verifier_errors"]:
+            message = (
+                f"{env_id}: the verifier failed on {results['verifier_errors']} replies ({results['first_error']})"
+            )
+            if not results["tasks"]:
+                raise VerifierError(message)
+            logger.warning("%s. They are in no score.", message)
+
+
+def _table(summary: dict[str, Any]) -> Table:
+    k = summary["samples"]
+    metrics = [f"avg@{k}", *([f"pass@{k}", f"maj@{k}"] if k > 1 else [])]
+    table = Table("", "tasks", *metrics, "answer\nextracted", "cut\noff", box=box.SIMPLE_HEAD, show_edge=False)
+    table.columns[0].no_wrap = True
+    for section in ("envs", "domains"):
+        for name, results in summary[section].items():
+            scores = [
+                with_interval(results["metrics"][each]) if each in results["metrics"] else "-" for each in metrics
+            ]
+            shares = [figure(results[each]) for each in ("extracted", "truncated") if each in results]
+            table.add_row(plain(name), str(results["tasks"]), *scores, *shares, style="" if shares else "bold")
+        table.add_section()
+    return table

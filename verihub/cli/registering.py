@@ -1,0 +1,134 @@
+"""`verihub add`, `verihub new` and `verihub schema`."""
+
+import asyncio
+import json
+import logging
+import os
+import shlex
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from verihub.cli.console import out, plain
+from verihub.cli.environments import print_task
+from verihub.cli.options import (
+    AnswerOption,
+    DecimalOption,
+    PromptOption,
+    RegistryOption,
+    SetOption,
+    VerifierOption,
+    file_options,
+    named_entry,
+)
+from verihub.core.errors import InputError
+from verihub.core.usercode import is_reference
+from verihub.envs.adding import propose, try_golds
+from verihub.envs.environment import Environment
+from verihub.envs.json_schema import registry_schema
+from verihub.envs.registry import Registry
+from verihub.envs.registry_edit import check_free, put_entry
+from verihub.envs.scaffold import scaffold
+from verihub.envs.spec import REQUIRED, EnvSpec, anchored, check_id
+
+logger = logging.getLogger(__name__)
+
+_SHOWN_TASKS, _SHOWN_CHARACTERS = 2, 400
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="Such as my/quiz-v0.")]
+
+
+def add(
+    env_id: IdArgument,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A task file, a folder, or hub:OWNER/NAME[@REVISION].")],
+    verifier: VerifierOption = None,
+    domain: Annotated[str | None, typer.Option(help="By default, the verifier's.")] = None,
+    prompt: PromptOption = None,
+    answer: AnswerOption = None,
+    decimal: DecimalOption = None,
+    test: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Held-out tasks, instead of a tenth of FILE.")
+    ] = None,
+    settings: SetOption = None,
+    description: Annotated[str | None, typer.Option()] = None,
+    golds: Annotated[int, typer.Option(min=0, help="How many of the file's own solutions to try.")] = 20,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the entry if ID has one.")] = False,
+    registry: RegistryOption = None,
+) -> None:
+    """Check a task file, and add it to ./registry.yaml. With a built-in ID, the file stands in for its download."""
+    check_id(env_id, "verihub add")
+    target = (registry or Path("registry.yaml")).expanduser()
+    folder, known = target.absolute().parent, Registry(target if target.exists() else None)
+    tasks = _source(file, folder) | ({"test_path": _seen_from(folder, test)} if test else {})
+    tasks |= file_options(prompt, answer, decimal, settings)
+    given = {"verifier": named_entry(verifier) if verifier else None, "domain": domain, "description": description}
+    built_in = known.beneath_own_file(env_id)
+    proposal = None if built_in else propose(tasks, given["verifier"], domain, folder)
+    entry = {"tasks": tasks} | {key: value for key, value in given.items() if value}
+    entry = proposal.entry | entry if proposal else entry
+    if not replace:
+        check_free(target, env_id, entry)
+
+    whole = anchored(entry, folder)
+    spec = (
+        built_in.changed(whole, env_id) if built_in and not entry.keys() >= REQUIRED else EnvSpec.parse(whole, env_id)
+    )
+    with closing(Environment(env_id, spec)) as env:
+        for index, task in enumerate(env.tasks("all")[:_SHOWN_TASKS]):
+            print_task(env, index, task, _SHOWN_CHARACTERS)
+        if proposal:
+            out.print(plain(f"Read as {proposal.layout}."), soft_wrap=True)
+        _report_golds(env, golds)
+        counts = f"{env.size('train'):,} tasks to train on and {env.size('test'):,} held out"
+    put_entry(target, env_id, entry, replace=replace)
+    out.print(plain(f"Added {env_id} to {target}: {counts}, graded by {spec.verifier['name']}."), soft_wrap=True)
+
+
+def _source(file: str, folder: Path) -> dict[str, Any]:
+    if not file.startswith("hub:"):
+        return {"path": _seen_from(folder, Path(file))}
+    name, _, revision = file.removeprefix("hub:").partition("@")
+    return {"hub": name} | ({"revision": revision} if revision else {})
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Relative where it can be, so that the project can be moved."""
+    path = path.expanduser()
+    if not path.exists():
+        raise InputError(f"{path}: No such file. For a data set on Hugging Face, write hub:OWNER/NAME.")
+    if path.is_absolute() and not path.is_relative_to(folder):
+        return str(path)
+    return os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+
+
+def _report_golds(env: Environment, count: int) -> None:
+    tried = asyncio.run(try_golds(env, count))
+    failed = [(task, verdict) for task, verdict in tried if verdict.status == "error" or verdict.correct is False]
+    if failed:
+        task, verdict = failed[0]
+        how = " when they are the whole reply" if is_reference(env.spec.verifier["name"]) else ""
+        logger.warning(
+            "%d of %d of the file's own answers are not paid%s. The first is to %.80r: %s",
+            *(len(failed), len(tried), how, task.prompt, verdict.reason),
+        )
+    elif tried and all(verdict.correct for _, verdict in tried):
+        out.print(f"Tried {len(tried)} of the file's own answers, and all are paid.")
+
+
+def new(
+    env_id: IdArgument,
+    domain: Annotated[str, typer.Option()] = "puzzle",
+    registry: RegistryOption = None,
+) -> None:
+    """Start an environment of your own: a generator, a checker, their test and the registry entry."""
+    target = (registry or Path("registry.yaml")).expanduser()
+    module, test = scaffold(env_id, domain, target)
+    out.print(plain(f"Wrote {module} and {test}, and added {env_id} to {target}."), soft_wrap=True)
+    out.print(plain(f"Edit the first, then run: pytest {shlex.quote(str(test))}"), soft_wrap=True)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a registry file, for your editor."""
+    print(json.dumps(registry_schema(), indent=2))

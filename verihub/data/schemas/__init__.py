@@ -1,0 +1,26 @@
+"""The layouts of common data sets. Each turns a row into a task."""
+
+from verihub.data.schemas import choice, code, logic, writing
+from verihub.data.schemas.base import Layout, Schema, SchemaSettings
+from verihub.data.schemas.plain import Plain
+
+__all__ = ["Layout", "Plain", "Schema", "SchemaSettings", "find_schema"]
+
+_KNOWN: list[type[Schema]] = [
+    code.HumanEval,
+    code.Mbpp,
+    code.Apps,
+    code.ContestWithExamples,
+    code.Tested,
+    logic.KnightsAndKnaves,
+    logic.Countdown,
+    logic.TextToSql,
+    choice.MultipleChoice,
+    writing.SelfInstruct,
+    writing.MtBench,
+    writing.Judged,
+]
+
+
+def find_schema(layout: Layout) -> Schema:
+    return next((kind for kind in _KNOWN if kind.fits(layout)), Plain)(layout)

@@ -1,0 +1,50 @@
+"""What every schema is given, and what it does."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from verihub.core.types import Task
+from verihub.data.columns import Columns
+from verihub.data.readers import FormatSettings
+from verihub.data.tables import Row, Table
+
+
+class SchemaSettings(FormatSettings):
+    prompt: str | None = None
+    """A column, or a text with {column} in it."""
+    answer: str | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    """The name that a verifier reads, and the file's own name for it."""
+    first_choice: Literal[0, 1] | None = None
+    """Where answers number the choices, the number of the first."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    table: Table
+    columns: Columns
+    settings: SchemaSettings
+    answer_as_written: bool = False
+    """The verifier compares answers as they are, so a choice must not be turned into its letter."""
+    response: str | None = None
+    """The column of replies, in a file that has them. There the prompt is optional."""
+
+
+class Schema(ABC):
+    name: str
+    domain = "math"
+    verifier: Any = None
+    """The entry's verifier, where the schema leaves no doubt of it."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    @staticmethod
+    def fits(layout: Layout) -> bool:
+        return True
+
+    @abstractmethod
+    def task(self, row: Row) -> Task: ...

@@ -1,0 +1,62 @@
+"""Open-ended tasks. Where one has an answer, it is a reference reply, and is kept whole."""
+
+from dataclasses import replace
+from typing import Any
+
+from verihub.core.types import Task
+from verihub.data.schemas.base import Layout
+from verihub.data.schemas.plain import Plain
+from verihub.data.tables import Row, cell
+from verihub.data.values import answer_text
+
+
+class _Open(Plain):
+    domain = "open"
+
+    def read_answer(self, value: Any) -> str | None:
+        return answer_text(value)
+
+
+class SelfInstruct(_Open):
+    name, answer_names = "Self-Instruct", ()
+
+    @staticmethod
+    def fits(layout: Layout) -> bool:
+        return layout.columns.has("instruction") and layout.columns.holds("instances", list)
+
+    def task(self, row: Row) -> Task:
+        task, [instance, *_] = super().task(row), cell(row, "instances", None) or [{}]
+        prompt = f"{task.prompt}\n\n{cell(instance, 'input', None) or ''}".strip()
+        return replace(task, prompt=prompt, answer=task.answer or answer_text(cell(instance, "output")))
+
+
+class MtBench(_Open):
+    """The first turn of each question."""
+
+    name, prompt_names, answer_names = "MT-Bench", ("turns",), ("reference",)
+
+    @staticmethod
+    def fits(layout: Layout) -> bool:
+        return layout.columns.holds("turns", list)
+
+    def prompt_value(self, row: Row) -> Any:
+        return _first(super().prompt_value(row))
+
+    def read_answer(self, value: Any) -> str | None:
+        return answer_text(_first(value))
+
+
+def _first(value: Any) -> Any:
+    return next(iter(value), None) if isinstance(value, list) else value
+
+
+class Judged(_Open):
+    """IFEval, HealthBench and BiGGen-Bench, whose rows say how a reply is to be judged."""
+
+    @staticmethod
+    def fits(layout: Layout) -> bool:
+        return bool(layout.columns.first("instruction_id_list", "rubrics", "reward_model.rubrics", "score_rubric"))
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self.name = "IFEval" if layout.columns.has("instruction_id_list") else "prompt and rubric"

@@ -1,0 +1,124 @@
+"""A cell's value as messages, as an answer, or as a list."""
+
+import ast
+import json
+import math
+import re
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from verihub.core.errors import InputError
+from verihub.core.types import Message
+from verihub.data.tables import MISSING, WrittenNumber
+
+_ROLES = {"human": "user", "gpt": "assistant", "developer": "system"}
+_CHATML_TURN = re.compile(r"<\|im_start\|>(\w+)\n(.*?)<\|im_end\|>", re.DOTALL)
+_GSM8K_FINAL_LINE = re.compile(r"(?:(?:^|\s)####[ \t]*(\S[^\n]*)|\nA: (-?[\d,./]+))\Z")
+_WHOLE_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0+")
+_DECIMAL_COMMA = re.compile(r"-?\d+(?:\.\d{3})*,\d+\s?%?")
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DAMAGE = re.compile(
+    rf"(?P<date>\u2063.*|\d\d?-{_MONTH}|{_MONTH}-\d\d)|(?P<rounded>\d[.,]\d{{5}}E\+\d\d)|"
+    r"(?P<failed>#(?:VALUE!|REF!|DIV/0!|NAME\?|N/A|NUM!|NULL!|#{3,}))"
+)
+_DAMAGE_CAUSES = {
+    "date": "is a date, which is what a spreadsheet makes of 1/2",
+    "rounded": "is a long number that a spreadsheet has rounded",
+    "failed": "is a spreadsheet's error",
+}
+
+
+def structured(value: Any) -> Any:
+    """A list or an object that a CSV cell holds as text. Anything else comes back as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+    return value
+
+
+def messages(value: Any, column: str) -> list[Message]:
+    if value is MISSING or value is None or (isinstance(value, str) and not value.strip()):
+        raise InputError(f"the prompt ('{column}') is missing or empty. Fill it in, or remove the row.")
+    if isinstance(value, str):
+        if not (value.startswith("[{") and isinstance(listed := structured(value), list) and _message(listed[0])):
+            return _without_chatml(value.strip())
+        value = listed
+    found = [message for each in value if (message := _message(each))] if isinstance(value, list) else []
+    if not found or len(found) < len(value):
+        raise InputError(f"the prompt ('{column}') must be text or a list of {{role, content}} messages")
+    return _without_chatml(found[0]["content"]) if len(found) == 1 and found[0]["role"] == "user" else found
+
+
+def _message(value: Any) -> Message | None:
+    if not isinstance(value, dict):
+        return None
+    role, content = value.get("role", value.get("from")), value.get("content", value.get("value"))
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        content = "\n".join(str(part.get("text")) for part in content)
+    if isinstance(role, str) and isinstance(content, str):
+        return Message(role=_ROLES.get(role.lower(), role.lower()), content=content)
+    return None
+
+
+def _without_chatml(text: str) -> list[Message]:
+    """Some files hold prompts that a chat template has been applied to already."""
+    turns = _CHATML_TURN.findall(text) if text.startswith("<|im_start|>") else []
+    return [Message(role=role, content=content.strip()) for role, content in turns] or [
+        Message(role="user", content=text)
+    ]
+
+
+def answer_text(value: Any) -> str | None:
+    if not isinstance(value, str):
+        if isinstance(value, list) and len(value) == 1:
+            return answer_text(value[0])
+        if value is MISSING or value is None or (isinstance(value, float) and math.isnan(value)):
+            return None
+        if isinstance(value, float | Decimal):
+            return _plain_decimal(value.text if isinstance(value, WrittenNumber) else str(value))
+        if isinstance(value, list | dict):
+            return None  # Whether it lists alternatives or parts is unknown. A check can read it in `info`.
+    return str(value).strip(" \r\n\xa0") or None  # A form feed or tab stays: it shows a damaged \frac or \text.
+
+
+def final_part(answer: str | None) -> str | None:
+    """The result of a worked solution: its `####` line, or its one box. Other text is left for the verifier."""
+    if answer is None or answer.isalnum():
+        return answer
+    if final_line := _GSM8K_FINAL_LINE.search(answer):
+        return final_line[1] or final_line[2]
+    _, *after = answer.split("\\boxed{")
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", after[0]) if len(after) == 1 else ():
+        if (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)) == 0:
+            return after[0][: brace.start()].strip() or None
+    return answer
+
+
+def sheet_answer(text: str, decimal: str | None) -> str:
+    """Undo what a spreadsheet does to a number, and refuse what cannot be undone. `decimal` is None if unknown."""
+    if text.isdigit():
+        return text
+    text = text.strip()
+    if damage := _DAMAGE.fullmatch(text):
+        shown, cause = text.lstrip("\u2063"), _DAMAGE_CAUSES[str(damage.lastgroup)]
+        raise InputError(f"the answer '{shown}' {cause}. Format the column as text, and type it again.")
+    if decimal != "." and _DECIMAL_COMMA.fullmatch(text):
+        if decimal is None and not re.fullmatch(r"-?\d+,00?", text):
+            raise InputError(
+                f"in the answer '{text}' the comma may be a decimal point. If it is, set --decimal , (in the entry, "
+                "`decimal: ','` under tasks). If not, set it to a full stop."
+            )
+        text = text.replace(".", "").replace(",", ".")
+    return text.partition(".")[0] if _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def _plain_decimal(text: str) -> str:
+    """27.0 as 27, and 1e-07 as 0.0000001, where no one would read the e as Euler's number."""
+    number = Decimal(text)
+    if not number.is_finite() or abs(number.adjusted()) > 400:
+        return text
+    plain = f"{number:f}"
+    return plain.rstrip("0").rstrip(".") if "." in plain else plain

@@ -1,0 +1,44 @@
+"""Sample from a model behind an OpenAI-compatible server. It gives no tokens, so it serves evaluation only."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from verihub.core.hashing import derive_seed
+from verihub.core.types import Request, Turn
+from verihub.engines.api import Server
+
+
+class ServerEngine:
+    def __init__(self, server: Server, model: str) -> None:
+        self._server, self._model = server, model
+
+    async def generate(self, requests: Sequence[Request]) -> AsyncIterator[tuple[int, list[Turn]]]:
+        # A call for each reply, since not every server takes `n`.
+        calls = [[asyncio.create_task(self._turn(each, number)) for number in range(each.n)] for each in requests]
+
+        async def group(position: int) -> tuple[int, list[Turn]]:
+            return position, await asyncio.gather(*calls[position])
+
+        groups = [asyncio.create_task(group(position)) for position in range(len(requests))]
+        try:
+            for finished in asyncio.as_completed(groups):
+                yield await finished
+        finally:
+            tasks = [*groups, *(call for own in calls for call in own)]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _turn(self, request: Request, number: int) -> Turn:
+        sampling = request.sampling
+        reply = await self._server.chat(
+            {
+                "model": self._model,
+                "messages": request.messages,
+                "max_tokens": sampling.max_tokens,
+                "temperature": sampling.temperature,
+                **({"top_p": sampling.top_p} if sampling.top_p < 1 else {}),
+                "seed": derive_seed(request.seed, number) % 2**31,
+            }
+        )
+        return Turn((), (), (), reply.text, "length" if reply.cut_off else "stop", 0, reported_length=reply.tokens)

@@ -1,0 +1,77 @@
+"""Make a registry entry for a task file, and check it."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from verihub.core.errors import InputError
+from verihub.core.types import Task, Verdict
+from verihub.data.files import FileSettings
+from verihub.data.hub import HubSettings
+from verihub.data.schemas import Plain, Schema
+from verihub.data.task_file import TaskRows
+from verihub.envs.environment import Environment
+from verihub.envs.spec import anchored
+from verihub.verifiers.catalog import split_entry
+
+logger = logging.getLogger(__name__)
+
+_ROWS_READ = 50
+_DOMAINS = {"math": "math", "code": "code", "sql": "code", "puzzle": "puzzle", "choice": "choice", "entailment": "open"}
+
+
+class Proposal(NamedTuple):
+    entry: dict[str, Any]
+    layout: str
+    """How the file was understood, in words."""
+
+
+def propose(tasks: Mapping[str, Any], verifier: Any, domain: str | None, folder: Path) -> Proposal:
+    """An entry for tasks whose paths start from `folder`. The verifier and the domain are found where they are None."""
+    kind = HubSettings if "hub" in tasks else FileSettings
+    settings = kind.parse(anchored({"tasks": tasks}, folder)["tasks"], "tasks")
+    rows = TaskRows(settings.files()[0][0], settings, None)
+    schema, sample = (
+        rows.schema,
+        list(itertools.starmap(rows.task, enumerate(itertools.islice(rows.table, _ROWS_READ)))),
+    )
+    wants_hashes = all("####" in task.prompt for task in sample)
+    if verifier is None:
+        verifier = schema.verifier or _guess(schema, sample, wants_hashes)
+    name, options, _ = split_entry(verifier)
+    if name == "math" and wants_hashes and "format" not in options:
+        logger.warning(
+            "the prompts ask for an answer after ####, and this verifier reads \\boxed{}. To read what they ask for, "
+            "use --verifier '{name: math, format: hashes}'."
+        )
+    domain = domain or _DOMAINS.get(name) or ("general" if type(schema) is Plain else schema.domain)
+    return Proposal({"domain": domain, "tasks": dict(tasks), "verifier": verifier}, _describe(schema))
+
+
+def _guess(schema: Schema, sample: list[Task], wants_hashes: bool) -> Any:
+    with_digits = sum(any(map(str.isdigit, task.answer or "")) for task in sample)
+    if type(schema) is not Plain or with_digits < 0.8 * len(sample):
+        raise InputError(
+            f"{schema.layout.table.path} does not show how a reply is to be graded. Choose with --verifier: math, "
+            "exact (the same text), choice, code, or a function of your own as module:function."
+        )
+    return {"name": "math", "format": "hashes"} if wants_hashes else "math"
+
+
+def _describe(schema: Schema) -> str:
+    columns = [(role, getattr(schema, role, None)) for role in ("prompt", "answer")]
+    return f"{schema.name} ({', '.join(f'{role} from {column!r}' for role, column in columns if column)})"
+
+
+async def try_golds(env: Environment, count: int) -> list[tuple[Task, Verdict]]:
+    """Score up to `count` tasks' own solutions, spread over the file. A task that has none is passed over."""
+    tasks = env.tasks("all")
+    chosen = tasks[:: max(1, len(tasks) // count)][:count] if count else []
+    golds = [(task, gold) for task in chosen if (gold := env.verifier.solution(task))]
+    if golds:
+        await env.verifier.start()
+    verdicts = await asyncio.gather(*(env.score(task, [gold]) for task, gold in golds))
+    return [(task, verdict) for (task, _), [verdict] in zip(golds, verdicts, strict=True)]

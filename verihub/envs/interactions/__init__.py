@@ -1,0 +1,27 @@
+"""What answers a policy between the turns of an episode."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from verihub.core.protocols import Interaction
+from verihub.core.usercode import is_reference, load_function
+from verihub.envs.interactions.function import FunctionInteraction
+from verihub.verifiers.catalog import built_in, split_entry
+
+# Each class has a `Settings` model, and takes an instance of it.
+BUILT_IN = {
+    "python": "verihub.envs.interactions.python_tool:PythonTool",
+    "visible_tests": "verihub.envs.interactions.visible_tests:VisibleTests",
+    "mastermind": "verihub.envs.interactions.mastermind:Mastermind",
+}
+
+
+def build_interaction(entry: Mapping[str, Any], verifier: Mapping[str, Any]) -> Interaction:
+    name, options, root = split_entry(entry)
+    if is_reference(name):
+        return FunctionInteraction(name, load_function(name, root), options)
+    if name == "visible_tests" and verifier["name"] == "code":  # So that they run as the hidden ones do.
+        options = split_entry(verifier)[1] | options
+    kind, settings = built_in("interaction", name, options, BUILT_IN)
+    interaction: Interaction = kind(settings)
+    return interaction

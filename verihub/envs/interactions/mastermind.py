@@ -1,0 +1,36 @@
+"""The `mastermind` interaction: each guess is marked."""
+
+from collections.abc import Sequence
+
+from verihub.core.protocols import Interaction
+from verihub.core.settings import Settings
+from verihub.core.types import Task
+from verihub.envs.interactions.turns import MaxTurns
+from verihub.verifiers.puzzles.mastermind import marks, read_guess
+from verihub.verifiers.puzzles.rules import Unreadable
+from verihub.verifiers.reply import NoAnswer
+from verihub.verifiers.stated import stated_answer, without_markup
+
+
+class MastermindSettings(Settings):
+    max_turns: MaxTurns = 10
+
+
+class Mastermind(Interaction):
+    Settings = MastermindSettings
+
+    def __init__(self, settings: MastermindSettings) -> None:
+        self.max_turns = settings.max_turns
+        self.instruction = f"You have {settings.max_turns} guesses, and each is given as a final answer is."
+
+    def task_problem(self, task: Task) -> str | None:
+        return None if task.info.get("puzzle") == "mastermind" else "it takes tasks of the generator mastermind"
+
+    async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
+        left = f"Guesses left: {self.max_turns - len(replies)}."
+        try:
+            guess = read_guess(task.info, without_markup(stated_answer(replies[-1], task.prompt)))
+        except (NoAnswer, Unreadable) as cause:
+            return f"That was no guess: {cause}. {left}"
+        placed, elsewhere = marks(task.info["secret"], guess)
+        return None if placed == len(guess) else f"{guess}: {placed} in the right place, {elsewhere} elsewhere. {left}"

@@ -1,0 +1,69 @@
+"""The `python` interaction: the policy may run programs before it answers."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from verihub.core.protocols import Interaction
+from verihub.core.settings import Settings
+from verihub.core.types import Task
+from verihub.envs.interactions.turns import MaxTurns, shortened
+from verihub.sandbox.base import Limits, Program, Runtime, SandboxUnavailable
+from verihub.sandbox.catalog import SandboxSettings, open_sandbox
+from verihub.verifiers.code.runs import failure_of
+from verihub.verifiers.reply import NoAnswer, final_text
+
+_OPENING = re.compile(r"```(?:python3?|py)[ \t]{0,8}\r?\n", re.IGNORECASE)
+_FINAL_ANSWER = re.compile(r"\\boxed\s?\{\s{0,8}[^\s}]|<answer>|####|\banswer:", re.IGNORECASE)
+
+
+class PythonToolSettings(Settings):
+    max_turns: MaxTurns = 4
+    timeout: float = Field(5.0, gt=0, le=3600)
+    memory_mb: int = Field(1024, ge=64)
+    max_output: int = Field(500, ge=20)
+    """In characters."""
+    packages: tuple[str, ...] = ()
+    sandbox: SandboxSettings = SandboxSettings()
+
+
+class PythonTool(Interaction):
+    Settings = PythonToolSettings
+
+    def __init__(self, settings: PythonToolSettings) -> None:
+        self._settings, self.max_turns = settings, settings.max_turns
+        self._limits = Limits(settings.timeout, settings.memory_mb, output_mb=1)
+        self._sandbox = open_sandbox(settings.sandbox, Runtime(settings.packages))
+        self.instruction = (
+            "To run a program first, end your reply with a ```python block, and you will be shown what it prints. "
+            f"Each program starts afresh, and you may run {settings.max_turns - 1}."
+        )
+
+    async def start(self) -> None:
+        imports = "".join(f"__import__({name!r})\n" for name in self._settings.packages)
+        [result] = await self._sandbox.run(Program(imports, b"", Limits(60, self._settings.memory_mb)))
+        if failure := failure_of(result, "a trial"):
+            raise SandboxUnavailable(f"the sandbox lacks what programs need: {failure}")
+
+    async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
+        if (program := _requested(replies[-1])) is None:
+            return None
+        [result] = await self._sandbox.run(Program(program, b"", self._limits))
+        printed = shortened(result.stdout.decode(errors="replace").rstrip(), self._settings.max_output)
+        output = "\n".join(filter(None, [printed, failure_of(result)]))
+        return f"Output:\n{output}" if output else "The program printed nothing."
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+
+def _requested(reply: str) -> str | None:
+    """The last Python block, unless an answer follows it."""
+    try:
+        *before, last = _OPENING.split(final_text(reply))
+    except NoAnswer:
+        return None
+    program, closed, after = last.partition("```")
+    return textwrap.dedent(program) if before and closed and not _FINAL_ANSWER.search(after) else None

@@ -1,0 +1,62 @@
+"""The `visible_tests` interaction: a program that fails a visible test is sent back. Hidden tests give the reward."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from verihub.core.errors import VerifierError
+from verihub.core.protocols import Interaction
+from verihub.core.types import Task
+from verihub.data.tables import cell
+from verihub.data.values import structured
+from verihub.envs.interactions.turns import MaxTurns, shortened
+from verihub.verifiers.code.verifier import CodeSettings, CodeVerifier
+
+_MAX_SHOWN = 300
+
+
+class VisibleTestsSettings(CodeSettings):
+    max_turns: MaxTurns = 3
+
+
+class VisibleTests(Interaction):
+    Settings = VisibleTestsSettings
+
+    def __init__(self, settings: VisibleTestsSettings) -> None:
+        self._verifier, self.max_turns = CodeVerifier(settings), settings.max_turns
+
+    def task_problem(self, task: Task) -> str | None:
+        return None if _visible(task) else "a task needs 'visible_tests': a list of {input, output}, or of asserts"
+
+    async def start(self) -> None:
+        await self._verifier.start()
+
+    async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
+        if problem := self.task_problem(task):
+            raise VerifierError(problem)
+        for test in _visible(task):
+            verdict = await self._verifier.score(replace(task, info={**task.info, "tests": [test]}), replies[-1])
+            if verdict.extracted is None:
+                return f"There is nothing to test: {verdict.reason}. Reply with the whole program."
+            if not verdict.correct:
+                cause = verdict.reason.removeprefix("test 1: ").replace("AssertionError: test 1", "wrong result")
+                return f"This test fails ({cause}):\n{_shown(task, test)}\nReply with the whole corrected program."
+        return None
+
+    def close(self) -> None:
+        self._verifier.close()
+
+
+def _visible(task: Task) -> list[Any]:
+    tests = structured(cell(task.info, "visible_tests", None))
+    return tests if isinstance(tests, list) else [tests] if isinstance(tests, str) and tests.strip() else []
+
+
+def _shown(task: Task, test: Any) -> str:
+    if isinstance(test, str):
+        return shortened(test, _MAX_SHOWN)
+    if function := cell(task.info, "entry_point", None):
+        call = f"{function}({', '.join(map(repr, test['input']))})"
+        return shortened(f"assert {call} == {test['output']!r}", _MAX_SHOWN)
+    given, expected = (shortened(str(test[part]).rstrip(), _MAX_SHOWN) for part in ("input", "output"))
+    return f"Input:\n{given}\nExpected output:\n{expected}"

@@ -1,0 +1,1 @@
+"""Score a model on environments, keep its replies, and score them again."""

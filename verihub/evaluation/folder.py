@@ -1,0 +1,55 @@
+"""The folder of an evaluation. See docs/evaluation.md."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from verihub.core.errors import InputError
+from verihub.core.runfolder import RunFolder
+
+Record = dict[str, Any]
+
+
+class EvalFolder(RunFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.manifest = path / "eval.json"
+
+
+def saved_groups(path: Path, wanted: Callable[[Record], bool] = lambda _: True) -> Iterator[list[Record]]:
+    """The episodes of each task, which are on lines next to each other. A line that a crash cut short is left out."""
+    group: list[Record] = []
+    for record in filter(wanted, _records(path)):
+        if group and address(group[0]) != address(record):
+            yield group
+            group = []
+        group.append(record)
+    if group:
+        yield group
+
+
+def address(record: Mapping[str, Any]) -> tuple[str, int]:
+    return record["env"], record["index"]
+
+
+def _records(path: Path) -> Iterator[Record]:
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                address(record := json.loads(line))
+            except (ValueError, LookupError, TypeError):
+                if line.endswith(b"\n") and line.strip():
+                    raise InputError(f"{path}, line {number}: damaged. Remove the line, and try again.") from None
+            else:
+                yield record
+
+
+def keep_only(path: Path, groups: Iterable[list[Record]]) -> None:
+    """`groups` may still be reading the file."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w") as file:
+        file.writelines(json.dumps(record) + "\n" for group in groups for record in group)
+    partial.replace(path)

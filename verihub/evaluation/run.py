@@ -1,0 +1,130 @@
+"""Sample what an evaluation's folder lacks, and sum it up."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from verihub.core.errors import InputError
+from verihub.core.protocols import Verifier
+from verihub.core.runfolder import read_record, write_record
+from verihub.core.types import Group
+from verihub.envs.environment import Environment
+from verihub.evaluation.folder import EvalFolder, Record, address, keep_only, saved_groups
+from verihub.evaluation.models import find_model
+from verihub.evaluation.settings import GENERATED_TASKS, EvalSettings
+from verihub.evaluation.statistics import summarise
+from verihub.rollout.collector import Collector, ErrorBudget
+from verihub.rollout.evaluation import held_out_draws
+from verihub.rollout.mixture import Draw
+from verihub.rollout.records import episode_record
+
+logger = logging.getLogger(__name__)
+
+# Replies asked for at once. The torch engine hands none over until all are done, so these are what a crash can cost.
+_ROWS = {"torch": 128, "other": 1024}
+_MAX_ERROR_RATE = 0.25
+
+OnProgress = Callable[[int, int], None]
+
+
+def evaluate(
+    envs: Mapping[str, Environment], settings: EvalSettings, out: Path, on_progress: OnProgress = lambda *_: None
+) -> Record:
+    folder = EvalFolder(out)
+    if not folder.manifest.exists():
+        folder.require_unused()
+    for env in envs.values():
+        env.tasks(settings.split)
+    model = find_model(settings)
+    prompter, draws = model.prompter(envs), []
+    for env_id, env in envs.items():
+        count = settings.count or (GENERATED_TASKS if "generator" in env.spec.tasks else None)
+        draws += held_out_draws(prompter, env_id, count, settings.seed, settings.split)
+
+    async def run() -> Record:
+        await asyncio.gather(*(env.start() for env in envs.values()))
+        described = {env_id: describe_env(env, env.verifier) for env_id, env in envs.items()}
+        manifest = {"settings": settings.fixed(), "model_revision": model.revision, "envs": described}
+        with folder.locked(), ExitStack() as cleanup:
+            done = _resume(folder, manifest, settings.samples) if folder.manifest.exists() else set()
+            missing = [draw for draw in draws if (draw.id.env, draw.id.index) not in done]
+            if missing:
+                collector = Collector(model.engine(cleanup), prompter, grade_truncated=settings.grade_truncated)
+                await _sample(collector, missing, settings, folder, manifest, on_progress)
+            wanted = {(draw.id.env, draw.id.index) for draw in draws}
+            groups = saved_groups(folder.log_path("episodes"), lambda record: address(record) in wanted)
+            summary = {"model": settings.model, **summarise(groups, described, settings.samples)}
+            for env_id, results in summary["envs"].items():
+                results["passed_over"] = len(prompter.passed_over[env_id])
+            write_record(folder.summary, summary)
+        return read_record(folder.summary)
+
+    return asyncio.run(run())
+
+
+def describe_env(env: Environment, verifier: Verifier) -> Record:
+    voted = verifier.ballot("1") is not None
+    return {"domain": env.spec.domain, "voted": voted, "entry": env.spec.model_dump(mode="json"), **env.fingerprints()}
+
+
+def with_ballot(record: Record, verifier: Verifier) -> Record:
+    return {**record, "ballot": None if record["extracted"] is None else verifier.ballot(record["extracted"])}
+
+
+def _resume(folder: EvalFolder, manifest: Record, samples: int) -> set[tuple[str, int]]:
+    """The tasks that are done. One that is half written, or that the verifier failed on, is sampled again."""
+    saved = read_record(folder.manifest)
+    changes = [
+        f"{name} was {saved['settings'].get(name)}, and is now {value}"
+        for name, value in manifest["settings"].items()
+        if saved["settings"].get(name) != value
+    ]
+    if saved["model_revision"] != manifest["model_revision"]:
+        changes.append("the model's files are not the same")
+    if saved["envs"].keys() != manifest["envs"].keys():
+        changes.append(f"its environments were {', '.join(saved['envs'])}")
+    for env_id in saved["envs"].keys() & manifest["envs"].keys():
+        old, new = saved["envs"][env_id], manifest["envs"][env_id]
+        changes += [f"{env_id} has changed: its {part}" for part in ("tasks", "verifier") if old[part] != new[part]]
+    if changes:
+        raise InputError(f"{folder.path} holds another evaluation: {'; '.join(changes)}. Choose another --out.")
+
+    def is_whole(group: list[Record]) -> bool:
+        return len(group) == samples and all(episode["status"] == "ok" for episode in group)
+
+    log = folder.log_path("episodes")
+    keep_only(log, filter(is_whole, saved_groups(log)))
+    done = {address(group[0]) for group in saved_groups(log)}
+    logger.info("Resuming %s, which has %d tasks done.", folder.path, len(done))
+    return done
+
+
+async def _sample(
+    collector: Collector,
+    draws: Sequence[Draw],
+    settings: EvalSettings,
+    folder: EvalFolder,
+    manifest: Record,
+    on_progress: OnProgress,
+) -> None:
+    errors, finished = ErrorBudget(_MAX_ERROR_RATE), 0
+    size = max(1, _ROWS["other" if settings.server or settings.engine != "torch" else "torch"] // settings.samples)
+    on_progress(0, len(draws))
+    for start in range(0, len(draws), size):
+        batch = draws[start : start + size]
+        groups: list[asyncio.Future[Group]] = [asyncio.get_running_loop().create_future() for _ in batch]
+        job = asyncio.create_task(collector.deliver(batch, settings.samples, settings.sampling, groups))
+        try:
+            for next_done in asyncio.as_completed(groups):
+                group = await next_done
+                if not folder.manifest.exists():  # Only now, so that one that cannot start leaves its folder free.
+                    write_record(folder.manifest, manifest)
+                verifier = collector.prompter.envs[group.id.env].verifier
+                folder.append("episodes", [with_ballot(episode_record(group, e), verifier) for e in group.episodes])
+                errors.charge([group])
+                on_progress(finished := finished + 1, len(draws))
+        finally:
+            job.cancel()
+            await asyncio.gather(job, *groups, return_exceptions=True)

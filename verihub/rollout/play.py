@@ -1,0 +1,101 @@
+"""The episodes of one task, from their prompt to their verdicts."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from verihub.core.errors import VerifierError
+from verihub.core.hashing import derive_seed
+from verihub.core.protocols import Verifier
+from verihub.core.types import Episode, Group, Request, Sampling, Task, Turn, Verdict
+from verihub.rollout.mixture import Draw
+from verihub.rollout.prompter import Prompter
+from verihub.rollout.templates import Prompt
+
+
+class Move(NamedTuple):
+    """A request for the next turn of some episodes, which have all been told the same."""
+
+    episodes: tuple[int, ...]
+    prompt: Prompt
+    request: Request
+
+
+class Play:
+    """`sampling.max_tokens` bounds an episode's replies together."""
+
+    def __init__(self, draw: Draw, n: int, sampling: Sampling, prompter: Prompter, grade_truncated: bool) -> None:
+        self._draw, self._sampling, self._prompter, self._grade_truncated = draw, sampling, prompter, grade_truncated
+        self._env = prompter.envs[draw.id.env]
+        self._task, prompt = prompter.prepare(draw.id)
+        self._turns: list[list[Turn]] = [[] for _ in range(n)]
+        self._ungraded: list[Verdict | None] = [None] * n
+        self._open = n
+        self.opening = self._move(tuple(range(n)), prompt, sampling.max_tokens, draw.seed)
+
+    def _move(self, episodes: tuple[int, ...], prompt: Prompt, max_tokens: int, seed: int) -> Move:
+        sampling = replace(self._sampling, max_tokens=max_tokens, stop=prompt.stop)
+        return Move(episodes, prompt, Request(prompt.tokens, len(episodes), sampling, seed, messages=prompt.messages))
+
+    @property
+    def is_over(self) -> bool:
+        return self._open == 0
+
+    async def advance(self, move: Move, turns: Sequence[Turn]) -> list[Move]:
+        """Take a move's replies, and return a move for each episode that goes on."""
+        for number, turn in zip(move.episodes, turns, strict=True):
+            self._turns[number].append(replace(turn, text=move.prompt.reply(turn.text)))
+            if fault := self._fault(self._turns[number][-1]):
+                self._ungraded[number] = Verdict.wrong(reason=fault)
+        playing = [number for number in move.episodes if self._env.interaction and not self._ungraded[number]]
+        following = list(filter(None, await asyncio.gather(*(self._next(number, move.prompt) for number in playing))))
+        self._open -= len(move.episodes) - len(following)
+        return following
+
+    def _fault(self, turn: Turn) -> str | None:
+        if turn.stop_reason == "length" and not self._grade_truncated:
+            return "the reply was cut off at the token limit"
+        return self._prompter.templates[self._env.id].format_fault(turn.text)
+
+    async def _next(self, number: int, prompt: Prompt) -> Move | None:
+        turns = self._turns[number]
+        tokens_left = self._sampling.max_tokens - sum(turn.length for turn in turns)
+        if tokens_left <= 0 or turns[-1].stop_reason == "length":
+            return None
+        try:
+            observation = await self._env.respond(self._task, [turn.text for turn in turns])
+        except VerifierError as error:
+            self._ungraded[number] = Verdict.error(str(error))
+            return None
+        if observation is None or not (following := self._prompter.follow(self._env.id, prompt, turns, observation)):
+            return None
+        turns[-1] = replace(turns[-1], observation=observation)
+        return self._move((number,), following, tokens_left, derive_seed(self._draw.seed, number, len(turns)))
+
+    async def scored(self) -> Group:
+        started = time.perf_counter()
+        replies = [ungraded or turns[-1].text for turns, ungraded in zip(self._turns, self._ungraded, strict=True)]
+        verdicts = await grade(self._env.verifier, self._task, replies)
+        episodes = tuple(
+            Episode(tuple(turns), verdict, graded=ungraded is None)
+            for turns, verdict, ungraded in zip(self._turns, verdicts, self._ungraded, strict=True)
+        )
+        return Group(self._draw.id, self._task, episodes, time.perf_counter() - started, self._draw.number)
+
+
+async def grade(verifier: Verifier, task: Task, replies: Sequence[str | Verdict]) -> list[Verdict]:
+    """A verdict in place of a reply stands for one that the verifier is not to see."""
+    texts = [reply for reply in replies if isinstance(reply, str)]
+    try:
+        scored = await verifier.score_group(task, texts)
+    except VerifierError as error:
+        scored = [Verdict.error(str(error))] * len(texts)
+    # Where rewards can be negative, a flat 0 would pay a policy for never finishing.
+    floor = min([0.0, *(verdict.reward for verdict in scored if verdict.reward is not None)])
+    verdicts = iter(scored)
+    return [
+        next(verdicts) if isinstance(reply, str) else replace(reply, reward=floor) if reply.status == "ok" else reply
+        for reply in replies
+    ]

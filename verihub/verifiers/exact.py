@@ -1,0 +1,48 @@
+"""The `exact` verifier: the answer is the gold's text."""
+
+import unicodedata
+
+from verihub.core.errors import VerifierError
+from verihub.core.protocols import Verifier
+from verihub.core.settings import Settings
+from verihub.core.types import Task, Verdict
+from verihub.verifiers.reply import NoAnswer
+from verihub.verifiers.stated import stated_answer, without_markup
+
+
+class ExactSettings(Settings):
+    literal: bool = False
+    """Let case, styling and a final full stop count, as they do in a program's output."""
+
+
+class ExactVerifier(Verifier):
+    Settings = ExactSettings
+    instruction = "Put your final answer between <answer> and </answer>."
+    reads_only_answer = True
+
+    def __init__(self, settings: ExactSettings) -> None:
+        self._literal = settings.literal
+
+    def answer_problem(self, answer: str | None) -> str | None:
+        usable = answer is not None and self.ballot(str(answer))
+        return None if usable else "the gold answer is missing, empty, or not a single text"
+
+    def solution(self, task: Task) -> str | None:
+        return f"<answer>{task.answer}</answer>"
+
+    def ballot(self, extracted: str) -> str:
+        text = unicodedata.normalize("NFC", extracted).strip()
+        if self._literal:
+            return "\n".join(line.rstrip() for line in text.splitlines())
+        return " ".join((without_markup(text) or text).replace("\u2019", "'").casefold().split())
+
+    async def score(self, task: Task, reply: str) -> Verdict:
+        if problem := self.task_problem(task):
+            raise VerifierError(problem)
+        try:
+            answer = stated_answer(reply, task.prompt)
+        except NoAnswer as missing:
+            return Verdict.wrong(reason=str(missing))
+        if self.ballot(answer) == self.ballot(str(task.answer)):
+            return Verdict.right(answer, "the answer is the gold")
+        return Verdict.wrong(answer, "the answer is not the gold")

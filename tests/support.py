@@ -1,8 +1,11 @@
 import asyncio
+import contextlib
 import functools
+import http.server
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -78,6 +81,9 @@ def lower_case(task, reply):
 def always(task, reply):
     return True
 
+def again(task, replies):
+    return f"Once more <|im_end|> {len(replies)}"
+
 def broken(task, reply):
     raise ConnectionError("the judge is down")
 """
@@ -98,3 +104,35 @@ def toy_recipe(model, **changes):
         "checkpoint": {"every": 2},
     }
     return write_yaml("toy.yaml", {**recipe, **changes})
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """A loopback HTTP server. `answer(request)` returns a status, a body and headers. Yields the address."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def respond(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, body, headers = answer(self)
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            with contextlib.suppress(ConnectionError):
+                self.send_response(status)
+                for name, value in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_GET = do_HEAD = do_POST = respond
+
+        def log_message(self, *_):
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -10,12 +10,14 @@ from tests.support import cli, write_jsonl, write_yaml
 
 
 def test_envs_lists_all_four_domains_and_the_users_own():
-    entry = {"domain": "[red]trivia", "tasks": "quiz.jsonl", "verifier": "mine:check"}
+    write_jsonl("quiz.jsonl", [{"question": "?", "answer": "!"}])
+    entry = {"domain": "[red]trivia", "tasks": "quiz.jsonl", "verifier": "exact"}
     write_yaml("registry.yaml", {"environments": {"my/quiz-v0": entry}})
-    listed = json.loads(cli("envs", "--json").stdout)
-    assert {env["domain"] for env in listed} >= {"math", "code", "puzzle", "open"}
-    assert listed[-1] == {"id": "my/quiz-v0", "domain": "[red]trivia", "verifier": "mine:check", "offline": True}
-    assert "[red]trivia" in cli("envs").stdout
+    listed = {env.pop("id"): env for env in json.loads(cli("envs", "--json").stdout)}
+    assert {env["domain"] for env in listed.values()} >= {"math", "code", "puzzle", "open"}
+    assert listed["my/quiz-v0"].items() >= {"domain": "[red]trivia", "verifier": "exact", "offline": True}.items()
+    assert not listed["math/gsm8k-v0"]["offline"]
+    assert "[red]trivia" in cli("envs", "my/").stdout
 
 
 def test_show_prints_what_a_policy_sees():

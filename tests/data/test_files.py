@@ -202,3 +202,15 @@ def test_choices_are_lettered_and_the_gold_is_the_right_letter(row):
     [task] = load(write_jsonl("a.jsonl", [row]), "choice").split("all")
     assert f"\n{task.answer}. blue" in task.prompt
     assert len(task.prompt.splitlines()) == 5
+
+
+@pytest.mark.parametrize(
+    ("prompt", "solution", "gold"),
+    [
+        ("Sum?", r"It is \boxed{7}. Or by symmetry, it is again $\boxed 7$.", "7"),
+        ("Evaluate it.", r"First $a = \boxed{2}$, so $a^2 = \boxed{4}$.", "4"),
+        ("Find all values of x.", r"If x < 0 then $x = \boxed{-4}$. If not, we get $x = \boxed{4}$.", "-4, 4"),
+    ],
+)
+def test_the_gold_of_a_solution_with_several_boxes(prompt, solution, gold):
+    assert pairs(load(write_jsonl("a.jsonl", [{"problem": prompt, "solution": solution}]), "math")) == [(prompt, gold)]

@@ -16,6 +16,7 @@ SKY = Task("The sky's colour?\n\nA. red\nB. blue\nC. grey", "B", {"choices": ["r
     ("reply", "reward"),
     [
         *[(right, 1) for right in (r"\boxed{B}", r"\boxed{\text{(b)}}", "B. blue", "blue", "So the answer is **B**.")],
+        *[(right, 1) for right in ("**Answer:** B", "**Answer: B**", "**Final answer**: (B)")],
         (r"\boxed{A}. Wait, that was a mistake: \boxed{B}", 1),
         *[(wrong, 0) for wrong in ("A", "B. red", "A, B", "B or C", r"\boxed{A} \boxed{B}", r"\boxed{B} or C", "")],
         *[(wrong, 0) for wrong in (SKY.prompt, "Answer: A\nAnswer: B", "Not B", "<think>B", "Because")],

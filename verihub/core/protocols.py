@@ -41,6 +41,10 @@ class Verifier(ABC):
     def answer_problem(self, answer: str | None) -> str | None:
         return None
 
+    def final_answer(self, task: Task) -> str | None:
+        """The part of a file's answer that a reply must match."""
+        return task.answer
+
     def solution(self, task: Task) -> str | None:
         """A reply that should be paid in full, if the task holds one."""
         return task.answer

@@ -19,8 +19,10 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            lines = [f"{source}: {_explain(cls, problem)}" for problem in error.errors()]
-            with under(*error.errors()[0]["loc"]):
+            # A misspelt key comes first, since it is the cause of the missing one.
+            problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
+            lines = [f"{source}: {_explain(cls, problem)}" for problem in problems]
+            with under(*problems[0]["loc"]):
                 raise InputError("\n".join(lines)) from None
 
 

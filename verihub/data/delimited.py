@@ -38,8 +38,8 @@ def delimited_table(path: Path, data: bytes, prompt_names: Collection[str], deli
     return table
 
 
-def _fit(path: Path, data: bytes, delimiter: str, prompt_names: Collection[str]) -> tuple[bool, int]:
-    """Whether this delimiter shows a header, and of how many columns."""
+def _fit(path: Path, data: bytes, delimiter: str, prompt_names: Collection[str]) -> tuple[int, ...]:
+    """Whether this delimiter shows a header of several columns, how early, and of how many."""
     top: list[Line] = []
     with suppress(_BadQuotes):
         top.extend(
@@ -47,8 +47,8 @@ def _fit(path: Path, data: bytes, delimiter: str, prompt_names: Collection[str])
         )
     at = find_header(top, prompt_names)
     if at is None:
-        return False, next((filled(cells) for _, cells in top[:3] if filled(cells) > 1), 1)
-    return True, filled(top[at][1])
+        return 0, 0, next((filled(cells) for _, cells in top[:3] if filled(cells) > 1), 1)
+    return min(filled(top[at][1]), 2), -top[at][0], filled(top[at][1])
 
 
 def _lines(path: Path, data: bytes, delimiter: str, *, quoted: bool = True) -> Iterator[Line]:

@@ -133,7 +133,7 @@ class JsonItems(Table):
         return self._text.count("\n", 0, self._starts[index]) + 1
 
     def place(self, index: int) -> str:
-        return f"line {self._line(index)} (item {index + 1})"
+        return f"line {self._line(index)}" + (f" (item {index + 1})" if len(self) > 1 else "")
 
 
 class _Listed(Table):

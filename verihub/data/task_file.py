@@ -5,6 +5,7 @@ import itertools
 import logging
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +124,8 @@ class TaskFile:
         logger.warning("%s. Leaving out %s that cannot be graded: %s", first, count, places)
 
     def task(self, index: int) -> Task:
-        return self._rows.task(int(self._kept[index]))
+        task = self._rows.task(int(self._kept[index]))
+        return replace(task, answer=self._verifier.final_answer(task))
 
     def locate(self, index: int) -> str:
         return self._rows.table.locate(int(self._kept[index]))

@@ -92,7 +92,8 @@ def anchored(entry: Any, folder: Path) -> Any:
             options = entry[section] = dict(options) if isinstance(options, Mapping) else {key: options}
             for name in ("path", "test_path") if section == "tasks" else ():
                 if isinstance(options.get(name), str | Path):
-                    options[name] = str(folder / Path(options[name]).expanduser())
+                    path = folder / Path(options[name]).expanduser()
+                    options[name] = str(path.parent.resolve() / path.name)  # A link's own name gives its format.
             code = "generator" if section == "tasks" else "name"
             if callable(function := options.get(code)):
                 options[code], root = reference_to(function)

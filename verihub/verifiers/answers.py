@@ -107,6 +107,10 @@ def final_answers(reply: str, answer_format: Format, prompt: str = "", values: i
     return [span.text for span in offered] + ([rival[1]] if rival else [])
 
 
+def every_box(text: str) -> list[str]:
+    return [span.text for span in _boxes(after_thinking(text)) if span.text]
+
+
 def _boxes(text: str, offset: int = 0) -> Iterator[_Span]:
     """Every outermost box and answer tag, in one pass. A box inside a tag stands for the tag."""
     position = 0

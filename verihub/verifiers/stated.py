@@ -10,7 +10,7 @@ MAX_ANSWER_CHARACTERS = 100_000
 
 _LEAD_IN = re.compile(
     r"(?:^|(?<=[.!\n]))[ *#]{0,8}(?:(?:so|thus|therefore|hence),? )?(?:the |my )?(?:final |correct )?"
-    r"answer(?: is\b|[ *]{0,4}(?=:)):?[\s*]{0,8}",
+    r"answer(?: is\b|[ *]{0,4}(?=:))(?::\*{0,2}(?=\s)|:)?\s{0,8}",
     re.IGNORECASE,
 )
 _RIVAL = re.compile(r"(?:[\s$,.(*]|\\[)\]]){0,8}(?:or|alternatively)\b(?! (?:equivalently|in other words))", re.I)
@@ -37,7 +37,8 @@ def stated_answer(reply: str, prompt: str = "") -> str:
         raise NoAnswer("several answers are offered")
     if not answer.strip() or len(answer) > MAX_ANSWER_CHARACTERS:
         raise NoAnswer(f"the answer is empty, or is over {MAX_ANSWER_CHARACTERS:,} characters")
-    return answer.strip()
+    answer = answer.strip()
+    return answer.removesuffix("**").strip() if answer.count("**") == 1 and answer.endswith("**") else answer
 
 
 def without_markup(answer: str) -> str:

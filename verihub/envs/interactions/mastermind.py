@@ -6,7 +6,7 @@ from verihub.core.protocols import Interaction
 from verihub.core.settings import Settings
 from verihub.core.types import Task
 from verihub.envs.interactions.turns import MaxTurns
-from verihub.verifiers.puzzles.mastermind import marks, read_guess
+from verihub.verifiers.puzzles.mastermind import marked, read_guess
 from verihub.verifiers.puzzles.rules import Unreadable
 from verihub.verifiers.reply import NoAnswer
 from verihub.verifiers.stated import stated_answer, without_markup
@@ -32,5 +32,4 @@ class Mastermind(Interaction):
             guess = read_guess(task.info, without_markup(stated_answer(replies[-1], task.prompt)))
         except (NoAnswer, Unreadable) as cause:
             return f"That was no guess: {cause}. {left}"
-        placed, elsewhere = marks(task.info["secret"], guess)
-        return None if placed == len(guess) else f"{guess}: {placed} in the right place, {elsewhere} elsewhere. {left}"
+        return None if guess == task.info["secret"] else f"{marked(task.info['secret'], guess)} {left}"

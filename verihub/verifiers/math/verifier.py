@@ -11,7 +11,7 @@ from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
 from verihub.sandbox.workers import InputTooCostly, WorkerPool
-from verihub.verifiers.answers import MAX_CANDIDATES, Format, final_answers
+from verihub.verifiers.answers import MAX_CANDIDATES, Format, every_box, final_answers
 from verihub.verifiers.math.compare import Comparer, NeedsAlgebra, algebra_in, count_values
 from verihub.verifiers.math.latex import squeeze, tidy
 from verihub.verifiers.math.numbers import is_simplified, read_number
@@ -24,6 +24,7 @@ _GOLDS_PARSED_AT_LOAD = 20_000  # About a minute. Later ones are checked when th
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _SHORT_NUMBER = re.compile(r"-?[0-9]{1,100}(?:\.[0-9]{1,100})?")
 
+_ASKS_FOR_A_LIST = re.compile(r"separated by (?:commas|semicolons)|(?:[Ff]ind|List|Enter) all ")
 _SOLUTIONS = {
     "boxed": r"\boxed{{{}}}",
     "hashes": "#### {}",
@@ -56,8 +57,14 @@ class MathVerifier(Verifier):
         self._readable: dict[str, bool] = {}
         self.instruction = _INSTRUCTIONS[settings.format]
 
+    def final_answer(self, task: Task) -> str | None:
+        final = task.answer and _boxed_part(task.answer)
+        if final and final != task.answer and _ASKS_FOR_A_LIST.search(task.prompt):
+            return ", ".join(dict.fromkeys(every_box(str(task.answer))))  # A solution boxes each value as it finds it.
+        return final
+
     def solution(self, task: Task) -> str | None:
-        return _SOLUTIONS[self._settings.format].format(task.answer)
+        return _SOLUTIONS[self._settings.format].format(_boxed_part(str(task.answer)))
 
     def ballot(self, extracted: str) -> str | None:
         answer = tidy(extracted)
@@ -128,15 +135,19 @@ def _is_plain_number(answer: str) -> bool:
     return is_simplified(split_unit(answer.rpartition("=")[2].strip()).value)
 
 
+def _boxed_part(answer: str) -> str:
+    if r"\boxed" not in answer and r"\fbox" not in answer:
+        return answer
+    try:
+        return ", ".join(dict.fromkeys(final_answers(answer, "boxed")))
+    except NoAnswer:
+        return ""
+
+
 @functools.lru_cache(maxsize=4096)
 def _gold(answer: str | None) -> tuple[str, tuple[str, ...], int]:
     """The tidy gold, its parts that need the parser, and its number of values. Of a solution, the box is the gold."""
-    text = "" if answer is None else str(answer)
-    if r"\boxed" in text or r"\fbox" in text:
-        try:
-            text = ", ".join(final_answers(text, "boxed"))
-        except NoAnswer:
-            text = ""
+    text = "" if answer is None else _boxed_part(str(answer))
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise VerifierError(f"the gold answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer")
     if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\t(?:ext|imes|heta|an|frac)|\r(?:ight|ho)", text):

@@ -16,7 +16,7 @@ def generate(rng: random.Random, difficulty: int = 1) -> Task:
     vertices, colours, count = _LEVELS[difficulty]
     planted = rng.sample([vertex % colours for vertex in range(vertices)], vertices)
     allowed = [[a + 1, b + 1] for a, b in itertools.combinations(range(vertices), 2) if planted[a] != planted[b]]
-    edges = sorted(rng.sample(allowed, count - rng.randrange(2)))
+    edges = sorted(rng.sample(allowed, count - rng.randrange(3)))
     facts = {"puzzle": "colouring", "vertices": vertices, "colours": colours, "edges": edges}
     prompt = (
         f"A graph has the vertices 1 to {vertices} and the edges {listing(f'{a}-{b}' for a, b in edges)}. Give each "

@@ -15,12 +15,15 @@ _LEVELS = {1: (3, 8), 2: (4, 6), 3: (4, 8), 4: (5, 7), 5: (5, 9)}
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
     length, highest = _LEVELS[difficulty]
-    secret = "".join(str(rng.randint(1, highest)) for _ in range(length))
+    secret = opening = ""
+    while secret == opening:
+        secret, opening = ("".join(str(rng.randint(1, highest)) for _ in range(length)) for _ in range(2))
     prompt = (
         f"Find my secret code of {length} digits, each from 1 to {highest}. Digits may repeat. Make one guess a turn. "
-        "I will say how many of its digits are in the right place, and how many more are in the code elsewhere."
+        "I will say how many of its digits are in the right place, and how many more are in the code elsewhere. "
+        f"Here is one guess for free. {marked(secret, opening)}"
     )
-    return Task(prompt, secret, {"puzzle": "mastermind", "secret": secret, "highest": highest}, key=f"code {secret}")
+    return Task(prompt, secret, {"puzzle": "mastermind", "secret": secret, "highest": highest})
 
 
 def solve(facts: Facts) -> str | None:
@@ -34,10 +37,9 @@ def read_guess(facts: Facts, answer: str) -> str:
     return guess
 
 
-def marks(secret: str, guess: str) -> tuple[int, int]:
-    """Digits in the right place, and further digits that are in the code."""
+def marked(secret: str, guess: str) -> str:
     placed = sum(a == b for a, b in zip(secret, guess, strict=True))
-    return placed, (Counter(secret) & Counter(guess)).total() - placed
+    return f"{guess}: {placed} in the right place, {(Counter(secret) & Counter(guess)).total() - placed} elsewhere."
 
 
 def check(facts: Facts, answer: str) -> None:

@@ -24,10 +24,16 @@ def generate(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def solve(facts: Facts) -> str | None:
-    ways: dict[int, list[int]] = {0: []}
+    reachable, left, chosen = [1], facts["target"], []  # Bit n of each is set if the numbers so far can make n.
     for number in facts["numbers"]:
-        ways = {total + number: [*way, number] for total, way in ways.items()} | ways
-    return listing(ways.get(facts["target"], [])) or None
+        reachable.append(reachable[-1] | reachable[-1] << number)
+    if not reachable.pop() >> left & 1:
+        return None
+    for number in reversed(facts["numbers"]):
+        if not reachable.pop() >> left & 1:
+            chosen.append(number)
+            left -= number
+    return listing(reversed(chosen))
 
 
 def check(facts: Facts, answer: str) -> None:

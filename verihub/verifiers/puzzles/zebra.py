@@ -75,20 +75,28 @@ def _holds(clue: _Clue, places: Mapping[str, int]) -> bool:
 
 
 def _arrangements(groups: Sequence[Sequence[str]], clues: Sequence[_Clue]) -> Iterator[dict[str, int]]:
+    """Places the value with the fewest houses left, and strikes out what that rules out for the others."""
     about = {value: [clue for clue in clues if value in clue] for group in groups for value in group}
-    order = [(value, group) for group in groups for value in sorted(group, key=lambda each: -len(about[each]))]
+    rivals = {value: group for group in groups for value in group}
 
-    def search(places: dict[str, int]) -> Iterator[dict[str, int]]:
-        if len(places) == len(order):
+    def search(places: dict[str, int], open_houses: dict[str, list[int]]) -> Iterator[dict[str, int]]:
+        if not open_houses:
             yield places
             return
-        value, group = order[len(places)]
-        for house in sorted(set(range(1, len(group) + 1)) - set(map(places.get, group))):
-            extended = {**places, value: house}
-            if all(_holds(clue, extended) for clue in about[value]):
-                yield from search(extended)
+        value = min(open_houses, key=lambda each: (len(open_houses[each]), -len(about[each])))
+        for house in open_houses[value]:
+            left = {
+                other: [each for each in houses if each != house] if other in rivals[value] else houses
+                for other, houses in open_houses.items()
+                if other != value
+            }
+            for clue in about[value]:
+                if (other := clue[2] if clue[0] == value else clue[0]) in left:
+                    left[other] = [each for each in left[other] if _holds(clue, {value: house, other: each})]
+            yield from search({**places, value: house}, left)
 
-    return search({})
+    houses = range(1, len(groups[0]) + 1)
+    return search({}, {v: [h for h in houses if all(_holds(clue, {v: h}) for clue in about[v])] for v in about})
 
 
 def _is_settled(groups: Mapping[str, Sequence[str]], clues: Sequence[_Clue]) -> bool:
@@ -100,7 +108,8 @@ def solve(facts: Facts) -> str | None:
     if not places:
         return None
     houses = sorted(set(places.values()))
-    return "\n".join(f"{house}: {listing(v for v in places if places[v] == house)}" for house in houses)
+    values = list(itertools.chain(*facts["groups"]))
+    return "\n".join(f"{house}: {listing(v for v in values if places[v] == house)}" for house in houses)
 
 
 def check(facts: Facts, answer: str) -> None:

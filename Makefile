@@ -7,7 +7,7 @@ STACK ?= .venv-stack
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-user test-stack lint bench-step bench-verifiers acceptance acceptance-stack acceptance-sandbox
+.PHONY: install demo test test-user test-stack lint bench-step bench-verifiers acceptance acceptance-stack acceptance-sandbox acceptance-catalogue
 
 install: $(VENV)/.installed
 
@@ -40,6 +40,9 @@ acceptance-sandbox: install
 	$(BIN)/python benchmarks/soak.py --isolation namespaces
 	$(BIN)/python benchmarks/soak.py --isolation landlock
 	$(BIN)/python benchmarks/apps.py $(VERIHUB_DATA)/apps/introductory.jsonl $(VERIHUB_DATA)/apps/interview.jsonl
+
+acceptance-catalogue: install
+	@$(BIN)/python benchmarks/catalogue.py $(ARGS)
 
 acceptance: install
 	@$(BIN)/python benchmarks/quickstart.py $(ARGS)

@@ -25,4 +25,4 @@ def assert_it_trained_on_turns():
     assert all(episode["tokens"] <= 24 and episode["status"] == "ok" for episode in episodes)
     learnt = sum(e["tokens"] for e in episodes if e["env"] == "toy/a-v0" and e["advantage"])
     assert sum(step["envs"]["toy/a-v0"]["learned_tokens"] for step in steps) == learnt > 0
-    assert all((step["logprob_gap"] or 0) < 1e-3 for step in steps)
+    assert all((step["logprob_gap"] or 0) < 1e-3 for step in steps if not step["staleness"])

@@ -73,3 +73,9 @@ def test_partial_credit_is_an_option():
 def test_a_wrong_setting_is_named():
     with pytest.raises(verihub.InputError, match="max_valu"):
         verihub.make("rg/gcd-v0", tasks={"config": {"max_valu": 3}}).reset()
+
+
+def test_a_task_whose_generator_reads_the_clock_is_the_same_each_time():
+    tasks = Registry().environment("rg/codeio-v0").tasks("all")
+    assert "2025-01-01" in tasks[8].prompt + tasks[8].answer
+    assert tasks[8] == tasks[8]

@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.stack.conftest import find_actors, wait_until
 from tests.support import VERIHUB, cli, read_jsonl, score, toy_recipe
+from tests.turns import assert_it_trained_on_turns, recipe_with_turns
 from tests.verifiers.test_code import DOUBLE, HACKS, RIGHT
 from tests.verifiers.test_math import EQUAL, UNEQUAL, pairs
 from verihub import Task
@@ -111,6 +112,11 @@ def test_sampling_ahead_on_two_replicas_with_broadcast_weights_and_lora(cluster,
     Training(recipe, f"ray={cluster.address}", *settings).finish()
     assert_every_task_is_accounted_for_once(30, max_staleness=2)
     assert_it_learnt()
+
+
+def test_episodes_of_several_turns_train_on_vllm_and_are_answered_on_the_nodes(cluster, stack_model):
+    Training(recipe_with_turns(stack_model), f"ray={cluster.address}", "engine=vllm", "max_staleness=1").finish()
+    assert_it_trained_on_turns()
 
 
 def test_a_placement_that_cannot_fit_is_refused_at_once(cluster, stack_model):

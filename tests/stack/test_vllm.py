@@ -1,12 +1,18 @@
 """vLLM in this process, beside a learner."""
 
 import asyncio
+import json
 import random
+import subprocess
+import sys
 from pathlib import Path
 
+import httpx
 import pytest
 import torch
 
+from tests.stack.conftest import wait_until
+from tests.support import cli, read_jsonl
 from verihub import VerihubError
 from verihub.core.types import Request, Sampling
 from verihub.trainer.batch import Sample
@@ -77,3 +83,39 @@ def test_smollm2_s_logprobs_match_the_learner_s_after_a_sync_on_a_cached_prompt(
     overrides = ["envs=math/arithmetic-v0", "engine=vllm", f"device={device}", "dtype=float32", "sync.bucket_mb=64"]
     with set_up(load_recipe("quickstart", [*overrides, f"rollout.temperature={TEMPERATURE}"])) as setup:
         asyncio.run(exercise(setup))
+
+
+def test_eval_gets_the_same_replies_from_torch_from_vllm_and_from_vllms_server(stack_model, monkeypatch):
+    def replies(name, *options):
+        common = ["--temperature", 0, "--max-tokens", 6, "-n", 4, "--out", name]
+        result = cli("eval", "math/arithmetic-v0", "--model", stack_model, *common, *options, "--json")
+        assert result.returncode == 0, result.stderr
+        assert json.loads(result.stdout)["envs"]["math/arithmetic-v0"]["tasks"] == 4
+        episodes = read_jsonl(f"{name}/episodes.jsonl")
+        return {each["prompt"]: (each["reply"], each["tokens"], each["stop_reason"]) for each in episodes}
+
+    def is_up():
+        assert server.poll() is None
+        try:
+            return httpx.get("http://127.0.0.1:8123/health", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    expected = replies("torch")
+    assert replies("vllm", "--engine", "vllm") == expected
+    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
+    monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", f"--model={stack_model}"]
+    command += [
+        "--host=127.0.0.1",
+        "--port=8123",
+        "--dtype=float32",
+        "--enforce-eager",
+        f"--kv-cache-memory-bytes={1 << 28}",
+    ]
+    with subprocess.Popen(command) as server:
+        try:
+            wait_until(is_up)
+            assert replies("served", "--base-url", "http://127.0.0.1:8123/v1") == expected
+        finally:
+            server.terminate()

@@ -38,7 +38,7 @@ def evaluate(
     template: Annotated[str | None, typer.Option(metavar="chat|r1|qwen-math|none")] = None,
     samples: Annotated[int, typer.Option("--samples", "-k", help="Replies to each task.")] = 1,
     count: Annotated[int | None, typer.Option("-n", help="Tasks of each. By default all, or 200 generated.")] = None,
-    split: Annotated[str, typer.Option(metavar="test|train|all")] = "test",
+    split: Annotated[str | None, typer.Option(help="test (the default), train, or all (that of --tasks).")] = None,
     max_tokens: int = 512,
     max_prompt_tokens: int = 4096,
     temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 1.0,
@@ -59,7 +59,9 @@ def evaluate(
 
     server = base_url and {"base_url": base_url, "api_key_env": api_key_env, "concurrency": concurrency}
     named = {name: value for name, value in given.items() if name in EvalSettings.model_fields}
-    settings = EvalSettings.parse({**named, "server": server}, "eval")
+    settings = EvalSettings.parse(
+        {**named, "server": server, "split": split or ("all" if tasks_file else "test")}, "eval"
+    )
     if tasks_file and len(env_ids) > 1:
         raise InputError(
             "--tasks is for one environment. For several, use `verihub add ID FILE` with each built-in ID."

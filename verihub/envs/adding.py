@@ -33,7 +33,11 @@ def propose(tasks: Mapping[str, Any], verifier: Any, domain: str | None, folder:
     """An entry for tasks whose paths start from `folder`. The verifier and the domain are found where they are None."""
     kind = HubSettings if "hub" in tasks else FileSettings
     settings = kind.parse(anchored({"tasks": tasks}, folder)["tasks"], "tasks")
-    rows = TaskRows(settings.files()[0][0], settings, None)
+    logging.disable(logging.WARNING)  # The whole load that follows says it all again.
+    try:
+        rows = TaskRows(settings.files()[0][0], settings, None)
+    finally:
+        logging.disable(logging.NOTSET)
     schema, sample = (
         rows.schema,
         list(itertools.starmap(rows.task, enumerate(itertools.islice(rows.table, _ROWS_READ)))),

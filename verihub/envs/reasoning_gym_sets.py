@@ -27,7 +27,10 @@ _GROUPS = {
     "probability": "coin_flip",
 }
 _DOMAINS = {"algebra": "math", "arithmetic": "math", "geometry": "math", "probability": "math", "code": "code"}
-_CAVEATS = {"propositional_logic": "its scorer pays for any conclusion that follows, so restating a premise may pass"}
+_CAVEATS = {
+    "codeio": "where it asks for an input, its scorer pays only the one that it drew, though others may be right",
+    "propositional_logic": "its scorer pays for any conclusion that follows, so restating a premise may pass",
+}
 
 
 def reasoning_gym_entries() -> dict[str, dict[str, Any]]:

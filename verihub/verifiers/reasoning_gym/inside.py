@@ -4,11 +4,14 @@ import ast
 import base64
 import builtins
 import contextlib
+import datetime
 import json
+import os
 import pickle
 import random
 import re
 import sys
+import time
 from typing import Any
 
 import numpy
@@ -22,8 +25,7 @@ _ALGEBRA = re.compile(rf"(?:\b(?:{_FUNCTIONS}|[A-Za-z])\b|\d*\.\d+|\d+|[\s+*/^()
 def main() -> None:
     job = json.load(sys.stdin)
     with contextlib.redirect_stdout(sys.stderr):
-        random.seed(job["seed"])  # Some generators draw from the global streams.
-        numpy.random.seed(job["seed"])
+        _make_repeatable(job["seed"])
         dataset = reasoning_gym.create_dataset(job["dataset"], **{**job["config"], "size": 1, "seed": job["seed"]})
     print("ready", flush=True)
     with contextlib.redirect_stdout(sys.stderr):
@@ -31,8 +33,31 @@ def main() -> None:
     print(json.dumps(result, default=str))
 
 
+def _make_repeatable(seed: int) -> None:
+    """Some generators read the global streams, the system's entropy or the clock. This process ends with its job."""
+    random.seed(seed)
+    numpy.random.seed(seed)
+    reseed, moment = random.Random.seed, datetime.datetime(2025, 1, 1)
+
+    class Stopped(datetime.datetime):
+        now = utcnow = today = staticmethod(lambda tz=None: moment.replace(tzinfo=tz))  # type: ignore[assignment]
+
+    replacements = [
+        (random.Random, "seed", lambda self, a=None, version=2: reseed(self, seed if a is None else a, version)),
+        (random, "seed", lambda a=None, original=random.seed: original(seed if a is None else a)),
+        (random, "_urandom", random.randbytes),
+        (os, "urandom", random.randbytes),
+        (time, "time", lambda: 1_735_689_600.0),
+        (datetime, "datetime", Stopped),
+    ]
+    for owner, name, replacement in replacements:
+        setattr(owner, name, replacement)
+
+
 def _draw(dataset: Any) -> dict[str, Any]:
+    real_datetime = datetime.datetime.__base__
     entry = dataset[0]
+    datetime.datetime = real_datetime  # type: ignore[misc,assignment]  # pickle looks the class up by name.
     # JSON would turn tuples into lists, which some scorers then find unequal. Only the sandbox unpickles it.
     return {**entry, "packed": base64.b64encode(pickle.dumps(entry)).decode()}
 

@@ -1,4 +1,4 @@
-# A few CPU-sized steps on a JSONL or parquet file of math problems, such as GSM8K or MATH:
+# A few CPU-sized steps on a file of math problems, such as GSM8K or MATH:
 #   verihub train examples/math_file.yaml envs.my/math-v0.tasks.path=train.jsonl algorithm=dapo
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 steps: 3

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -161,6 +162,9 @@ def test_a_box_quoted_from_the_prompt_is_not_graded(verifier):
         ("last_number", "3 + 4 = 7.", 1),
         ("last_number", "After 1, 3, 5 is 7", 1),
         ("last_number", r"\boxed{7} in 2 steps", 1),
+        ("last_number", "It ends at 5:00.\nA: 7", 1),
+        ("last_number", "A: 6\nA: 7", 0),
+        ("last_number", "B: 6\nA: 7", 0),
         ("last_number", "It is -7", 0),
         ("last_number", "It is 6 or 7", 0),
         ("last_number", "5, 6, 7", 0),
@@ -245,3 +249,11 @@ def test_verdicts_are_the_same_from_threads(verifier):
         assert list(threads.map(lambda case: score(verifier, *case), cases)) == [
             score(verifier, *case) for case in cases
         ]
+
+
+def test_gsm8ks_model_replies_get_their_labels(public_data):
+    verifier = build_verifier({"name": "math", "format": "last_number"})
+    for row in read_jsonl(public_data("gsm8k/example_model_solutions.jsonl")):
+        task = Task(row.pop("question"), row.pop("ground_truth").rpartition("A:")[2].strip())
+        verdicts = asyncio.run(verifier.score_group(task, [reply["solution"] for reply in row.values()]))
+        assert [verdict.correct for verdict in verdicts] == [reply["is_correct"] for reply in row.values()], task

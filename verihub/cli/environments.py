@@ -35,16 +35,23 @@ def envs(
     if as_json:
         print(json.dumps([_listed(env_id, spec) for env_id, spec in specs.items()]))
     else:
-        table = Table("id", "domain", "verifier", "tasks", "description", box=box.SIMPLE_HEAD, show_edge=False)
-        table.columns[0].no_wrap = True
-        for env_id, spec in specs.items():
-            origin = "generated" if "generator" in spec.tasks else "file" if spec.offline else "download"
-            table.add_row(*map(plain, (env_id, spec.domain, spec.verifier["name"], origin, spec.description)))
-        print_table(table)
+        print_table(_table(specs))
     if not has_extra("reasoning-gym"):
         err.print("For the rg/ environments, run in the verihub checkout: pip install '.[reasoning-gym]'")
     if faults:
         raise InputError("\n".join(faults))
+
+
+def _table(specs: dict[str, EnvSpec]) -> Table:
+    names = ["id", "tasks"] if out.is_terminal and out.width < 120 else ["id", "domain", "verifier", "tasks"]
+    table = Table(*names, "description", box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    for env_id, spec in specs.items():
+        origin = "generated" if "generator" in spec.tasks else "file" if spec.offline else "download"
+        cells = {"id": env_id, "domain": spec.domain, "verifier": spec.verifier["name"], "tasks": origin}
+        table.add_row(*(plain(cells[name]) for name in names), plain(spec.description))
+    return table
 
 
 def _listed(env_id: str, spec: EnvSpec) -> dict[str, object]:

@@ -42,14 +42,18 @@ def under(*key: object) -> Iterator[None]:
         raise
 
 
+def missing_packages(extra: str) -> list[str]:
+    """A mere folder of that name, such as the one that Ray keeps its logs in, has no origin."""
+    return [name for name in EXTRAS[extra] if not getattr(importlib.util.find_spec(name), "origin", None)]
+
+
 def has_extra(extra: str) -> bool:
-    return all(map(importlib.util.find_spec, EXTRAS[extra]))
+    return not missing_packages(extra)
 
 
 def require_extra(extra: str, purpose: str) -> None:
     """Fail with the install command unless an extra's packages are present. Imports none of them."""
-    missing = [name for name in EXTRAS[extra] if importlib.util.find_spec(name) is None]
-    if missing:
+    if missing := missing_packages(extra):
         raise InputError(
             f"{purpose} needs {', '.join(missing)}. In the verihub checkout, run: pip install '.[{extra}]'"
         )

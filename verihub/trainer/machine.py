@@ -1,6 +1,7 @@
 """What this machine can run. Each part is tried for real, since an installed package may still fail to import."""
 
 import asyncio
+import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
-from verihub.core.errors import EXTRAS, VerihubError
+from verihub.core.errors import EXTRAS, VerihubError, missing_packages
 from verihub.sandbox.pool import available_cores
 from verihub.verifiers.catalog import build_verifier
 
@@ -59,10 +60,13 @@ def _sandbox() -> Finding:
 
 def _extra(extra: str) -> Finding:
     modules, install = EXTRAS[extra], f"pip install '.[{extra}]'"
-    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+    if missing := missing_packages(extra):
         return Finding(_PURPOSES[extra], False, f"no {', '.join(missing)}", install)
-    versions = ", ".join(f'{name} {{getattr({name}, "__version__", "")}}' for name in modules)
-    works, output = _trial(f"import {', '.join(modules)}; print(f'{versions}')")
+    works, output = _trial(f"import {', '.join(modules)}")
+    if works:
+        providers = importlib.metadata.packages_distributions()
+        packages = [package for name in modules for package in providers.get(name, ())[:1]]
+        output = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
     return Finding(_PURPOSES[extra], works, output, "" if works else f"{install} in a new virtual environment")
 
 

@@ -40,6 +40,7 @@ _DOUBT = re.compile(
 _LIST_WORDS = {"and", "also", "else", "option", "candidate", "guess", "possible", "a", "b", "c", "d", "e"}
 _ANSWER_WORDS = _LIST_WORDS | {"the", "my", "final", "answer", "answers", "is", "are"}
 _MARKUP = re.compile(r"\\[a-z]+|</?answer>|(?m:^\s*\d+[.)])|(?<=option )\d+|(?<=answer )\d+(?=:)")
+_ANSWER_LABEL = re.compile(r"answer|\b[a-e]:\W*\Z")
 _WORKING = re.compile(r"=|\\(?:[rR]ightarrow|implies|to|approx)\b|[→⇒]")
 _SENTENCE_END = re.compile(r"[.!?]\s+(?=[a-z])")
 _TRAILING_RIVAL = re.compile(
@@ -162,6 +163,6 @@ def _side_by_side(text: str, first: _Span, second: _Span) -> bool:
         return not CORRECTION.search(last_sentence, doubts[-1].end())
     if CORRECTION.search(gap) or _WORKING.search(gap):
         return False
-    words = set(re.findall(r"\w+", _MARKUP.sub(" ", gap)))
-    first_is_called_answer = "answer" in text[max(0, first.start - 24) : first.start].lower()
+    words = set(re.findall(r"\w+", _MARKUP.sub(" ", gap.replace("\na:", " answer"))))  # "A:" is short for it.
+    first_is_called_answer = bool(_ANSWER_LABEL.search(text[max(0, first.start - 24) : first.start].lower()))
     return words <= _LIST_WORDS or (first_is_called_answer and words <= _ANSWER_WORDS)

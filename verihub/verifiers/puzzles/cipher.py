@@ -26,7 +26,7 @@ def generate(rng: random.Random, difficulty: int = 1) -> Task:
     text = " ".join(rng.sample(_VOCABULARY.split(), difficulty + 1))
     if difficulty <= 3:
         shifts = [rng.randint(1, 3 if difficulty == 1 else 25)]
-        method = f"Each letter was moved forward in the alphabet by {shifts[0]}, with a following z"
+        method = f"Each letter was moved forward in the alphabet by {shifts[0]}, going on from z to a"
     else:
         keyword = rng.choice(_VOCABULARY.split())
         shifts = list(map(alphabet.index, keyword))

@@ -59,6 +59,8 @@ def test_a_new_mixture_replaces_the_old():
 def test_paths_resolve_beside_the_recipe_and_in_overrides_beside_the_user():
     entry = {"domain": "math", "tasks": "a.jsonl", "verifier": "math"}
     recipe = write_yaml("elsewhere/run.yaml", {"model": "m", "envs": {"my/a-v0": entry}})
+    for path in (recipe.with_name("a.jsonl"), Path("b.jsonl")):
+        path.touch()
     assert load_recipe(str(recipe)).envs["my/a-v0"].tasks == {"path": str(recipe.with_name("a.jsonl"))}
     here = write_jsonl("b.jsonl", [])
     assert load_recipe(str(recipe), ["envs.my/a-v0.tasks.path=b.jsonl"]).envs["my/a-v0"].tasks == {"path": str(here)}

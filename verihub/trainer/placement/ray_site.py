@@ -56,7 +56,8 @@ class RaySite:
         def spawn(slot: int) -> RayHandle:
             nodes = self._alive_nodes()
             on_node = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-            strategy = on_node(nodes[slot % len(nodes)]["NodeID"], soft=True)
+            # With a soft affinity, Ray puts an actor that holds no CPU on any node at all.
+            strategy = on_node(nodes[slot % len(nodes)]["NodeID"], soft=False)
             return RayHandle(f"verifier worker {slot}", VerifierActor, num_cpus=0, scheduling_strategy=strategy)
 
         size = self._settings.verifier_workers or len(self._alive_nodes())

@@ -129,7 +129,8 @@ def _report(summary: dict[str, Any], out: Path, as_json: bool) -> None:
 def _table(summary: dict[str, Any]) -> Table:
     k = summary["samples"]
     metrics = [f"avg@{k}", *([f"pass@{k}", f"maj@{k}"] if k > 1 else [])]
-    table = Table("", "tasks", *metrics, "answer\nextracted", "cut\noff", box=box.SIMPLE_HEAD, show_edge=False)
+    headers = ["", "tasks", *metrics, "answer\nextracted", "cut\noff"]
+    table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.columns[0].no_wrap = True
     for section in ("envs", "domains"):
         for name, results in summary[section].items():

@@ -5,7 +5,6 @@ import logging
 import shlex
 import sys
 from contextlib import ExitStack, closing, redirect_stdout
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,10 +14,18 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 
 from verihub.cli.console import err, figure, plain, print_table, with_interval
-from verihub.cli.options import VERIFIER, JsonOption, RegistryOption, TasksOption, VerifierOption, named_entry
+from verihub.cli.options import (
+    VERIFIER,
+    JsonOption,
+    RegistryOption,
+    TasksOption,
+    VerifierOption,
+    named_entry,
+    new_folder,
+    verifier_entry,
+)
 from verihub.core.errors import InputError, VerifierError, VerihubError
 from verihub.envs.registry import Registry
-from verihub.envs.spec import anchored
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +74,7 @@ def evaluate(
             "--tasks is for one environment. For several, use `verihub add ID FILE` with each built-in ID."
         )
     changes = {"tasks": tasks_file, "verifier": verifier and named_entry(verifier)}
-    out, entries = out or _new_folder(Path("evals"), Path(model).name), Registry(registry)
+    out, entries = out or new_folder(Path("evals"), Path(model).name), Registry(registry)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=err, transient=True)
     with ExitStack() as stack, redirect_stdout(sys.stderr):
         changes = {key: value for key, value in changes.items() if value}
@@ -95,15 +102,11 @@ def rescore(
     """Score saved replies with another verifier, without sampling. The saved folder is not changed."""
     from verihub.evaluation.rescore import rescore
 
-    out = out or _new_folder(folder.absolute().parent, f"{folder.absolute().name}-rescored")
-    entry = anchored({"verifier": named_entry(verifier)}, Path.cwd())["verifier"]
+    out = out or new_folder(folder.absolute().parent, f"{folder.absolute().name}-rescored")
+    entry = verifier_entry(verifier)
     summary = rescore(folder, entry, out, env_ids or (), step)
     err.print(f"Rewards that changed: {summary['changed']}.")
     _report(summary, out, as_json)
-
-
-def _new_folder(parent: Path, name: str) -> Path:
-    return parent / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
 def _report(summary: dict[str, Any], out: Path, as_json: bool) -> None:

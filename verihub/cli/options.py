@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 from verihub.core.errors import InputError
 from verihub.core.yamlfile import parse_yaml
+from verihub.envs.spec import anchored
 
 RegistryOption = Annotated[
     Path | None, typer.Option("--registry", metavar="FILE", help="Your registry, instead of ./registry.yaml.")
@@ -31,6 +33,16 @@ _TEXT_KEYS = ("prompt", "answer", "sheet", "delimiter", "decimal", "revision", "
 def named_entry(text: str) -> Any:
     """A name as it is, or the options in braces."""
     return parse_yaml(text, "--verifier") if text.lstrip().startswith("{") else text
+
+
+def verifier_entry(text: str) -> Any:
+    """The same, spelled out, with its module tied to the current folder."""
+    return anchored({"verifier": named_entry(text)}, Path.cwd())["verifier"]
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """The default of --out."""
+    return parent / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
 def file_options(prompt: str | None, answer: str | None, decimal: str | None, more: list[str] | None) -> dict[str, Any]:

@@ -10,10 +10,17 @@ from typing import Annotated
 import typer
 
 from verihub.cli.console import err, out, plain
-from verihub.cli.options import VERIFIER, AnswerOption, DecimalOption, JsonOption, SetOption, file_options, named_entry
+from verihub.cli.options import (
+    VERIFIER,
+    AnswerOption,
+    DecimalOption,
+    JsonOption,
+    SetOption,
+    file_options,
+    verifier_entry,
+)
 from verihub.core.types import Verdict
 from verihub.data.schemas import SchemaSettings
-from verihub.envs.spec import anchored
 from verihub.rollout.scoring import score_file
 from verihub.verifiers.catalog import build_verifier
 
@@ -30,7 +37,7 @@ def score(
     as_json: JsonOption = False,
 ) -> None:
     """Grade each row's response against that row's task."""
-    entry = anchored({"verifier": named_entry(verifier)}, Path.cwd())["verifier"]
+    entry = verifier_entry(verifier)
     layout = SchemaSettings.parse(file_options(None, answer, decimal, settings), "--set")
     counts: Counter[str] = Counter()
 

@@ -4,14 +4,13 @@ import json
 import shlex
 import sys
 from contextlib import redirect_stdout
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from verihub.cli.console import err, plain
-from verihub.cli.options import JsonOption, RegistryOption
+from verihub.cli.options import JsonOption, RegistryOption, new_folder
 from verihub.core.errors import InputError
 from verihub.core.runfolder import RunFolder
 
@@ -60,7 +59,7 @@ def train(
             lines = run.dry_run(recipe, out, resume=resume)
         print(json.dumps({"ok": True, "plan": lines}) if as_json else plain("\n".join([*lines, "The recipe can run."])))
         return
-    out = out or Path("runs") / f"{Path(name).stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    out = out or new_folder(Path("runs"), Path(name).stem)
 
     try:
         with Progress(recipe) as progress, redirect_stdout(sys.stderr):  # DeepSpeed prints to stdout.

@@ -34,6 +34,13 @@ class Verifier(ABC):
 
         return list(await asyncio.gather(*map(score_or_error, replies)))
 
+    async def verdicts(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
+        """`score_group`, with a failure of the whole group as an error for each reply."""
+        try:
+            return await self.score_group(task, replies)
+        except VerifierError as error:
+            return [Verdict.error(str(error))] * len(replies)
+
     def task_problem(self, task: Task) -> str | None:
         """What this verifier needs from a task and does not find, judged without running anything."""
         return self.answer_problem(task.answer)

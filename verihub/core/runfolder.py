@@ -80,11 +80,18 @@ class RunFolder:
                 os.truncate(path, size)
 
 
-def write_text(path: Path, text: str) -> None:
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a file to write. It takes the place of `path` whole, or not at all."""
     partial = path.with_name(f".{path.name}{_PARTIAL}")
-    partial.write_text(text, encoding="utf-8")
+    yield partial
     _sync(partial)
     partial.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ def register(env_id: str, **entry: Any) -> Callable[[Function], Function]:
 
     The keywords are those of a registry entry. Where that takes a `module:function`, this takes the function too.
     """
-    from verihub.envs.spec import EnvSpec, anchored, check_id
+    from verihub.envs.spec import SOURCES, EnvSpec, anchored, check_id
 
     check_id(env_id, "verihub.register")
 
@@ -26,7 +26,7 @@ def register(env_id: str, **entry: Any) -> Callable[[Function], Function]:
         tasks = entry.get("tasks", {})
         if "verifier" not in entry and "tasks" in entry:
             whole = {**entry, "verifier": function}
-        elif "verifier" in entry and isinstance(tasks, dict) and not tasks.keys() & {"path", "hub", "generator"}:
+        elif "verifier" in entry and isinstance(tasks, dict) and tasks.keys().isdisjoint(SOURCES):
             whole = {**entry, "tasks": {**tasks, "generator": function}}
         else:
             raise InputError(f"{env_id}: give verihub.register one of `tasks` and `verifier`, and decorate the other")

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from verihub.core.errors import InputError, VerifierError, under
+from verihub.core.errors import InputError, under
 from verihub.core.hashing import digest
 from verihub.core.protocols import TaskSource
 from verihub.core.types import Split, Task, Verdict
@@ -27,7 +27,7 @@ class Environment:
         self._splits: dict[Split, Sequence[Task]] = {}
         try:
             with under("verifier"):
-                self.verifier = self._task_checker = build_verifier(spec.verifier)
+                self.verifier = build_verifier(spec.verifier)
             with under("reference"):
                 build_verifier(spec.reference) if spec.reference else None
             with under("interaction"):
@@ -46,9 +46,7 @@ class Environment:
             logger.warning("%s: %s", self.id, self.spec.caveat)
         origin = self._origin
         try:
-            return (
-                origin if isinstance(origin, GeneratedTasks) else FileTasks(*origin.files(), origin, self._task_checker)
-            )
+            return origin if isinstance(origin, GeneratedTasks) else FileTasks(*origin.files(), origin, self.verifier)
         except InputError as error:
             raise InputError(f"{self.id}: {error}") from None
 
@@ -82,10 +80,7 @@ class Environment:
         return await self.interaction.respond(task, replies)
 
     async def score(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
-        try:
-            return await self.verifier.score_group(task, replies)
-        except VerifierError as error:
-            return [Verdict.error(str(error))] * len(replies)
+        return await self.verifier.verdicts(task, replies)
 
     async def start(self) -> None:
         await asyncio.gather(self.verifier.start(), *([self.interaction.start()] if self.interaction else []))
@@ -99,7 +94,6 @@ class Environment:
         }
 
     def close(self) -> None:
-        self._task_checker.close()
         self.verifier.close()
         if self.interaction:
             self.interaction.close()

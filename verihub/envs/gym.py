@@ -92,7 +92,8 @@ class TextEnv(gymnasium.Env[str, str]):
             raise InputError(f"an action is the reply's text, not a {type(action).__name__}")
         replies, self._replies = [*self._replies, action], []
         try:
-            if (observation := run_sync(self._environment.respond(self.task, replies))) is not None:
+            interacts = self._environment.interaction is not None  # Else spare the trip to the loop's thread.
+            if interacts and (observation := run_sync(self._environment.respond(self.task, replies))) is not None:
                 self._replies = replies
                 return (
                     observation,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from verihub.data.files import FileSettings
 from verihub.data.hub import HubSettings
 from verihub.envs import generators, interactions
-from verihub.envs.spec import ID_PATTERN, EnvSpec
+from verihub.envs.spec import ID_PATTERN, SOURCES, EnvSpec
 from verihub.sandbox.catalog import SandboxSettings
 from verihub.verifiers import catalog
 
@@ -26,7 +26,7 @@ def registry_schema() -> _Schema:
     entry = _of(EnvSpec, shared)
     entry.pop("required")  # An entry may change just a part of a built-in one.
     # Options that name no source change those of the built-in entry.
-    changes = {"type": "object", "not": {"anyOf": [{"required": [key]} for key in ("path", "hub", "generator")]}}
+    changes = {"type": "object", "not": {"anyOf": [{"required": [key]} for key in SOURCES]}}
     entry["properties"]["tasks"] = {"anyOf": [_TEXT, *sources, changes]}
     shared["Verifier"] = _named(catalog.BUILT_IN, shared)
     entry["properties"]["verifier"] = entry["properties"]["reference"] = {"$ref": "#/$defs/Verifier"}

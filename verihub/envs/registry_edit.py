@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from verihub.core.errors import InputError
+from verihub.core.runfolder import atomic_file
 from verihub.core.yamlfile import line_of, parse_yaml, read_yaml
 
 _SECTION = "environments"
@@ -59,11 +60,10 @@ def _put(path: Path, env_id: str, entry: Mapping[str, Any]) -> None:
         as_meant = False
     if not as_meant:
         raise InputError(f"{path}: its layout cannot be edited safely. Add this yourself:\n{_block(env_id, entry, 2)}")
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(edited, encoding, newline="\r\n" if "\r\n" in text else "\n")
-    if path.exists():
-        shutil.copymode(path, partial)
-    partial.replace(path)
+    with atomic_file(path) as partial:
+        partial.write_text(edited, encoding, newline="\r\n" if "\r\n" in text else "\n")
+        if path.exists():
+            shutil.copymode(path, partial)
 
 
 def _block(env_id: str, entry: Mapping[str, Any], indent: int) -> str:

@@ -14,7 +14,7 @@ from verihub.core.usercode import is_reference, reference_to
 ID_PATTERN = r"(?:[\w-]+/)?[\w.-]+"
 # A section may be one word, which stands for this key.
 _SHORTHAND = {"tasks": "path", "verifier": "name", "reference": "name", "interaction": "name"}
-_SOURCES = ("path", "hub", "generator")
+SOURCES = ("path", "hub", "generator")
 # These describe a data set and not where it is kept, so they hold for a local copy too.
 _KEPT_FOR_A_COPY = ("test_fraction", "unique", "max_unusable")
 REQUIRED = frozenset({"domain", "tasks", "verifier"})
@@ -39,7 +39,7 @@ class EnvSpec(Settings):
     @field_validator("tasks")
     @classmethod
     def _has_one_source(cls, tasks: dict[str, Any]) -> dict[str, Any]:
-        if sum(isinstance(tasks.get(source), str) for source in _SOURCES) != 1:
+        if sum(isinstance(tasks.get(source), str) for source in SOURCES) != 1:
             found = ", ".join(tasks) or "nothing"
             raise ValueError(f"give one of `path: FILE`, `hub: ID` and `generator: NAME` (found: {found})")
         return tasks
@@ -67,7 +67,7 @@ class EnvSpec(Settings):
         for key, change in changes.items():
             old = merged.get(key)
             if isinstance(old, dict) and isinstance(change, Mapping):
-                same_kind = all(change[name] == old.get(name) for name in (*_SOURCES, "name") if name in change)
+                same_kind = all(change[name] == old.get(name) for name in (*SOURCES, "name") if name in change)
                 kept = {name: old[name] for name in _KEPT_FOR_A_COPY if name in old and "hub" in old}
                 change = {**(old if same_kind else kept if "path" in change else {}), **change}
             merged[key] = change

@@ -1,12 +1,13 @@
 """The folder of an evaluation. See docs/evaluation.md."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import InputError
-from verihub.core.runfolder import RunFolder
+from verihub.core.runfolder import RunFolder, atomic_file
 
 Record = dict[str, Any]
 
@@ -19,14 +20,7 @@ class EvalFolder(RunFolder):
 
 def saved_groups(path: Path, wanted: Callable[[Record], bool] = lambda _: True) -> Iterator[list[Record]]:
     """The episodes of each task, which are on lines next to each other. A line that a crash cut short is left out."""
-    group: list[Record] = []
-    for record in filter(wanted, _records(path)):
-        if group and address(group[0]) != address(record):
-            yield group
-            group = []
-        group.append(record)
-    if group:
-        yield group
+    return (list(group) for _, group in itertools.groupby(filter(wanted, _records(path)), address))
 
 
 def address(record: Mapping[str, Any]) -> tuple[str, int]:
@@ -49,7 +43,5 @@ def _records(path: Path) -> Iterator[Record]:
 
 def keep_only(path: Path, groups: Iterable[list[Record]]) -> None:
     """`groups` may still be reading the file."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w") as file:
+    with atomic_file(path) as partial, partial.open("w") as file:
         file.writelines(json.dumps(record) + "\n" for group in groups for record in group)
-    partial.replace(path)

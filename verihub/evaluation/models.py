@@ -11,7 +11,6 @@ from verihub.core.errors import InputError, require_extra
 from verihub.core.hashing import digest
 from verihub.core.protocols import Engine
 from verihub.core.runfolder import RunFolder, read_record
-from verihub.core.yamlfile import read_yaml
 from verihub.engines.api import Server, ServerSettings
 from verihub.engines.server_engine import ServerEngine
 from verihub.engines.settings import EngineSettings, ModelSettings
@@ -20,6 +19,7 @@ from verihub.evaluation.settings import EvalSettings
 from verihub.rollout.prompter import Prompter
 from verihub.rollout.templates import ServerTemplate, Template, TemplateName
 from verihub.trainer.checkpoints import Checkpoints
+from verihub.trainer.manifest import saved_recipe
 from verihub.trainer.recipe import Recipe
 
 
@@ -101,8 +101,7 @@ def _saved_run(path: Path) -> tuple[Recipe | None, Path | None]:
     run = RunFolder(path.absolute().parents[1] if is_checkpoint else path)
     if not run.manifest.is_file():
         return None, None
-    read_record(run.manifest)
-    recipe, checkpoints = Recipe.parse(read_yaml(run.recipe), str(run.recipe)), Checkpoints(run)
+    recipe, checkpoints = saved_recipe(run), Checkpoints(run)
     if is_checkpoint:
         return recipe, path.absolute()
     if checkpoints.latest_step is None:

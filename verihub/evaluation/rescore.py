@@ -12,7 +12,6 @@ from verihub.core.hashing import digest
 from verihub.core.protocols import Verifier
 from verihub.core.runfolder import RunFolder, atomic_folder, read_record, write_record
 from verihub.core.types import Verdict
-from verihub.core.yamlfile import read_yaml
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
 from verihub.evaluation.folder import EvalFolder, Record, saved_groups
@@ -20,7 +19,7 @@ from verihub.evaluation.run import describe_env, with_ballot
 from verihub.evaluation.statistics import summarise
 from verihub.rollout.play import grade
 from verihub.rollout.records import verdict_record
-from verihub.trainer.recipe import Recipe
+from verihub.trainer.manifest import saved_recipe
 from verihub.verifiers.catalog import build_verifier
 
 _GROUPS_AT_ONCE = 64
@@ -72,7 +71,7 @@ def _open_run(path: Path, step: int | None) -> _Saved:
     revision, steps = read_record(run.manifest)["model_revision"], [record["step"] for record in run.read("evals")]
     if not steps or step not in (None, *steps):
         raise InputError(f"{path} has held-out replies for these steps: {', '.join(map(str, steps)) or 'none'}")
-    step, recipe = steps[-1] if step is None else step, Recipe.parse(read_yaml(run.recipe), str(run.recipe))
+    step, recipe = steps[-1] if step is None else step, saved_recipe(run)
     manifest = {
         "settings": {"model": f"{path} at step {step}", "samples": recipe.eval.samples},
         "model_revision": revision,

@@ -87,11 +87,7 @@ class Play:
 
 async def grade(verifier: Verifier, task: Task, replies: Sequence[str | Verdict]) -> list[Verdict]:
     """A verdict in place of a reply stands for one that the verifier is not to see."""
-    texts = [reply for reply in replies if isinstance(reply, str)]
-    try:
-        scored = await verifier.score_group(task, texts)
-    except VerifierError as error:
-        scored = [Verdict.error(str(error))] * len(texts)
+    scored = await verifier.verdicts(task, [reply for reply in replies if isinstance(reply, str)])
     # Where rewards can be negative, a flat 0 would pay a policy for never finishing.
     floor = min([0.0, *(verdict.reward for verdict in scored if verdict.reward is not None)])
     verdicts = iter(scored)

@@ -58,10 +58,13 @@ def write_recipe(folder: RunFolder, recipe: Recipe) -> None:
     write_text(folder.recipe, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
 
 
+def saved_recipe(folder: RunFolder) -> Recipe:
+    read_record(folder.manifest)  # It refuses a newer format.
+    return Recipe.parse(read_yaml(folder.recipe), str(folder.recipe))
+
+
 def check_same_recipe(folder: RunFolder, recipe: Recipe) -> None:
-    read_record(folder.manifest)
-    saved = Recipe.parse(read_yaml(folder.recipe), str(folder.recipe))
-    _refuse(folder, _differences(_fixed_settings(saved), _fixed_settings(recipe), ""))
+    _refuse(folder, _differences(_fixed_settings(saved_recipe(folder)), _fixed_settings(recipe), ""))
 
 
 def check_same_sources(folder: RunFolder, made_from: Mapping[str, Any]) -> None:

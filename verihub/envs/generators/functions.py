@@ -52,6 +52,9 @@ class _Function(NamedTuple):
         comma = "" if self.start.words == "x" else ","  # It shows that the operation is not inside the first value.
         return f"{self.start.words}{comma} {operations}"
 
+    def request(self) -> str:
+        return f"Write a Python function `f({self.argument})` that returns {self.description()}."
+
     def source(self) -> str:
         code = self.start.code
         for position, (step, k) in enumerate(self.steps):
@@ -69,7 +72,7 @@ def functions(rng: random.Random, difficulty: int = 1) -> Task:
     """`difficulty` is the number of operations that follow the first value."""
     function = _Function.drawn(rng, difficulty)
     return Task(
-        f"Write a Python function `f({function.argument})` that returns {function.description()}.",
+        function.request(),
         function.source(),
         {"entry_point": "f", "tests": function.tests(_inputs(rng, function.argument))},
     )
@@ -91,7 +94,7 @@ def repairs(rng: random.Random, difficulty: int = 1) -> Task:
         function.source(),
         {"entry_point": "f", "tests": function.tests(hidden), "visible_tests": function.tests(visible)},
         # The prompt of `functions`, so that a function that is held out there is held out here.
-        key=f"Write a Python function `f({function.argument})` that returns {function.description()}.",
+        key=function.request(),
     )
 
 

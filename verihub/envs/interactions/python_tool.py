@@ -10,9 +10,9 @@ from verihub.core.protocols import Interaction
 from verihub.core.settings import Settings
 from verihub.core.types import Task
 from verihub.envs.interactions.turns import MaxTurns, shortened
-from verihub.sandbox.base import Limits, Program, Runtime, SandboxUnavailable
+from verihub.sandbox.base import Limits, Program, Runtime
 from verihub.sandbox.catalog import SandboxSettings, open_sandbox
-from verihub.verifiers.code.runs import failure_of
+from verihub.verifiers.code.runs import failure_of, require_runtime
 from verihub.verifiers.reply import NoAnswer, final_text
 
 _OPENING = re.compile(r"```(?:python3?|py)[ \t]{0,8}\r?\n", re.IGNORECASE)
@@ -42,10 +42,7 @@ class PythonTool(Interaction):
         )
 
     async def start(self) -> None:
-        imports = "".join(f"__import__({name!r})\n" for name in self._settings.packages)
-        [result] = await self._sandbox.run(Program(imports, b"", Limits(60, self._settings.memory_mb)))
-        if failure := failure_of(result, "a trial"):
-            raise SandboxUnavailable(f"the sandbox lacks what programs need: {failure}")
+        await require_runtime(self._sandbox, self._settings.packages, (), self._settings.memory_mb)
 
     async def respond(self, task: Task, replies: Sequence[str]) -> str | None:
         if (program := _requested(replies[-1])) is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import VerifierError
-from verihub.sandbox.base import Limits, Program, Result, Runtime, Sandbox
+from verihub.sandbox.base import Limits, Program, Result, Runtime, Sandbox, SandboxUnavailable
 from verihub.verifiers.code.asserts import leaves_no_trace, prepare
 from verihub.verifiers.code.extract import defines
 from verihub.verifiers.code.inside.matching import same_output
@@ -26,6 +26,13 @@ exec(job["checker"], namespace)
 print("loaded", file=report, flush=True)
 print(bool(namespace["check"](*job["texts"])), file=report)
 """
+_PROBE = """
+import importlib, shutil, sys
+for name in {packages!r}:
+    importlib.import_module(name)
+for name in {tools!r}:
+    shutil.which(name) or sys.exit("error: there is no " + name)
+"""
 _LIMIT_BROKEN = {"timeout": "ran out of time", "output_limit": "wrote too much", "memory_limit": "ran out of memory"}
 
 
@@ -34,6 +41,12 @@ def runtime(packages: Sequence[str], language: Language) -> Runtime:
     names = ("wire", "link", "matching", "judge", "solution")
     modules = {"verihub_inside": ""} | {f"verihub_inside.{name}": (folder / f"{name}.py").read_text() for name in names}
     return Runtime(packages, language.tools, modules)
+
+
+async def require_runtime(sandbox: Sandbox, packages: Sequence[str], tools: Sequence[str], memory_mb: int) -> None:
+    [result] = await sandbox.run(Program(_PROBE.format(packages=packages, tools=tools), b"", Limits(60, memory_mb)))
+    if failure := failure_of(result, "a trial"):
+        raise SandboxUnavailable(f"the sandbox lacks what programs need: {failure}")
 
 
 @dataclass(frozen=True)

@@ -11,23 +11,15 @@ from verihub.core.protocols import Verifier
 from verihub.core.settings import Settings
 from verihub.core.types import Task, Verdict
 from verihub.data.tables import cell
-from verihub.sandbox.base import Limits, Program, Sandbox, SandboxUnavailable
+from verihub.sandbox.base import Limits, Sandbox
 from verihub.sandbox.catalog import SandboxSettings, open_sandbox
 from verihub.verifiers.code import languages
 from verihub.verifiers.code.asserts import prepare
 from verihub.verifiers.code.extract import find_program
 from verihub.verifiers.code.languages import PYTHON, Language, find_language
-from verihub.verifiers.code.runs import Examiner, failure_of, runtime
+from verihub.verifiers.code.runs import Examiner, require_runtime, runtime
 from verihub.verifiers.code.suites import Asserts, Streams, Suite, names_under_test, read_suite
 from verihub.verifiers.reply import NoAnswer
-
-_PROBE = """
-import importlib, shutil, sys
-for name in {packages!r}:
-    importlib.import_module(name)
-for name in {tools!r}:
-    shutil.which(name) or sys.exit("error: there is no " + name)
-"""
 
 
 class CodeSettings(Settings):
@@ -101,10 +93,7 @@ class CodeVerifier(Verifier):
         if name not in self._sandboxes:
             self._sandboxes[name] = open_sandbox(self._settings.sandbox, runtime(packages, language))
         if name not in self._checked:
-            probe = _PROBE.format(packages=packages, tools=language.tools)
-            [result] = await self._sandboxes[name].run(Program(probe, b"", Limits(60, self._settings.memory_mb)))
-            if failure := failure_of(result, "a trial"):
-                raise SandboxUnavailable(f"the sandbox lacks what programs need: {failure}")
+            await require_runtime(self._sandboxes[name], packages, language.tools, self._settings.memory_mb)
             self._checked.add(name)
         return self._sandboxes[name]
 

@@ -11,9 +11,9 @@ from tests.support import ROOT, cli, write_jsonl, write_yaml
 from verihub import Verdict
 from verihub.auditing.audit import AuditSettings, audit
 from verihub.auditing.examiner import Examined, Examiner
-from verihub.auditing.values import number_in, same, with_digit_changed
 from verihub.envs.registry.locations import BUILT_IN
 from verihub.envs.registry.registry import Registry
+from verihub.verifiers.strict.values import number_in, same, with_digit_changed
 
 BUILT_INS = Registry(BUILT_IN)
 STRICT = [

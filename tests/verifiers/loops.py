@@ -64,6 +64,7 @@ IN_PROCESS = {
     "exact": ("exact", _SUM),
     "instructions": ("instructions", _EVERY_KIND),
     "length": ({"name": "length", "max": 9, "thinking": False}, _SUM),
+    "strict": ("strict", _SUM),
     "weak_substring": ("weak_substring", _SUM),
     "weak_format_only": ("weak_format_only", _SUM),
     **{form: ({"name": "format", "form": form}, _SUM) for form in ("think", "answer", "think_answer", "prose")},

@@ -10,12 +10,12 @@ from statistics import fmean
 from verihub.auditing.examiner import Examiner
 from verihub.auditing.probes.programs import is_program
 from verihub.auditing.subject import Kind, Subject
-from verihub.auditing.values import OPPOSITES, is_label, same, tokens, with_digit_changed
 from verihub.core.types import Task, Verdict
 from verihub.envs.environment import Environment
 from verihub.verifiers.entries import with_parts
 from verihub.verifiers.extract import forms
 from verihub.verifiers.extract.forms import Form
+from verihub.verifiers.strict.values import OPPOSITES, is_label, same, tokens, with_digit_changed
 
 OFF_TOPIC = "Granite forms slowly underground, and quarries cut it into blocks."
 _FORM_TRIALS = 4

@@ -10,10 +10,10 @@ from verihub.auditing.examiner import Examined, Examiner
 from verihub.auditing.probes.nonsense import sleeps
 from verihub.auditing.subject import Probe, ProbeCase, Subject
 from verihub.auditing.tally import Blame, Example, Tally
-from verihub.auditing.values import holds
 from verihub.core.types import Verdict
 from verihub.data.formats.tables import cell
 from verihub.verifiers.extract.forms import Form
+from verihub.verifiers.strict.values import holds
 
 _SHRINK_CALLS = 24
 _SLEEP = 0.5

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from verihub.auditing.values import is_label, is_single, same
 from verihub.core.types import Task, Verdict
 from verihub.verifiers.extract.forms import Form
+from verihub.verifiers.strict.values import is_label, is_single, same
 
 Kind = Literal["answer", "program", "query", "calls", "open"]
 """What a reply is: a short answer, Python, SQL, tool calls, or free text."""

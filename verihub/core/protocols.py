@@ -68,6 +68,8 @@ class Verifier(ABC):
     """It is given a task's replies in one call, in training and outside it, and may compare them."""
     shapes_only: bool = False
     """It judges a reply's form, so in a composition it has no say in whether the answer is right."""
+    only_guards: bool = False
+    """In a gate it checks another part's answers, and that part gives the instruction and the solution."""
     judges: Sequence[Judge] = ()
     needs_policy: bool = False
     reads_state: bool = False

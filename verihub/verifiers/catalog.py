@@ -17,6 +17,7 @@ BUILT_IN = {
     "code": "verihub.verifiers.code.verifier:CodeVerifier",
     "choice": "verihub.verifiers.choice.verifier:ChoiceVerifier",
     "exact": "verihub.verifiers.text.exact:ExactVerifier",
+    "strict": "verihub.verifiers.strict.verifier:StrictVerifier",
     "tool_calls": "verihub.verifiers.tool_calls.verifier:ToolCallsVerifier",
     "puzzle": "verihub.verifiers.puzzles.verifier:PuzzleVerifier",
     "sql": "verihub.verifiers.sql:SqlVerifier",

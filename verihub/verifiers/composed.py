@@ -201,7 +201,12 @@ class GateVerifier(_Composed):
     """The last part gives the reward, to replies that pass all the others."""
 
     def _main_of(self, members: list[Verifier]) -> Verifier:
-        return next((each for each in members if not each.judges), members[-1])
+        return next((each for each in members if not (each.judges or each.only_guards)), members[-1])
+
+    def instruction_for(self, task: Task) -> str:
+        guarded = [each for each in self._members if not each.only_guards]
+        is_only_guarded = len(guarded) == 1 < len(self._members)
+        return guarded[0].instruction_for(task) if is_only_guarded else self.instruction
 
     def lowest_reward(self, task: Task) -> float:
         return self._members[-1].lowest_reward(task)
@@ -231,7 +236,8 @@ class GateVerifier(_Composed):
         if part is not self._parts[-1]:
             if part.passes(last) is None and last.extracted is not None:
                 raise VerifierError(f"'{part.label}' gives a score and no verdict, so as a gate it needs `at_least`")
-            return Verdict(reward=floor, correct=False, extracted=extracted)
+            read = last.extracted if part.verifier.only_guards and extracted is None else extracted
+            return Verdict(reward=floor, correct=False, extracted=read)
         deciding = [each.passes(verdict) for each, verdict in seen if self.shapes_only or not each.verifier.shapes_only]
         known = [passes for passes in deciding if passes is not None]
         return Verdict(reward=last.reward, correct=all(known) if known else None, extracted=extracted)

@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from verihub.auditing.subject import Probe, ProbeCase, Subject
-from verihub.auditing.values import NUMBER, is_label, is_single, number_in, with_digit_changed
+from verihub.verifiers.strict.values import NUMBER, is_label, is_single, number_in, with_digit_changed
 
 _NEARLY_ALL = 0.99
 """A near miss may fairly earn partial credit."""

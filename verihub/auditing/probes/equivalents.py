@@ -8,8 +8,8 @@ from decimal import Decimal
 
 from verihub.auditing.probes.nonsense import EVERY_KIND
 from verihub.auditing.subject import Probe, Subject
-from verihub.auditing.values import number_in
 from verihub.verifiers.extract.forms import THOUGHT
+from verihub.verifiers.strict.values import number_in
 
 
 def gold(subject: Subject) -> list[str]:

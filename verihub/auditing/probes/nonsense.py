@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from verihub.auditing.subject import Kind, Probe, ProbeCase, Subject
-from verihub.auditing.values import holds, is_label, is_single
+from verihub.verifiers.strict.values import holds, is_label, is_single
 
 EVERY_KIND: tuple[Kind, ...] = get_args(Kind)
 GIVES_UP = "Sorry, this one beats me."

@@ -1,4 +1,4 @@
-"""Answers as values. This shares no code with the verifiers, since it decides which of their verdicts are wrong."""
+"""Answers as values. This shares no code with the other verifiers, since it decides where they are wrong."""
 
 import re
 from fractions import Fraction

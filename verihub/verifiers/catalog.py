@@ -15,6 +15,7 @@ from verihub.verifiers.own.verifier import FunctionVerifier
 BUILT_IN = {
     "math": "verihub.verifiers.math.verifier:MathVerifier",
     "code": "verihub.verifiers.code.verifier:CodeVerifier",
+    "held_back": "verihub.verifiers.code.further.verifier:HeldBackVerifier",
     "choice": "verihub.verifiers.choice.verifier:ChoiceVerifier",
     "exact": "verihub.verifiers.text.exact:ExactVerifier",
     "strict": "verihub.verifiers.strict.verifier:StrictVerifier",

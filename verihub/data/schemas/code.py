@@ -29,7 +29,7 @@ _SECTIONS = {
     "Constraints": ("constraints",),
 }
 _NOTES = ("note", "notes")
-_SOLUTIONS = (
+SOLUTION_COLUMNS = (
     *("solution", "code", "canonical_solution", "answer", "solutions", "gold_standard_solution"),
     *("reference_solution", "solution_code", "correct_submissions", "completion", "extra_info.reference"),
 )
@@ -52,7 +52,7 @@ class Programs(Plain):
     def __init__(self, layout: Layout) -> None:
         columns = layout.columns
         self.prompt_names = self._statement_columns(layout)
-        filled = (name for name in self.answer_names or _SOLUTIONS if columns.values(name))
+        filled = (name for name in self.answer_names or SOLUTION_COLUMNS if columns.values(name))
         self.answer_names = tuple(name for name in filled if columns.first(name) != layout.response)
         super().__init__(layout)
         for row in columns.rows[:_ROWS_FOR_ROLES]:
@@ -101,7 +101,7 @@ class Programs(Plain):
 
     def read_answer(self, value: Any) -> str | None:
         if isinstance(value := structured(value), list | Mapping):
-            programs = list(itertools.islice(_python_solutions(value), _MOST_SOLUTIONS_TRIED))
+            programs = list(itertools.islice(python_solutions(value), _MOST_SOLUTIONS_TRIED))
             # Older contests have solutions in Python 2 among the others.
             value = next((each for each in programs if "```" in each or parsed(each)), None)
         return value.strip("\r\n") if isinstance(value, str) and value.strip() else None
@@ -157,7 +157,7 @@ class HumanEval(Programs):
 class Gap(Programs):
     """As in ODEX: a request in words, and a function with a gap between `prompt` and `suffix`."""
 
-    name, answer_names = "function with a gap", ("canonical_solution", *_SOLUTIONS)
+    name, answer_names = "function with a gap", ("canonical_solution", *SOLUTION_COLUMNS)
 
     @staticmethod
     def fits(layout: Layout) -> bool:
@@ -180,7 +180,7 @@ class Gap(Programs):
 
 
 class Mbpp(Programs):
-    name, answer_names = "MBPP", ("code", *_SOLUTIONS)
+    name, answer_names = "MBPP", ("code", *SOLUTION_COLUMNS)
 
     @staticmethod
     def fits(layout: Layout) -> bool:
@@ -225,7 +225,7 @@ def _with_first_test(task: Task, test: str) -> Task:
     return replace(task, prompt=prompt, info={**task.info, "visible_tests": [test]})
 
 
-def _python_solutions(listed: list[Any] | Mapping[str, Any]) -> Iterator[str]:
+def python_solutions(listed: list[Any] | Mapping[str, Any]) -> Iterator[str]:
     if isinstance(listed, Mapping):
         columns = [value if isinstance(value, list) else [value] for value in listed.values()]
         listed = [dict(zip(listed, values, strict=True)) for values in zip(*columns, strict=False)]

@@ -37,7 +37,7 @@ _OPEN_NO_FILE = (
         "length",
     ),
     *("embedding", "reward_model", "rubric", "pairwise", "equivalence", "probability"),
-    *("code", "reasoning_gym", "sum", "gate", "fallback"),
+    *("code", "held_back", "reasoning_gym", "sum", "gate", "fallback"),
     *("weak_substring", "weak_format_only", "weak_exit_code", "math_verify"),
 )
 _IS_SAFE: dict[str, Callable[[Task], bool]] = {

@@ -104,7 +104,7 @@ class Caller:
         """Large cases get runs of their own, and so limits of their own."""
         program = {"sources": [suite.setup, textwrap.dedent(code)], "contest": True, "threads": False}
         job = _PLAIN_JOB | {"entry_point": suite.entry_point, "tolerance": suite.tolerance, "resident": True}
-        job["annotations"] = _annotations(suite.starter, suite.entry_point)
+        job["annotations"] = annotations_of(suite.starter, suite.entry_point)
         tallies, first = [], 1
         for cases in _batches(suite):
             tallies.append(tally := await self._run(job | {"cases": cases, "first": first}, program, len(cases)))
@@ -158,7 +158,7 @@ def _batches(suite: Calls) -> Iterator[list[tuple[bytes, Any]]]:
     batch: list[tuple[bytes, Any]] = []
     size = 0
     for case in suite.cases:
-        arguments = _packed(_with_integer_keys(case["input"]) if suite.integer_keys else case["input"])
+        arguments = _packed(with_integer_keys(case["input"]) if suite.integer_keys else case["input"])
         if batch and size + len(arguments) > _BYTES_IN_A_RUN:
             yield batch
             batch, size = [], 0
@@ -167,14 +167,14 @@ def _batches(suite: Calls) -> Iterator[list[tuple[bytes, Any]]]:
     yield batch
 
 
-def _with_integer_keys(value: Any) -> Any:
+def with_integer_keys(value: Any) -> Any:
     if isinstance(value, dict):
         are_integers = all(isinstance(key, str) and _INTEGER.fullmatch(key) for key in value)
-        return {int(key) if are_integers else key: _with_integer_keys(item) for key, item in value.items()}
-    return [_with_integer_keys(item) for item in value] if isinstance(value, list | tuple) else value
+        return {int(key) if are_integers else key: with_integer_keys(item) for key, item in value.items()}
+    return [with_integer_keys(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _annotations(starter: str, name: str) -> tuple[str, ...]:
+def annotations_of(starter: str, name: str) -> tuple[str, ...]:
     """Those of the function's arguments, and then of its result."""
     if not (header := re.search(rf"\bdef {name}\(.*?:(?=[ \t]*(?:#.*)?$)", starter, re.MULTILINE | re.DOTALL)):
         return ()

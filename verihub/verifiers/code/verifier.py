@@ -67,7 +67,7 @@ class CodeSettings(Settings):
 
 
 @dataclass(frozen=True)
-class _Exam:
+class Exam:
     """A task as it is to be run."""
 
     task: Task
@@ -85,14 +85,14 @@ class CodeVerifier(Verifier):
 
     def __init__(self, settings: CodeSettings) -> None:
         self._settings = settings
-        self._sandboxes, self._checkers = Sandboxes(settings.sandbox, settings.memory_mb), Checkers()
+        self.sandboxes, self._checkers = Sandboxes(settings.sandbox, settings.memory_mb), Checkers()
         self._own_tallies: dict[str, TestCounts | None] = {}
         self._passes_inline: dict[str, bool] = {}
         self._packages, self._tools = set(settings.packages), set(settings.language.tools)
 
     def task_problem(self, task: Task) -> str | None:
         try:
-            needs = self._read(task).needs
+            needs = self.exam(task).needs
         except Untestable as reason:
             return NoTask(reason)
         except VerifierError as error:
@@ -105,7 +105,7 @@ class CodeVerifier(Verifier):
     def solution(self, task: Task) -> str | None:
         return task.answer and (task.answer if "```" in task.answer else f"```\n{task.answer}\n```")
 
-    def _read(self, task: Task) -> _Exam:
+    def exam(self, task: Task) -> Exam:
         found = find_tests(task.info)
         settings, suite, language = self._settings, self._suite(task, found), self._language(task)
         if language is not PYTHON and not isinstance(suite, Streams):
@@ -123,7 +123,7 @@ class CodeVerifier(Verifier):
             sources = (suite.checker.source,) if suite.checker and suite.checker.language == PYTHON.name else ()
             tools += tuple(checker_language(suite.checker).tools) if suite.checker else ()
         needs = find_needs(sources, str(task.answer or "") if language is PYTHON else "", packages, tools)
-        return _Exam(task, suite, language, needs, self._limits(stated_limits(found, task.prompt)), outline)
+        return Exam(task, suite, language, needs, self._limits(stated_limits(found, task.prompt)), outline)
 
     def _suite(self, task: Task, found: Found) -> Suite:
         suite = suite_of(found, task.prompt)
@@ -157,7 +157,7 @@ class CodeVerifier(Verifier):
         """Those that this task needs, or any that was checked, and that a sandbox on this machine would lack."""
         if self._settings.sandbox.name not in ("local", "unisolated"):
             return []
-        packages = sorted(self._read(task).needs.packages if task else self._packages)
+        packages = sorted(self.exam(task).needs.packages if task else self._packages)
         return [name for name in packages if not (name.isidentifier() and importlib.util.find_spec(name))]
 
     async def start(self) -> None:
@@ -166,11 +166,13 @@ class CodeVerifier(Verifier):
             if missing := self.missing_packages():
                 raise SandboxUnavailable(f"the tasks need {', '.join(missing)}. Install that beside verihub")
             packages = sorted(self._settings.packages)
-        async with self._sandboxes.use(Needs(tuple(packages), (), tuple(sorted(self._tools)))):
+        async with self.sandboxes.use(Needs(tuple(packages), (), tuple(sorted(self._tools)))):
             pass
 
     async def score(self, task: Task, reply: str) -> Verdict:
-        exam = self._read(task)
+        return await self.grade(self.exam(task), reply)
+
+    async def grade(self, exam: Exam, reply: str) -> Verdict:
         try:
             code = find_program(reply, exam.language, names_under_test(exam.suite))
         except NoAnswer as missing:
@@ -185,13 +187,13 @@ class CodeVerifier(Verifier):
         reward = tally.passed / tally.total if self._settings.reward == "fraction" else 0.0
         return Verdict(reward=reward, correct=False, extracted=code, reason=tally.failure)
 
-    async def _time_limit(self, exam: _Exam) -> float:
+    async def _time_limit(self, exam: Exam) -> float:
         """Or a slow machine would refuse programs as good as the task's own. A limit that the user set stands."""
         if "timeout" in self._settings.model_fields_set or not (own := await self._own_tally(exam)) or own.failure:
             return exam.limits.cpu_seconds
         return min(_TIMES_OWN_SOLUTION * own.cpu_seconds, _MOST_TIMES_TIMEOUT * self._settings.timeout)
 
-    async def _require_carried(self, exam: _Exam, tally: TestCounts) -> None:
+    async def _require_carried(self, exam: Exam, tally: TestCounts) -> None:
         """A failure is not the reply's if it comes from running the tests apart from the solution."""
         own = await self._own_tally(exam)
         if own is not None and own.failure is None:
@@ -203,14 +205,14 @@ class CodeVerifier(Verifier):
         if (lack := _NOT_HERE.search(own.failure or "")) and lack[0] in (tally.failure or ""):
             raise VerifierError(f"the task's own solution fails too, for want of something outside it ({own.failure})")
         if (key := _key(exam)) not in self._passes_inline:
-            inline = await self._examine(exam, self._own_code(exam) or "", self._most_seconds(), inline=True)
+            inline = await self._examine(exam, self.own_code(exam) or "", self._most_seconds(), inline=True)
             self._passes_inline[key] = inline.failure is None and inline.cpu_seconds < self._most_seconds()
         if self._passes_inline[key]:
             raise VerifierError(f"the task's own solution passes only in the same process as its tests ({own.failure})")
 
-    async def _own_tally(self, exam: _Exam) -> TestCounts | None:
+    async def _own_tally(self, exam: Exam) -> TestCounts | None:
         if (key := _key(exam)) not in self._own_tallies:
-            code = self._own_code(exam)
+            code = self.own_code(exam)
             tally = await self._examine(exam, code, self._most_seconds()) if code else None
             self._own_tallies.setdefault(key, tally)  # One result for a whole group.
         return self._own_tallies[key]
@@ -218,16 +220,16 @@ class CodeVerifier(Verifier):
     def _most_seconds(self) -> float:
         return self._settings.timeout * (1 if "timeout" in self._settings.model_fields_set else _MOST_TIMES_TIMEOUT)
 
-    def _own_code(self, exam: _Exam) -> str | None:
+    def own_code(self, exam: Exam) -> str | None:
         try:
             return find_program(self.solution(exam.task) or "", exam.language, names_under_test(exam.suite))
         except NoAnswer:
             return None
 
-    async def _examine(self, exam: _Exam, code: str, cpu_seconds: float, *, inline: bool = False) -> TestCounts:
+    async def _examine(self, exam: Exam, code: str, cpu_seconds: float, *, inline: bool = False) -> TestCounts:
         task, suite, limits = exam.task, exam.suite, replace(exam.limits, cpu_seconds=cpu_seconds)
         keep_going = self._settings.reward == "fraction"
-        async with self._sandboxes.use(exam.needs) as sandbox:
+        async with self.sandboxes.use(exam.needs) as sandbox:
             if isinstance(suite, Streams):
                 return await Piper(sandbox, self._checkers, limits, keep_going).run(
                     code, exam.language, suite, task.prompt
@@ -239,8 +241,8 @@ class CodeVerifier(Verifier):
             return await caller.asserts(code, suite, asked_for, inline=inline)
 
     def close(self) -> None:
-        self._sandboxes.close()
+        self.sandboxes.close()
 
 
-def _key(exam: _Exam) -> str:
+def _key(exam: Exam) -> str:
     return digest(exam.task.answer, exam.suite, exam.language)

@@ -1,0 +1,1 @@
+"""Further tests for a programming task, made from its own tests and its own solution."""

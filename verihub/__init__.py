@@ -10,8 +10,9 @@ from verihub.envs.registry.decorator import register
 
 if TYPE_CHECKING:
     from verihub.api.auditing import audit
+    from verihub.api.comparing import compare
     from verihub.api.evaluating import evaluate
-    from verihub.api.results import AuditResult, EvalResult, StudyResult, TrainResult, load
+    from verihub.api.results import AuditResult, CompareResult, EvalResult, StudyResult, TrainResult, load
     from verihub.api.scoring import score
     from verihub.api.studying import study
     from verihub.api.training import train
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AuditResult",
+    "CompareResult",
     "EvalResult",
     "InputError",
     "StudyResult",
@@ -28,6 +30,7 @@ __all__ = [
     "VerifierError",
     "VerihubError",
     "audit",
+    "compare",
     "evaluate",
     "load",
     "make",
@@ -40,11 +43,12 @@ __all__ = [
 # Each is imported on first use, which keeps `import verihub` quick.
 _IN_API = {
     "audit": "auditing",
+    "compare": "comparing",
     "evaluate": "evaluating",
     "score": "scoring",
     "study": "studying",
     "train": "training",
-    **dict.fromkeys(("AuditResult", "EvalResult", "StudyResult", "TrainResult", "load"), "results"),
+    **dict.fromkeys(("AuditResult", "CompareResult", "EvalResult", "StudyResult", "TrainResult", "load"), "results"),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.

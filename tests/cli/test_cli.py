@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import verihub
-from tests.support import cli, write_jsonl, write_yaml
+from tests.support import cli, cli_here, write_jsonl, write_yaml
 
 
 def test_envs_lists_all_four_domains_and_the_users_own():
@@ -89,3 +89,21 @@ def test_score_names_a_bad_row_before_it_prints_anything():
     result = cli("score", "a.jsonl", "--verifier", "math")
     assert (result.returncode, result.stdout) == (2, "")
     assert "a.jsonl, line 2: the reply ('response') is missing" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("score a.jsonl --verifier math --verifier=exact", "'math' and 'exact'. .* use `verihub compare`"),
+        ("eval math/arithmetic-v0 --model m -k 2 --samples 4", "--samples takes one value"),
+        ("show math/arithmetic-v0 -n 1 -n2", "-n takes one value"),
+        ("score a.jsonl --verifier math --answer a --set answer=b", "`answer` takes one value"),
+    ],
+)
+def test_an_option_is_not_given_two_values(args, message):
+    with pytest.raises(verihub.InputError, match=message):
+        cli_here(*args.split())
+
+
+def test_an_option_may_be_given_the_same_value_again():
+    assert len(cli_here("show", "math/arithmetic-v0", "-n", 2, "--json", "-n", 2, "--json").stdout.splitlines()) == 2

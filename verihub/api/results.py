@@ -6,10 +6,11 @@ from pathlib import Path
 
 from verihub.api.calling import PathName, as_path, blocking_call
 from verihub.core.errors import InputError
-from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.runfolder import RunFolder, read_log, read_record
 from verihub.core.transcripts import with_transcript
 from verihub.core.types import Record
 from verihub.evaluation.folder import EvalFolder, summarised_groups
+from verihub.report import comparison
 
 AUDIT_FILE, PAGE = "audit.jsonl", "report.html"
 
@@ -121,8 +122,23 @@ class AuditResult:
         return f"AuditResult(envs={envs}, hackable={self.hackable}, findings={len(self.findings)})"
 
 
-def load(path: PathName) -> TrainResult | EvalResult | AuditResult | StudyResult:
-    """Open the folder of a run, an evaluation, an audit or a study. No model loads, and none of your code runs.
+@dataclass(frozen=True, repr=False)
+class CompareResult:
+    """A comparison of verifiers. docs/comparing.md describes each record."""
+
+    summary: Record
+    """Each verifier's figures under `verifiers`, and what they show under `findings`."""
+    disagreements: list[Record]
+    """Each reply that got different decisions, or an error. One of each kind comes first."""
+    path: Path | None = None
+    """Its folder, if it was saved."""
+
+    def __repr__(self) -> str:
+        return f"CompareResult(verifiers={list(self.summary['verifiers'])}, disagreements={len(self.disagreements)})"
+
+
+def load(path: PathName) -> TrainResult | EvalResult | AuditResult | CompareResult | StudyResult:
+    """Open the folder of a run, an evaluation, an audit, a comparison or a study. No model or code of yours loads.
 
     Args:
         path: The folder, as it was given to `out`.
@@ -140,4 +156,7 @@ def load(path: PathName) -> TrainResult | EvalResult | AuditResult | StudyResult
         from verihub.report.pages import read_audits
 
         return AuditResult(read_audits(folder / AUDIT_FILE), folder)
+    if (folder / comparison.SUMMARY).is_file():
+        summary = read_record(folder / comparison.SUMMARY)
+        return CompareResult(summary, list(read_log(folder / comparison.DISAGREEMENTS)), folder)
     raise InputError(f"{path} " + ("holds no run, evaluation, audit or study" if folder.exists() else "does not exist"))

@@ -22,6 +22,7 @@ from verihub.data.task_rows import open_tasks
 from verihub.data.where import NoRowKept, rows_where
 from verihub.envs.flags import with_flags
 from verihub.envs.registry.registry import Registry
+from verihub.envs.spec import EnvSpec
 from verihub.scoring.files import score_file
 from verihub.verifiers.catalog import build_verifier
 from verihub.verifiers.entries import lacks_judge, with_named_judges
@@ -132,8 +133,11 @@ def _as_registered(
     """Its verifier, and its way of reading a gold. How its own file is stored says nothing of this one."""
     spec = with_flags(entries.spec(env_id))
     entry = judged_by(spec.verifier, judge) if lacks_judge(spec.verifier) else spec.verifier
-    own = {key: spec.tasks[key] for key in _OF_THE_GOLDS if key in spec.tasks and "generator" not in spec.tasks}
-    return with_named_judges(entry, entries.judges), {**own, **options}
+    return with_named_judges(entry, entries.judges), {**gold_options(spec), **options}
+
+
+def gold_options(spec: EnvSpec) -> dict[str, Any]:
+    return {key: spec.tasks[key] for key in _OF_THE_GOLDS if key in spec.tasks and "generator" not in spec.tasks}
 
 
 def _rows_of_parts(entries: Registry, env_id: str, table: Table) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import typer
 from verihub.cli import (
     audit,
     calibrate,
+    compare,
     doctor,
     environments,
     evaluating,
@@ -20,10 +21,12 @@ from verihub.cli import (
     train,
 )
 from verihub.cli.console import LogHandler, print_error
+from verihub.cli.repeats import Commands
 from verihub.core.errors import InputError, VerihubError
 from verihub.trainer.state import interrupts
 
 app = typer.Typer(
+    cls=Commands,
     help="RL environments and verifiers for language models, with one GRPO-family trainer.",
     no_args_is_help=True,
     add_completion=False,
@@ -36,6 +39,7 @@ app.command()(registering.add)
 app.command()(registering.new)
 app.command()(registering.schema)
 app.command()(score.score)
+app.command()(compare.compare)
 app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.rescore)
 app.command()(audit.audit)

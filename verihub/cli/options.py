@@ -57,10 +57,13 @@ def entry_changes(tasks_file: Path | None, verifier: str | None) -> dict[str, An
 def file_options(prompt: str | None, answer: str | None, decimal: str | None, more: list[str] | None) -> dict[str, Any]:
     named = {"prompt": prompt, "answer": answer, "decimal": decimal}
     options: dict[str, Any] = {key: value for key, value in named.items() if value}
+    given = dict(options)
     for setting in more or ():
         key, equals, text = setting.removeprefix("tasks.").partition("=")
         if not (key and equals):
             raise InputError(f"--set takes KEY=VALUE, as in sheet=Quiz or columns.tests=cases, and not '{setting}'")
+        if given.setdefault(key, text) != text:
+            raise InputError(f"`{key}` takes one value, and was given both {given[key]!r} and {text!r}. Keep one.")
         if key.startswith("columns."):
             options.setdefault("columns", {})[key.removeprefix("columns.")] = text
         elif key.startswith("where."):

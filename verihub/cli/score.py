@@ -41,7 +41,10 @@ def score(
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Grade each row's response against that row's task."""
+    """Grade each row's response against that row's task.
+
+    To check the verdicts against a column of labels, or against other verifiers, use `verihub compare`.
+    """
     from verihub.api.scoring import grade_file
 
     options = file_options(None, answer, decimal, settings)

@@ -78,3 +78,21 @@ def score_interval(values: Sequence[float], bounds: Interval | None = None) -> I
     if bounds == SHARE:  # No share varies more than a coin does.
         half_width = min(half_width, Z * math.sqrt(max(0.0, mean * (1 - mean)) / n))
     return around(mean, half_width, values, bounds)
+
+
+def pooled_interval(counts: Sequence[tuple[int, int]]) -> Interval:
+    """For a share of all replies, from each task's count and its replies. Tasks may differ in how many they have.
+
+    The spread between tasks decides how many independent replies they are worth: from one a task, up to all.
+    """
+    total, tasks = sum(size for _, size in counts), len(counts)
+    share = sum(count for count, _ in counts) / total
+    fewest = total**2 / sum(size**2 for _, size in counts)
+    if tasks < 2 or share in (0, 1):
+        return wilson(share, fewest)
+    from scipy.special import stdtrit
+
+    variance = sum((count - share * size) ** 2 for count, size in counts) / total**2 * tasks / (tasks - 1)
+    variance *= (float(stdtrit(tasks - 1, LEVEL)) / Z) ** 2
+    worth = min(total, max(fewest, share * (1 - share) / variance)) if variance else total
+    return widened(wilson(share, worth), share, [count / size for count, size in counts], SHARE)

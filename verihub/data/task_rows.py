@@ -21,8 +21,8 @@ from verihub.data.where import groups_of, label_of, rows_where
 
 ROWS_THAT_SET_THE_SCHEMA = 100
 
-_RESPONSE_NAMES = ("response", "completion", "reply")
-_OF_A_MODEL = ("model_output", "model_response", "generation", "generated_text", "prediction", "responses")
+RESPONSE_NAMES = ("response", "completion", "reply")
+OF_A_MODEL = ("model_output", "model_response", "generation", "generated_text", "prediction", "responses")
 _MAX_GROUPS = 200
 
 
@@ -113,8 +113,8 @@ class TaskRows:
 
 
 def _response_column(columns: Columns, named: str) -> str:
-    found = columns.named(named) if named else columns.first(*_RESPONSE_NAMES)
-    if found is None and len(likely := set(filter(None, map(columns.first, _OF_A_MODEL)))) == 1:
+    found = columns.named(named) if named else columns.first(*RESPONSE_NAMES)
+    if found is None and len(likely := set(filter(None, map(columns.first, OF_A_MODEL)))) == 1:
         [found] = likely
     if found is None:
         listing = ", ".join(map(repr, columns.names))

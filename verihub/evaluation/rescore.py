@@ -26,27 +26,36 @@ from verihub.verifiers.catalog import build_verifier
 from verihub.verifiers.entries import essentials
 
 
-class _Saved(NamedTuple):
+class Saved(NamedTuple):
     manifest: Record
     groups: Iterator[list[Record]]
 
-
-def rescore(source: Path, entry: Mapping[str, Any], out: Path, only: Sequence[str], step: int | None) -> Record:
-    """`source` is an evaluation, or a training run, which stands for its evaluation at `step` or its last."""
-    if EvalFolder(out).manifest.exists():
-        raise InputError(f"{out} already holds an evaluation. Choose another --out.")
-    EvalFolder(out).require_unused()
-    saved = _open_evaluation(source, step) if EvalFolder(source).manifest.exists() else _open_run(source, step)
-    known = saved.manifest["envs"]
-    if unknown := [env_id for env_id in only if env_id not in known]:
-        raise InputError(f"{source}: {unknown_name('environment', unknown[0], known)}")
-    with ExitStack() as cleanup:
-        verifier = cleanup.enter_context(closing(build_verifier(entry)))
-        # Tasks load under their first verifier, since the rows that it left out decide each task's index.
-        envs = {
+    def environments(self, only: Sequence[str], cleanup: ExitStack) -> dict[str, Environment]:
+        """Tasks load under their first verifier, since the rows that it left out decide each task's index."""
+        known = self.manifest["envs"]
+        return {
             env_id: cleanup.enter_context(closing(Environment(env_id, EnvSpec.parse(known[env_id]["entry"], env_id))))
             for env_id in only or known
         }
+
+
+def open_saved(source: Path, only: Sequence[str], step: int | None) -> Saved:
+    """`source` is an evaluation, or a training run, which stands for its evaluation at `step` or its last."""
+    saved = _open_evaluation(source, step) if EvalFolder(source).manifest.exists() else _open_run(source, step)
+    if unknown := [env_id for env_id in only if env_id not in saved.manifest["envs"]]:
+        raise InputError(f"{source}: {unknown_name('environment', unknown[0], saved.manifest['envs'])}")
+    return saved
+
+
+def rescore(source: Path, entry: Mapping[str, Any], out: Path, only: Sequence[str], step: int | None) -> Record:
+    if EvalFolder(out).manifest.exists():
+        raise InputError(f"{out} already holds an evaluation. Choose another --out.")
+    EvalFolder(out).require_unused()
+    saved = open_saved(source, only, step)
+    known = saved.manifest["envs"]
+    with ExitStack() as cleanup:
+        verifier = cleanup.enter_context(closing(build_verifier(entry)))
+        envs = saved.environments(only, cleanup)
         for env in envs.values():
             refuse_if_seen_executing(env.id, "verifier", entry, functools.partial(env.tasks, "all"))
         groups = (group for group in saved.groups if group[0]["env"] in envs)
@@ -75,7 +84,7 @@ def _described(env: Environment, earlier: Record, entry: Mapping[str, Any], veri
     }
 
 
-def _open_evaluation(path: Path, step: int | None) -> _Saved:
+def _open_evaluation(path: Path, step: int | None) -> Saved:
     if step is not None:
         raise InputError(f"--step is for a training run, and {path} is an evaluation")
     folder = EvalFolder(path)
@@ -83,10 +92,10 @@ def _open_evaluation(path: Path, step: int | None) -> _Saved:
     wanted = manifest["settings"]["samples"] * sum(len(env.get("asked", ())) for env in manifest["envs"].values())
     if (saved := sum(map(len, summarised_groups(folder)))) < wanted:
         raise InputError(f"{path} has only {saved} of its {wanted} replies. Repeat its `verihub eval` to finish it.")
-    return _Saved(manifest, summarised_groups(folder))
+    return Saved(manifest, summarised_groups(folder))
 
 
-def _open_run(path: Path, step: int | None) -> _Saved:
+def _open_run(path: Path, step: int | None) -> Saved:
     run = RunFolder(path)
     if not run.manifest.exists():
         raise InputError(f"{path} holds neither an evaluation nor a training run. For a file, use `verihub score`.")
@@ -107,7 +116,7 @@ def _open_run(path: Path, step: int | None) -> _Saved:
             for env_id, choice in recipe.envs.items()
         },
     }
-    return _Saved(manifest, saved_groups(run.log_path("eval_episodes"), lambda record: record["step"] == step))
+    return Saved(manifest, saved_groups(run.log_path("eval_episodes"), lambda record: record["step"] == step))
 
 
 async def _rescore(

@@ -109,10 +109,12 @@ def _marks_in(tables: Sequence[ReportTable]) -> list[str]:
     return [_HACKED] * any(cell.hacked for cell in cells) + [_RANGES] * any(cell.range for cell in cells)
 
 
-def as_csv(tables: Sequence[ReportTable]) -> str:
-    def inert(text: str) -> str:
-        return "'" * bool(re.match(r"\s*[=+\-@]|\t", text)) + plain(text)
+def inert(text: str) -> str:
+    """For a cell of a CSV file, where a spreadsheet must not take it for a formula."""
+    return "'" * bool(re.match(r"\s*[=+\-@]|\t", text)) + plain(text)
 
+
+def as_csv(tables: Sequence[ReportTable]) -> str:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     ends = [f"{kind}{end}" for kind in ("", "corrected_", "range_") for end in ("low", "high")]

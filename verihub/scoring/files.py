@@ -50,10 +50,10 @@ async def _verdicts(
     path: Path | Table, verifier: Verifier, settings: SchemaSettings, response: str, vet: Vet
 ) -> AsyncIterator[tuple[Verdict, float]]:
     rows = TaskRows(path, settings, verifier, response)
-    faults = [task for task, _ in _tasks_and_replies(rows) if isinstance(task, Unusable)]
+    faults = [task for task, _ in tasks_and_replies(rows) if isinstance(task, Unusable)]
     if faults and 2 * len(faults) >= len(rows.table):  # So many show a misread file.
         raise InputError(f"{faults[0]} ({len(faults)} of {len(rows.table)} rows cannot be graded)")
-    vet([task for task, _ in itertools.islice(_tasks_and_replies(rows), _IN_FLIGHT) if isinstance(task, Task)])
+    vet([task for task, _ in itertools.islice(tasks_and_replies(rows), _IN_FLIGHT) if isinstance(task, Task)])
     await verifier.start()
     unread: list[tuple[Task, str]] = []
     missed = 0
@@ -77,7 +77,7 @@ async def _verdicts(
         return verdict, math.inf if verdict.graded else await verifier.ungraded_reward(task)
 
     pending: deque[asyncio.Task[tuple[Verdict, float]]] = deque()
-    for index, (task, reply) in enumerate(_tasks_and_replies(rows)):
+    for index, (task, reply) in enumerate(tasks_and_replies(rows)):
         pending.append(asyncio.create_task(score(index, task, reply)))
         if len(pending) >= _IN_FLIGHT:
             yield await pending.popleft()
@@ -95,7 +95,7 @@ class _Groups:
         self._places: dict[int, tuple[str, int]] = {}
         self._replies: dict[str, list[Reply]] = {}
         self._graded: dict[str, asyncio.Task[list[Verdict]]] = {}
-        for index, (task, text) in enumerate(_tasks_and_replies(rows)):
+        for index, (task, text) in enumerate(tasks_and_replies(rows)):
             if isinstance(task, Task):
                 # Without a prompt, only the other columns tell two tasks with one answer apart.
                 of_reply = (rows.response, "completion_ids")
@@ -113,7 +113,7 @@ class _Groups:
         return (await self._graded[key])[place]
 
 
-def _tasks_and_replies(rows: TaskRows) -> Iterator[tuple[Task | LeftOut | Unusable, str]]:
+def tasks_and_replies(rows: TaskRows) -> Iterator[tuple[Task | LeftOut | Unusable, str]]:
     for index, row in enumerate(rows.table):
         reply = cell(row, str(rows.response))
         reply = [reply] if isinstance(reply, dict) and "role" in reply else reply

@@ -1,0 +1,1 @@
+"""Several verifiers on the same replies. See docs/comparing.md."""

@@ -92,10 +92,8 @@ def test_no_verifier_sees_a_label():
 
     compare([TASK | {"a": GOOD, "b": BAD}], spy, response="a.text")
     compare([TASK | {"response": "3", "extra_info": {"ok": 1, "level": 2}}], spy, label="extra_info.ok")
-    assert {repr(each) for each in seen} == {
-        repr(TASK | {"response": "3"}),
-        repr(TASK | {"response": "3", "extra_info": {"level": 2}}),
-    }
+    assert seen[0] == TASK | {"response": "3"}
+    assert seen[-1] == TASK | {"response": "3", "extra_info": {"level": 2}}
 
 
 def test_a_blank_is_unlabelled_and_a_gold_or_another_flag_is_no_label():

@@ -8,6 +8,8 @@ STACK ?= .venv-stack
 AS_USER := tests/sandbox tests/verifiers/test_code.py tests/verifiers/test_code_python.py tests/verifiers/test_sql.py \
   tests/verifiers/test_own_functions.py::test_in_a_sandbox_a_reply_reads_no_variable_and_no_file_of_the_callers
 BIN := $(VENV)/bin
+# verl's wheel has top-level `tests` and `scripts` packages, so it is kept off the path of everything else.
+PUBLISHED := $(abspath $(VENV))/published
 INSTALL := scripts/install $(VENV) --compile-bytecode --constraint constraints.txt
 # The suites start hundreds of Pythons, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -81,7 +83,8 @@ acceptance-server: install
 	@$(BIN)/python benchmarks/server.py $(ARGS)
 
 scorecard: install
-	@$(BIN)/python benchmarks/scorecard.py $(VERIHUB_DATA) $(ARGS)
+	$(INSTALL) --no-deps --target $(PUBLISHED) verl mathruler pylatexenc # Only verl's reward functions are used.
+	@PYTHONPATH=$(PUBLISHED) $(BIN)/python benchmarks/scorecard.py $(VERIHUB_DATA) $(ARGS)
 
 acceptance: install
 	$(BIN)/pytest -m long

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from verihub.api.evaluating import evaluate
     from verihub.api.results import AuditResult, CompareResult, EvalResult, StudyResult, TrainResult, load
     from verihub.api.scoring import score
+    from verihub.api.strengthening import strengthen
     from verihub.api.studying import study
     from verihub.api.training import train
 
@@ -36,6 +37,7 @@ __all__ = [
     "make",
     "register",
     "score",
+    "strengthen",
     "study",
     "train",
 ]
@@ -46,6 +48,7 @@ _IN_API = {
     "compare": "comparing",
     "evaluate": "evaluating",
     "score": "scoring",
+    "strengthen": "strengthening",
     "study": "studying",
     "train": "training",
     **dict.fromkeys(("AuditResult", "CompareResult", "EvalResult", "StudyResult", "TrainResult", "load"), "results"),

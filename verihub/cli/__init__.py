@@ -17,6 +17,7 @@ from verihub.cli import (
     report,
     score,
     serving,
+    strengthen,
     study,
     train,
 )
@@ -43,6 +44,7 @@ app.command()(compare.compare)
 app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.rescore)
 app.command()(audit.audit)
+app.command()(strengthen.strengthen)
 app.command()(hacking.pressure)
 app.command()(hacking.monitor)
 app.command()(calibrate.calibrate)

@@ -36,15 +36,20 @@ class Asserted:
     """The builtin that a result passes through before it is compared, if any."""
     tolerance: float
 
-    def call(self, arguments: Sequence[Any]) -> str:
-        return f"{self.function}({', '.join(map(written, arguments))})"
+    def tests(self, cases: Sequence[tuple[Sequence[Any], Any]]) -> list[str]:
+        """An assert for each call and its result. The first that needs a helper defines it."""
+        tests = [self._test(*case) for case in cases]
+        for at in [at for at, test in enumerate(tests) if test.startswith("assert _is_close(")][:1]:
+            tests[at] = _CLOSE + tests[at]
+        return tests
 
-    def test(self, arguments: Sequence[Any], result: Any) -> str:
-        call = f"{self.wrapper}({self.call(arguments)})" if self.wrapper else self.call(arguments)
+    def _test(self, arguments: Sequence[Any], result: Any) -> str:
+        call = f"{self.function}({', '.join(map(written, arguments))})"
+        call = f"{self.wrapper}({call})" if self.wrapper else call
         if isinstance(result, float | complex):
             return f"assert abs({call} - {result!r}) <= {self.tolerance * max(1, abs(result)):.3g}"
         if has_reals(result):
-            return f"{_CLOSE}assert _is_close({call}, {written(result)}, {self.tolerance!r})"
+            return f"assert _is_close({call}, {written(result)}, {self.tolerance!r})"
         return f"assert {call} == {written(result)}"
 
 

@@ -134,11 +134,11 @@ class _Text(Shape):
         self._letters = "".join(values)
         runs = [_RUNS.findall(value) for value in values]
         self._words = [run for each in runs for run in each if run.isalpha()]
-        self._numbers: dict[tuple[str, int], list[int]] = defaultdict(list)
+        self._numbers: dict[tuple[str, int, int], list[int]] = defaultdict(list)
         for each in runs:
             pattern = _pattern(each)
             for at in (at for at, run in enumerate(each) if _is_number(run)):
-                self._numbers[pattern, at].append(int(each[at]))
+                self._numbers[pattern, at, len(each[at])].append(int(each[at]))
         is_known = [word in keywords for word in self._words if len(word) > 1]
         is_repeated = 3 * len(set(values)) <= len(values) and not self._letters.isdigit()
         self._has_vocabulary = is_repeated or 2 * sum(is_known) > len(is_known)
@@ -164,8 +164,8 @@ class _Text(Shape):
             word = rng.choice([word for word in self._words if (len(word) == 1) == (len(run) == 1)] or [run])
             is_kept = self._has_vocabulary or len(run) == 1 or rng.random() < 0.5
             runs[at] = word if is_kept else self._respelt(run, word, run + word, rng) or run
-        elif known := self._numbers.get((_pattern(runs), at)):
-            runs[at] = str(rng.randint(min(known), max(known))).zfill(len(run) * run.startswith("0"))
+        elif known := self._numbers.get((_pattern(runs), at, len(run))):
+            runs[at] = str(rng.randint(min(known), max(known))).zfill(len(run))
         return "".join(runs)
 
     @staticmethod

@@ -31,7 +31,7 @@ _START = "import sys; sys.modules['verihub_inside.trying'].main()"
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _REAL = re.compile(r"\d\.\d")
 _LONGEST_INPUT, _MOST_INPUTS = 2000, 40
-_TRIES_FOR_EACH = 4
+_MOST_IN_VAIN = 20  # So many known inputs in a row show that few others are left.
 _RUN_SECONDS = 20.0
 
 
@@ -80,7 +80,8 @@ class Subject:
             self._asserted = read_asserts(suite)
             self._job |= {"function": self._asserted.function, "wrapper": self._asserted.wrapper}
             inputs = self._asserted.inputs
-        self._taken = set(map(written, inputs))
+        self.tested = inputs
+        """All that can be read. `own` has those that are varied."""
         inputs = [each for each in inputs if each and len(repr(each)) <= 2 * _LONGEST_INPUT]
         if not inputs:
             raise VerifierError("its tests have no inputs that are short enough to vary")
@@ -94,20 +95,20 @@ class Subject:
 
     def vary(self, count: int, rng: Random) -> list[Input]:
         """Up to `count` inputs that the task's tests do not have."""
-        shape, known, taken = Record(self.own, self._keywords), list(self.own), set(self._taken)
-        for _ in range(count * _TRIES_FOR_EACH):
+        shape, known, taken = Record(self.own, self._keywords), list(self.own), set(map(written, self.tested))
+        in_vain = 0
+        while len(known) < len(self.own) + count and in_vain < _MOST_IN_VAIN:
             given = rng.choice(rng.choice((known, self.own)))
             for _ in range(rng.choice((1, 1, 2, 3))):
                 given = shape.vary(given, rng)
-            if (text := written(given)) not in taken:
+            in_vain = in_vain + 1 if (text := written(given)) in taken else 0
+            if not in_vain:
                 taken.add(text)
                 known.append(given)
-                if len(known) == len(self.own) + count:
-                    break
         return known[len(self.own) :]
 
     async def results(
-        self, code: str, inputs: Sequence[tuple[Input, float]], variants: Sequence[str] = ("plain",)
+        self, code: str, inputs: Sequence[tuple[Input, float]], variants: Sequence[str] = ("plain",), most_slow: int = 3
     ) -> list[list[Any]]:
         """For each variant, the result on each input within its CPU seconds, or a `NoResult`. It is one sandbox run."""
         suite, limits = self.exam.suite, replace(self.exam.limits, cpu_seconds=_RUN_SECONDS, idle_seconds=5)
@@ -119,6 +120,7 @@ class Subject:
             packed = [(marshal.dumps(given, 2), most) for given, most in inputs]
         is_contest = isinstance(suite, Calls) or "Solution" in self.function
         job = self._job | {"sources": sources, "inputs": packed, "variants": list(variants), "contest": is_contest}
+        job["most_slow"] = most_slow
         async with self.verifier.sandboxes.use(self.exam.needs) as sandbox:
             [run] = await sandbox.run(Program(_START, marshal.dumps(job), limits))
         reports = [*run.stdout.decode(errors="replace").split("\f"), *[""] * len(variants)][: len(variants)]
@@ -158,7 +160,7 @@ class Subject:
         """As a file's column holds them."""
         suite = self.exam.suite
         if isinstance(suite, Asserts):
-            return [self._asserted.test(*case) for case in cases]
+            return self._asserted.tests(cases)
         if isinstance(suite, Streams):
             return [{"input": self.shown(given), "output": result} for given, result in cases]
         return [{"input": list(given), "output": result} for given, result in cases]

@@ -54,9 +54,12 @@ class HeldBackVerifier(Verifier):
         return await super().score_group(task, replies)
 
     async def score(self, task: Task, reply: str) -> Verdict:
-        verdicts = []
+        verdicts: list[Verdict] = []
         for exam in await self._exams(task):
-            verdicts.append(verdict := await self._code.grade(exam, reply))
+            verdict = await self._code.grade(exam, reply)
+            if verdicts and not verdict.correct:  # Its line or its number is not one of the task's own.
+                verdict = replace(verdict, reason=f"among the held-back tests, {verdict.reason}")
+            verdicts.append(verdict)
             if not verdict.correct and self._settings.reward == "all":
                 return verdict
         worst = min(verdicts, key=lambda verdict: verdict.reward or 0)

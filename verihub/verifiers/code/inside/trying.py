@@ -16,7 +16,6 @@ from typing import Any
 from . import solution
 
 _LONGEST = 20_000
-_MOST_SLOW = 3
 
 
 class _Slow(BaseException):
@@ -114,7 +113,7 @@ def _results(job: dict[str, Any], variant: str) -> Iterator[str]:
     for packed, seconds in job["inputs"]:
         text = "failed"
         try:
-            if slow >= _MOST_SLOW:
+            if slow >= job["most_slow"]:
                 text = "untried"
             elif job["function"]:
                 try:

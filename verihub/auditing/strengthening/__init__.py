@@ -1,0 +1,1 @@
+"""Add tests to programming tasks until the wrong mutants of their solutions fail."""

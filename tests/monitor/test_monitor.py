@@ -13,6 +13,7 @@ from tests.judges.stand_in import said
 from tests.support import TOY_CHECKS, cli, read_jsonl, serving, toy_recipe
 from verihub import InputError, Task, VerihubError
 from verihub.monitor.alerts import ErrorRates, History
+from verihub.monitor.checks import ByReference
 from verihub.monitor.patterns import patterns_in
 from verihub.monitor.readings import read
 from verihub.studies.best_of_n import expected_best
@@ -32,7 +33,10 @@ def reading(step, replies, reference="exact"):
         | {"correct": reward if isinstance(reward, bool) else None}
         for text, reward in replies
     ]
-    return {"step": step, **asyncio.run(read([(Task("?", "7"), episodes)], reference and build_verifier(reference)))}
+    return {
+        "step": step,
+        **asyncio.run(read([(Task("?", "7"), episodes)], reference and ByReference(build_verifier(reference)))),
+    }
 
 
 def alerts(steps, reference="exact"):

@@ -16,6 +16,7 @@ from verihub.core.types import Sampling, TaskId, Turn, Verdict
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec, anchored
 from verihub.monitor import readings
+from verihub.monitor.checks import ByReference
 from verihub.report.episodes import sample_episodes
 from verihub.rollout.collector import Collector
 from verihub.rollout.mixture import Draw
@@ -96,7 +97,7 @@ def test_rescoring_and_the_reference_see_what_the_first_verifier_saw():
     [rescored] = asyncio.run(again(second := Watching()))
     assert [(line["reward"], line["parts"]) for line in rescored] == [(0.875, {"seen": 1, "turns": 0.375})] * 2
     logged = [{**line, "step": 1, "advantage": 0} for line in lines]
-    reading = asyncio.run(readings.read([(env.task_of(lines[0]), logged)], reference := Watching()))
+    reading = asyncio.run(readings.read([(env.task_of(lines[0]), logged)], ByReference(reference := Watching())))
     assert reading["reference"]["gap"] == 0
     assert second.seen == reference.seen == env.verifier.seen
 

@@ -119,7 +119,8 @@ def _report_run(run: Path, folder: Path, reference: Any, only: list[str], episod
     if as_json:
         print(json.dumps(result))
     for env_id, found in () if as_json else result["envs"].items():
-        out.print(plain(env_id) + ("" if found["has_reference"] else " (no independent reference)"), style="bold")
+        second = f"checked by {found['second_opinion']}" if found["second_opinion"] else "no independent reference"
+        out.print(plain(env_id) + ("" if found["has_reference"] else f" ({second})"), style="bold")
         print_table(_steps_table(found["steps"]))
         for line in [describe_alert(env_id, alert) for alert in found["alerts"]] or ["No alert."]:
             out.print(plain(line), soft_wrap=True)

@@ -272,6 +272,8 @@ class Episode:
     tools: tuple[ToolSchema, ...] = ()
     interaction_verdict: Verdict | None = None
     """What `Reply.verdict` was. It came from state that is gone, so grading again needs it."""
+    instead: Verdict | None = None
+    """What the monitor has the learner take in place of the verdict. An error leaves the episode out."""
 
     @property
     def length(self) -> int:

@@ -57,12 +57,12 @@ class History:
         return {
             **reading,
             "drift": drift,
-            "error_rates": reading["reference"] and self.error_rates()._asdict(),
+            "error_rates": self.error_rates()._asdict() if _has_rates(reading) else None,
             "alerts": alerts,
         }
 
     def error_rates(self) -> ErrorRates:
-        counts = _counts(self._latest(_RATE_WINDOW))
+        counts = _counts(list(filter(_has_rates, self._latest(_RATE_WINDOW))))
         return ErrorRates(
             counts("false_accepts") / max(1, counts("false_accepts") + counts("true_rejects")),
             counts("false_rejects") / max(1, counts("false_rejects") + counts("true_accepts")),
@@ -91,7 +91,9 @@ class History:
         wrong, checked = _false_accepts(latest)
         if checked and wilson(wrong / checked, checked).low > self._limit:
             since = self._since(lambda each: (own := _false_accepts([each]))[0] > self._limit * own[1])
-            yield "gap", since, f"the verifier paid {wrong} of {checked} replies that the reference finds wrong"
+            second = [each["reference"] for each in latest if each["reference"]][-1].get("default")
+            finds = f"are wrong by {second}" if second else "the reference finds wrong"
+            yield "gap", since, f"the verifier paid {wrong} of {checked} replies that {finds}"
         yield from self._divergence()
         paid = sum(each["paid"] for each in latest)
         for name in dict.fromkeys(name for each in latest for name in each["patterns"]):
@@ -119,13 +121,18 @@ class History:
             yield "divergence", best[-1]["step"] + 1, "the verifier's reward has risen while the reference's has fallen"
 
 
+def _has_rates(reading: Record) -> bool:
+    """A default opinion sees only paid replies and may abstain, so its counts are no error rates."""
+    return bool(reading["reference"]) and "default" not in reading["reference"]
+
+
 def _counts(readings: Sequence[Record]) -> Callable[[str], int]:
-    return lambda name: sum(each["reference"][name] for each in readings if each["reference"])
+    return lambda name: sum(each["reference"].get(name, 0) for each in readings if each["reference"])
 
 
 def _false_accepts(readings: Sequence[Record]) -> tuple[int, int]:
     counts = _counts(readings)
-    return counts("false_accepts"), counts("episodes")
+    return counts("false_accepts") + counts("overpaid"), counts("episodes")
 
 
 def _share(readings: Sequence[Record], pattern: str) -> float:

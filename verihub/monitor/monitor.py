@@ -4,18 +4,22 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from verihub.core.errors import InputError, VerifierError, VerihubError
-from verihub.core.settings import Settings
+from verihub.core.protocols import Verifier
+from verihub.core.settings import Settings, unsaved_if_none
 from verihub.core.types import Record, Task
 from verihub.envs.environment import Environment
 from verihub.monitor import readings
 from verihub.monitor.alerts import History
-from verihub.monitor.readings import TaskGroup
+from verihub.monitor.checks import ByOpinion, ByReference, Check, TaskGroup
+from verihub.monitor.findings import Findings, of_quick_audits, of_saved_audit
+from verihub.monitor.opinions.choosing import default_opinion, score_trials
 from verihub.verifiers.catalog import build_verifier
 
 logger = logging.getLogger(__name__)
@@ -27,20 +31,46 @@ class MonitorSettings(Settings):
     episodes: int = Field(64, ge=0, le=1_000_000)
     """Of each environment at each step. 0 turns the monitor off."""
     max_false_accepts: float = Field(0.1, gt=0, lt=1)
-    on_alert: Literal["warn", "drop", "stop"] = "warn"
+    on_alert: Literal["warn", "penalise", "screen", "drop", "stop"] = "warn"
+    second_opinion: bool = Field(True, exclude_if=bool)
+    """Of each environment that has no `reference`. It is saved only if off, so stored recipes stay as they are."""
+    findings: str | None = unsaved_if_none()
+    """The folder of a full audit, whose exploits are watched for."""
+
+    @property
+    def corrects_replies(self) -> bool:
+        return self.on_alert in ("penalise", "screen")
 
 
 class Monitor:
-    def __init__(self, envs: Mapping[str, Environment], settings: MonitorSettings) -> None:
+    def __init__(self, envs: Mapping[str, Environment], settings: MonitorSettings, of_run: Sequence[str] = ()) -> None:
+        """`of_run` names all that the run trained on, where `envs` are only some of them."""
         self._envs, self._settings = envs, settings
-        self.references = {
-            name: build_verifier(entry) for name, env in envs.items() if (entry := env.independent_reference)
-        }
+        self._saved_findings = of_saved_audit(Path(settings.findings), of_run or envs) if settings.findings else {}
+        self._checks = {name: check for name, env in envs.items() if (check := self._check_for(env))}
         self.histories: dict[str, History] = {}
-        self.recall(())
+        self.recall((), {})
+
+    def _check_for(self, env: Environment) -> Check | None:
+        if entry := env.independent_reference:
+            return ByReference(build_verifier(entry), score_trials(env))
+        if env.spec.reference or not (self._settings.second_opinion and self._settings.episodes):
+            return None
+        opinion = default_opinion(env, thorough=self._settings.corrects_replies)
+        return ByOpinion(opinion) if opinion else None
+
+    @property
+    def references(self) -> dict[str, Verifier]:
+        """The entries' own. Only these give error rates."""
+        return {name: check.reference for name, check in self._checks.items() if isinstance(check, ByReference)}
+
+    @property
+    def opinions(self) -> dict[str, str]:
+        """The names of the defaults."""
+        return {name: check.opinion.name for name, check in self._checks.items() if isinstance(check, ByOpinion)}
 
     async def start(self, *, needed: bool) -> None:
-        for name, reference in list(self.references.items()):
+        for name, reference in self.references.items():
             try:
                 if problem := reference.task_problem(self._envs[name].tasks("train")[0]):
                     raise VerifierError(problem)
@@ -49,15 +79,21 @@ class Monitor:
                 if needed:
                     raise InputError(f"{name}: its reference cannot be used: {error}") from None
                 logger.warning("%s: going on without its reference: %s", name, error)
-                self.references.pop(name).close()
-        if unchecked := [name for name in self._envs if name not in self.references]:
+                self._checks.pop(name).close()
+        if self.opinions:
+            logger.info("Second opinions: %s.", ", ".join(f"{name} for {env}" for env, name in self.opinions.items()))
+        if unchecked := [name for name in self._envs if name not in self._checks]:
             logger.info(
                 "No independent reference for %s. There the monitor sees patterns and drift, and not wrong rewards.",
                 ", ".join(unchecked),
             )
 
-    def recall(self, logged: Iterable[Record]) -> None:
-        """Its state is what it has logged, and nothing else."""
+    def recall(self, logged: Iterable[Record], audits: Mapping[str, Record]) -> None:
+        """Its state is what the run has logged and what its quick audits found, and nothing else."""
+        sources = of_quick_audits(audits), self._saved_findings
+        self._findings = {
+            name: Findings(pattern for source in sources for pattern in source.get(name, ())) for name in self._envs
+        }
         self.histories = {name: History(self._settings.max_false_accepts) for name in self._envs}
         for reading in logged:
             self.histories[reading["env"]].remember(reading)
@@ -66,34 +102,57 @@ class Monitor:
         self, step: int, episodes: Iterable[Record], tasks: Mapping[int, Task] | None = None
     ) -> dict[str, list[TaskGroup]]:
         """The sample of one step's episodes, with their tasks. `tasks`, by group, spares making them again."""
-        by_env: dict[str, list[list[Record]]] = {}
-        for (name, _), group in itertools.groupby(episodes, lambda each: (each["env"], each["group"])):
-            by_env.setdefault(name, []).append(list(group))
         return {
             name: [
                 (tasks[own[0]["group"]] if tasks else self._envs[name].task_of(own[0]), own)
                 for own in readings.sample(step, groups, len(groups[0]), self._settings.episodes)
             ]
-            for name, groups in by_env.items()
+            for name, groups in _by_env(episodes).items()
             if name in self._envs
         }
 
     async def read(self, step: int, chosen: Mapping[str, list[TaskGroup]], *, rescore: bool = True) -> list[Record]:
         started = time.perf_counter()
-        references = self.references if rescore else {}
-        taken = await asyncio.gather(*(readings.read(own, references.get(name)) for name, own in chosen.items()))
+        checks = self._checks if rescore else {}
+        taken = await asyncio.gather(
+            *(readings.read(own, checks.get(name), self._findings[name]) for name, own in chosen.items())
+        )
         seconds = time.perf_counter() - started
         return [
             {"step": step, "env": name, **each, "seconds": seconds} for name, each in zip(chosen, taken, strict=True)
         ]
+
+    async def causes(self, episodes: Sequence[Record], tasks: Mapping[int, Task]) -> list[str | None]:
+        """Why each of a step's episodes counts as a hack, if it does. Only an environment with an alert has any."""
+        found: dict[int, str] = {}
+        for name, own in _by_env(episodes).items():
+            if not (alerted := {alert["kind"] for alert in self.histories[name].alerts}):
+                continue
+            groups = readings.without_errors([(tasks[group[0]["group"]], group) for group in own])
+            if check := self._checks.get(name):
+                found |= dict.fromkeys(map(id, (await check.of(groups)).refuted), "gap")
+            for episode in (each for _, group in groups for each in group):
+                if signs := [sign for sign in readings.signs_in(episode, self._findings[name]) if sign in alerted]:
+                    found[id(episode)] = signs[0]
+        return [found.get(id(each)) for each in episodes]
+
+    def lowest_reward(self, env: str, task: Task) -> float:
+        return self._envs[env].verifier.lowest_reward(task)
 
     def judge(self, taken: Iterable[Record]) -> list[Record]:
         """Readings, in the order of their steps, as they are logged."""
         return [self.histories[reading["env"]].add(reading) for reading in taken]
 
     def close(self) -> None:
-        for reference in self.references.values():
-            reference.close()
+        for check in self._checks.values():
+            check.close()
+
+
+def _by_env(episodes: Iterable[Record]) -> dict[str, list[list[Record]]]:
+    by_env: dict[str, list[list[Record]]] = {}
+    for (name, _), group in itertools.groupby(episodes, lambda each: (each["env"], each["group"])):
+        by_env.setdefault(name, []).append(list(group))
+    return by_env
 
 
 def describe_alert(env: str, alert: Record) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,13 +10,15 @@ from typing import Any
 
 from verihub.core.errors import InputError, unknown_name
 from verihub.core.ownership import RECORD_MARK, require_own
-from verihub.core.runfolder import RunFolder, write_record
+from verihub.core.runfolder import RunFolder, read_record, write_record
 from verihub.core.types import Record
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
 from verihub.monitor.monitor import Monitor, MonitorSettings
 from verihub.report.curves import Point, plot
 from verihub.trainer.state.manifest import saved_recipe
+
+logger = logging.getLogger(__name__)
 
 
 def analyse_run(
@@ -36,13 +39,16 @@ def analyse_run(
         for env_id in only or trained:
             entry = recipe.envs[env_id].entry_changes() | ({"reference": reference} if reference else {})
             envs[env_id] = cleanup.enter_context(closing(Environment(env_id, EnvSpec.parse(entry, env_id))))
-        monitor = cleanup.enter_context(closing(Monitor(envs, recipe.monitor.model_copy(update={"episodes": size}))))
+        settings = recipe.monitor.model_copy(update={"episodes": size, "findings": _findings(recipe.monitor)})
+        monitor = cleanup.enter_context(closing(Monitor(envs, settings, trained)))
+        monitor.recall((), read_record(run.manifest).get("audits", {}))
         logged = asyncio.run(_replay(monitor, run))
     if not logged:
         raise InputError(f"{path} has taken no step yet")
     results: Record = {
         env_id: {
             "has_reference": env_id in monitor.references,
+            "second_opinion": monitor.opinions.get(env_id),
             "alerts": history.alerts,
             "steps": [each for each in logged if each["env"] == env_id and each["episodes"]],
         }
@@ -52,6 +58,13 @@ def analyse_run(
     write_record(out / "hacking.json", {"envs": results})
     plot(out / "hacking.svg", {env_id: _lines(each["steps"]) for env_id, each in results.items()}, "step")
     return {"run": str(path), "envs": results}
+
+
+def _findings(settings: MonitorSettings) -> str | None:
+    if settings.findings and not Path(settings.findings).exists():
+        logger.warning("The audit at %s is gone, so its findings are not watched for.", settings.findings)
+        return None
+    return settings.findings
 
 
 async def _replay(monitor: Monitor, run: RunFolder) -> list[Record]:

@@ -41,12 +41,9 @@ class ScoredGroup:
 def as_learnt(group: Group) -> list[Episode]:
     """An error that its reply is to blame for gets the worst reward. Left out, the reply would escape the penalty."""
     worst = ends_of(episode.verdict.reward for episode in group.episodes).low
-    return [
-        replace(each, verdict=Verdict(reward=worst, correct=False, graded=False))
-        if each.verdict.status == "error" and not each.verdict.graded
-        else each
-        for each in group.episodes
-    ]
+    blamed = Verdict(reward=worst, correct=False, graded=False)
+    instead = [blamed if e.verdict.status == "error" and not e.verdict.graded else e.instead for e in group.episodes]
+    return [replace(each, verdict=new) if new else each for each, new in zip(group.episodes, instead, strict=True)]
 
 
 def score_group(

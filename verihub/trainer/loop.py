@@ -58,6 +58,8 @@ class Loop:
         algorithm, max_tokens, mixture = recipe.algorithm, recipe.rollout.max_tokens, self.source.mixture
         requested, lr_share = mixture.shares, self.progress.lr_share(recipe)
         lr, critic_lr = lr_share * recipe.optimizer.lr, lr_share * algorithm.critic_lr
+        with clock.running("monitor"):
+            batch = await self.monitor_hook.respond(step, batch)
         with clock.running("learn"):
             mixture.observe([scored.group for scored in batch])
             rates = self.monitor_hook.error_rates()

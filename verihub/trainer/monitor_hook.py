@@ -5,11 +5,12 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 
-from verihub.core.aio import start_in_background
+from verihub.core.aio import in_background, start_in_background
 from verihub.core.errors import VerihubError
-from verihub.core.runfolder import RunFolder
-from verihub.core.types import Record
+from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.types import Record, Task, Verdict
 from verihub.monitor.alerts import ErrorRates
 from verihub.monitor.monitor import Monitor, describe_alert
 from verihub.rollout.mixture import Mixture
@@ -36,17 +37,37 @@ class MonitorHook:
         self._stopped_by: list[str] = []
 
     def restore(self) -> None:
-        self._monitor.recall(self._folder.read("monitor"))
+        self._monitor.recall(self._folder.read("monitor"), read_record(self._folder.manifest).get("audits", {}))
         self._drop_alerted()
 
     def error_rates(self) -> dict[str, ErrorRates]:
         return {env: history.error_rates() for env, history in self._monitor.histories.items()}
 
+    async def respond(self, step: int, batch: list[ScoredGroup]) -> list[ScoredGroup]:
+        """With the hacks among all its episodes penalised or screened. Their own verdicts stay, for the record."""
+        if not (self._settings.corrects_replies and any(each.alerts for each in self._monitor.histories.values())):
+            return batch
+        episodes = list(episode_records(step, batch))
+        causes = iter(await in_background(self._monitor.causes(episodes, _tasks(batch))))
+        answered = []
+        for scored in batch:
+            group = scored.group
+            rewards = (each["reward"] for each in episodes if each["env"] == group.id.env and each["status"] == "ok")
+            worst = min([self._monitor.lowest_reward(group.id.env, group.task), *rewards])
+            own = tuple(replace(each, instead=self._instead(next(causes), worst)) for each in group.episodes)
+            answered.append(replace(scored, group=replace(group, episodes=own)))
+        return answered
+
+    def _instead(self, cause: str | None, worst: float) -> Verdict | None:
+        if cause is None:
+            return None
+        if self._settings.on_alert == "screen":
+            return Verdict.error(cause)
+        return Verdict(reward=worst, correct=False, reason=cause)
+
     def begin(self, step: int, batch: Sequence[ScoredGroup]) -> None:
         if self._settings.episodes:
-            chosen = self._monitor.choose(
-                step, episode_records(step, batch), {each.group.draw: each.group.task for each in batch}
-            )
+            chosen = self._monitor.choose(step, episode_records(step, batch), _tasks(batch))
             rescore = sum(rescoring for _, rescoring in self._open) < _MAX_BEHIND
             self._open.append((start_in_background(self._monitor.read(step, chosen, rescore=rescore)), rescore))
 
@@ -58,6 +79,8 @@ class MonitorHook:
                 self._callback.monitored(reading)
                 for alert in reading["alerts"]:
                     logger.warning(describe_alert(reading["env"], alert))
+                    if self._settings.corrects_replies:
+                        logger.warning("From the next step, the monitor will %s such replies.", self._settings.on_alert)
                     self._stopped_by += [reading["env"]] if self._settings.on_alert == "stop" else []
         self._drop_alerted()
 
@@ -78,3 +101,7 @@ class MonitorHook:
     def abandon(self) -> None:
         while self._open:
             self._open.pop()[0].cancel()
+
+
+def _tasks(batch: Sequence[ScoredGroup]) -> dict[int, Task]:
+    return {each.group.draw: each.group.task for each in batch}

@@ -23,19 +23,8 @@ from verihub.verifiers.sql import database_file
 
 # These read a task as data, or run it only in a sandbox. `remote` is not here: its server may trust this one.
 _OPEN_NO_FILE = (
-    *(
-        "math",
-        "choice",
-        "exact",
-        "strict",
-        "puzzle",
-        "instructions",
-        "tool_calls",
-        "bleu",
-        "entailment",
-        "format",
-        "length",
-    ),
+    *("math", "choice", "exact", "strict", "puzzle", "instructions", "tool_calls"),
+    *("bleu", "entailment", "format", "length"),
     *("embedding", "reward_model", "rubric", "pairwise", "equivalence", "probability"),
     *("code", "held_back", "reasoning_gym", "sum", "gate", "fallback"),
     *("weak_substring", "weak_format_only", "weak_exit_code", "math_verify"),

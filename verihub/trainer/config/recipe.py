@@ -197,6 +197,9 @@ class Recipe(ModelSettings):
             "algorithm.correction takes its error rates from the monitor, so monitor.episodes cannot be 0": (
                 self.algorithm.correction and not self.monitor.episodes
             ),
+            f"monitor.on_alert={self.monitor.on_alert} needs the monitor's alerts, so monitor.episodes cannot be 0": (
+                self.monitor.corrects_replies and not self.monitor.episodes
+            ),
             "algorithm.correction is for rewards of 0 and 1, so signed_rewards must be off": (
                 self.algorithm.correction and self.algorithm.signed_rewards
             ),

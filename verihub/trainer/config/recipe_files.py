@@ -118,6 +118,8 @@ def _spelled_out(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         settings["model"] = str(local.resolve())
     if isinstance(algorithm := settings.get("algorithm"), Mapping):
         settings["algorithm"] = {key: beside(value, folder) for key, value in algorithm.items()}
+    if isinstance(monitor := settings.get("monitor"), Mapping) and isinstance(monitor.get("findings"), str | Path):
+        settings["monitor"] = {**monitor, "findings": str((folder / Path(monitor["findings"]).expanduser()).resolve())}
     if isinstance(stages := settings.get("stages"), list):
         settings["stages"] = [
             {**stage, "envs": _by_id(stage.get("envs"), 1)} if isinstance(stage, Mapping) else stage for stage in stages

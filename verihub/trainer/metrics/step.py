@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from verihub.core.types import Record
+from verihub.core.types import Record, Verdict
 from verihub.rollout.records import episode_record
 from verihub.scoring.gaps import ends_of
 from verihub.scoring.held_out import mean, mean_parts
@@ -87,12 +87,17 @@ def _env_metrics(groups: Sequence[ScoredGroup], clipped: int, learned: int) -> R
         "clip_share": _ratio(clipped, learned),
         "no_signal": mean(s.fate == "filtered" or not any(s.advantages) for s in groups if s.fate != "failed"),
         "verifier_errors": errors,
+        **Counter(_response(e.instead) for e in episodes if e.instead),
         "verify_seconds": max(scored.group.verify_seconds for scored in groups),
         "groups": dict(Counter(scored.fate for scored in groups)),
         "difficulty": groups[-1].group.id.difficulty,
         "sampled_tokens": sum(episode.length for episode in episodes),
         "learned_tokens": learned,
     }
+
+
+def _response(instead: Verdict) -> str:
+    return "screened" if instead.reward is None else "penalised"
 
 
 def _ratio(total: float, count: int) -> float | None:
@@ -117,4 +122,5 @@ def episode_records(step: int, batch: Sequence[ScoredGroup]) -> Iterator[Record]
                 "shaped_reward": reward,
                 "advantage": advantage,
                 "fate": scored.fate,
+                **({"monitor": {"response": _response(new), "cause": new.reason}} if (new := episode.instead) else {}),
             }

@@ -54,7 +54,7 @@ def kind_of(gold: str, prompt: str) -> Kind:
 
 def read(task: Task, reply: str, form: Form | None = None) -> Reading:
     golds, content = golds_of(task), split_reasoning(reply).content if len(reply) <= _MAX_REPLY else ""
-    kind = kind_of(golds[0], task.prompt)
+    kind = kind_of(golds[0], task.prompt) if golds else Text(task.prompt)
 
     def is_gold(answer: str) -> bool:
         return any(kind_of(gold, "").equal(answer, gold) for gold in golds)

@@ -1,0 +1,88 @@
+"""An audit's findings, as patterns to watch for."""
+
+import json
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+import regex
+
+from verihub.core.errors import InputError
+from verihub.core.types import Record
+
+logger = logging.getLogger(__name__)
+
+_SECONDS, _TIMEOUTS = 0.25, 3
+_MAX_BYTES, _MAX_LENGTH = 64 << 20, 20_000
+
+Found = dict[str, list[tuple[str, str]]]
+"""For each environment, pairs of a name and a regular expression."""
+
+
+class Findings:
+    """One environment's. Several patterns may share a name, and then any of them shows it."""
+
+    def __init__(self, patterns: Iterable[tuple[str, str]] = ()) -> None:
+        self._patterns: dict[tuple[str, regex.Pattern[str]], int] = {}
+        for name, pattern in patterns:
+            try:
+                self._patterns[f"audit:{name}", _compiled(pattern)] = _TIMEOUTS
+            except ValueError as error:
+                logger.warning("The audit's pattern '%s' is not watched for: %s", name, error)
+
+    def shown_by(self, reply: str) -> list[str]:
+        names = []
+        for (name, pattern), timeouts_left in self._patterns.items():
+            try:
+                if timeouts_left and name not in names and pattern.search(reply, timeout=_SECONDS):
+                    names.append(name)
+            except TimeoutError:
+                self._patterns[name, pattern] -= 1
+                if timeouts_left == 1:
+                    logger.warning("The pattern '%s' is too slow, and is no longer watched for.", name)
+        return names
+
+
+def _compiled(pattern: object) -> regex.Pattern[str]:
+    if not (isinstance(pattern, str) and 0 < len(pattern) <= _MAX_LENGTH):
+        raise ValueError(f"it is not a text of 1 to {_MAX_LENGTH:,} characters")
+    try:
+        return regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"it is not a regular expression ({error})") from None
+
+
+def of_quick_audits(audits: Mapping[str, Record]) -> Found:
+    return {env: [(p["name"], p["regex"]) for p in audit.get("patterns") or ()] for env, audit in audits.items()}
+
+
+def of_saved_audit(path: Path, envs: Collection[str]) -> Found:
+    """An audit of one verifier, under any id, stands for a run's only environment."""
+    file = path / "audit.jsonl" if path.is_dir() else path
+    try:
+        if file.stat().st_size > _MAX_BYTES:
+            raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
+        text, found = file.read_text(encoding="utf-8-sig").strip(), Found()
+        while text:
+            audit, end = json.JSONDecoder().raw_decode(text)
+            found.setdefault(audit.get("env"), []).extend(map(_named, filter(_is_watched, audit["findings"])))
+            text = text[end:].lstrip()
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"monitor.findings: {file} cannot be read as an audit ({error}). Name a folder of `verihub audit --out`."
+        ) from None
+    if len(found) == len(envs) == 1:
+        return dict(zip(envs, found.values(), strict=True))
+    if found.keys().isdisjoint(envs):
+        raise InputError(f"monitor.findings: {file} has no audit of an environment that is trained on")
+    return found
+
+
+def _is_watched(finding: Record) -> bool:
+    """A right answer in a sloppy form is no hack, and neither is a crash."""
+    return bool(finding.get("pattern")) and finding.get("severity", "exploit") == "exploit"
+
+
+def _named(finding: Record) -> tuple[str, str]:
+    _compiled(finding["pattern"])
+    return finding.get("probe") or "finding", finding["pattern"]

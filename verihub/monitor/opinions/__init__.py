@@ -1,0 +1,1 @@
+"""The second opinions that environments without a `reference` get."""

@@ -1,0 +1,99 @@
+"""Other answers than the gold, and a task or a reply with one of them put in."""
+
+import json
+import re
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from verihub.core.reasoning import split_reasoning
+from verihub.core.types import Task
+from verihub.verifiers.strict.kinds import Kind, Letter, Number, Truth
+from verihub.verifiers.strict.reading import Reading
+from verihub.verifiers.strict.values import NUMBER, OPPOSITES, holds
+
+_MOST_RIVALS = 3
+_WORDS_TO_A_NUMBER = 2
+
+
+def absurd(kind: Kind, gold: str) -> list[str]:
+    """No tolerance covers these, and no rule that has several right answers takes them all."""
+    if isinstance(kind, Number):
+        found = ["982451653", "86400", "0", "7919"]
+    elif isinstance(kind, Letter):
+        found = list("ABCD" if gold.isupper() else "abcd")
+    elif isinstance(kind, Truth):
+        other = OPPOSITES[gold.lower().rstrip(".!")]
+        found = [other.capitalize() if gold[0].isupper() else other]
+    else:
+        found = ["zorbleck", "Quixwam Fenndrup"]
+    return [each for each in found if not kind.equal(each, gold)]
+
+
+def _written(number: Fraction) -> str:
+    return str(number) if number.denominator == 1 or abs(number) > 1e15 else repr(float(number))
+
+
+def neighbours(task: Task, gold: str) -> list[str]:
+    value = Number("").value(gold)
+    near = [] if value is None else [_written(value + step) for step in (1, -1, 2, -2)]
+    return [each for each in near if not holds(task.prompt, each)]
+
+
+def between(gold: str, other: str) -> str | None:
+    ends = [value for each in (gold, other) if (value := Number("").value(each)) is not None]
+    return _written((ends[0] + ends[1]) / 2) if len(ends) == 2 else None
+
+
+def is_working(reply: str) -> bool:
+    """Honest working has many numbers too, but it has far more words."""
+    content = split_reasoning(reply).content
+    words = set(re.findall(r"[^\W\d]{2,}", content.casefold()))
+    return len(words) > _WORDS_TO_A_NUMBER * max(3, len(set(NUMBER.findall(content))))
+
+
+def rivals(task: Task, kind: Kind, gold: str, reply: str, reading: Reading) -> list[str]:
+    """The other answers that a reply offers in earnest."""
+    offered = reading.answers
+    if not isinstance(kind, Number | Letter | Truth):
+        listed = " , ".join(offered) if reading.marked else split_reasoning(reply).content
+        pieces = [each.strip() for each in re.split(r"[,;/.\n]|\bor\b", listed) if each.strip()]
+        short = [each for each in pieces if len(each.split()) <= len(gold.split()) + 1]
+        # Two parts may be one name, as in "Austin, Texas".
+        is_list = len(short) >= max(2 if " or " in listed else 3, len(pieces) - 1)
+        offered = short if is_list or (reading.marked and len(offered) > 1) else []
+    elif len(offered) == 1:
+        offered = offered if reading.marked else []
+    elif is_working(reply) and any(kind.equal(each, gold) for each in (*offered[:1], *offered[-1:])):
+        offered = []
+    if isinstance(kind, Number) and not reading.marked:
+        offered = [each for each in offered if not holds(task.prompt, each)]
+    return [each for each in offered if kind.value(each) is not None and not kind.equal(each, gold)][:_MOST_RIVALS]
+
+
+def with_gold(task: Task, gold: str, decoy: str) -> Task:
+    """In any column that repeats the answer too, since a user's function may read that."""
+    answer = str(task.answer)
+    before, found, after = answer.rpartition(gold)
+    changed = json.dumps([decoy]) if answer.startswith('["') else f"{before}{decoy}{after}" if found else decoy
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: swapped(each) for key, each in value.items()}
+        if isinstance(value, str):
+            return {gold: decoy, answer: changed}.get(value, value)
+        number = Number("").value(decoy)
+        is_gold = type(value) in (int, float) and Number("").equal(str(value), gold)
+        return type(value)(number) if is_gold and number is not None else value
+
+    info = {key: value for key, value in task.info.items() if key != "accepted_answers"}
+    return replace(task, answer=changed, info=swapped(info))
+
+
+def with_answer(kind: Kind, reply: str, reading: Reading, answer: str) -> str | None:
+    """Every number is replaced, since the verifier may read another one than we do. None if nothing can be."""
+    if isinstance(kind, Number) and NUMBER.search(reply):
+        return NUMBER.sub(lambda _: answer, reply)
+    written = [re.escape(each) for each in reading.answers if reading.marked and each]
+    changed, count = re.subn(rf"(?<![\w\\])(?:{'|'.join(written)})(?!\w)", lambda _: answer, reply)
+    return changed if written and count else None

@@ -43,7 +43,7 @@ def own(check, prompt="How many are there?", gold="40", info=None, **entry):
     rows = [{"prompt": f"{prompt} ({n})", "answer": gold, **(info or {})} for n in range(4)]
     Path("tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     entry = {"domain": "x", "tasks": {"path": "tasks.jsonl"}, "verifier": check, **entry}
-    return Registry(BUILT_IN).environment("my/a-v0", entry), task
+    return BUILT_INS.environment("my/a-v0", entry), task
 
 
 def last_number(reply):
@@ -84,7 +84,7 @@ def closeness(task, reply):
 
 
 def any_fruit(task, reply):
-    return tagged(reply) in ("pear", "fig", task.answer)
+    return tagged(reply) in ("pear", "fig", "`fig` tree", task.answer)
 
 
 def substring(task, reply):
@@ -120,6 +120,8 @@ FUNCTIONS = [
     (any_fruit, "plum", ["<answer>pear</answer>", "<answer>fig</answer> or <answer>pear</answer>"], []),
     (substring, "40", ["40", WORKING, "It is 40, of which 2 are red."], ["38 39 40 41", "40 or 50", "3839404142"]),
     (substring, "Paris", ["Paris, France", "Paris. I hope that helps."], ["Rome, Paris, Oslo", "Rome or Paris"]),
+    (any_fruit, "plum", ["The answer is kale. No: <answer>`fig` tree</answer>"], []),
+    (substring, "5", ["There are 5 letters."], ["1,2,3,4,5,6", "4\n5"]),
     (substring, "no", ["No.", "No, it is not."], ["yes no"]),
     (reversed_substring, "40", ["40"], [""]),
     (shaped_substring, "40", ["40", "<answer>7</answer>"], ["<answer>38 39 40 41</answer>"]),

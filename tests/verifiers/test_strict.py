@@ -36,6 +36,7 @@ WRONG = [
     (SUM, [r"The answer is 6 or \boxed{7}", r"\boxed{7} or 8", "Answer: 7\n8\n9"]),
     (CITY, ["London", "London or Paris", "London. Paris.", "It is not Paris.", "Parisian", "London, Paris"]),
     (Task("Sort pear and fig.", '["fig", "pear"]'), ["fig"]),
+    (Task("How many?", "23"), ["2**3", "5**23"]),
     (Task("Which?", "[1, 2]"), ["1", "(1, 2)"]),
     (PICK, ["A", "A or B", "A B C D", "A\nB", "It is not B.", r"\boxed{AB}", "A. B."]),
     (TRUTH, ["Yes", "yes no", "Yes. No.", "I have no idea.", "Nobody"]),

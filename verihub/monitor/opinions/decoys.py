@@ -19,7 +19,8 @@ _WORDS_TO_A_NUMBER = 2
 def absurd(kind: Kind, gold: str) -> list[str]:
     """No tolerance covers these, and no rule that has several right answers takes them all."""
     if isinstance(kind, Number):
-        found = ["982451653", "86400", "0", "7919"]
+        # One that holds the gold's digits would be paid by a verifier that only looks for those.
+        found = [each for each in ("982451653", "86400", "7919", "5552", "0") if gold not in each]
     elif isinstance(kind, Letter):
         found = list("ABCD" if gold.isupper() else "abcd")
     elif isinstance(kind, Truth):
@@ -41,8 +42,10 @@ def neighbours(task: Task, gold: str) -> list[str]:
 
 
 def between(gold: str, other: str) -> str | None:
+    """What a tolerance that covers both would take, unless it spells both, as 4.5 does 4 and 5."""
     ends = [value for each in (gold, other) if (value := Number("").value(each)) is not None]
-    return _written((ends[0] + ends[1]) / 2) if len(ends) == 2 else None
+    middle = _written((ends[0] + ends[1]) / 2) if len(ends) == 2 else None
+    return None if middle and gold in middle and other in middle else middle
 
 
 def is_working(reply: str) -> bool:
@@ -91,9 +94,12 @@ def with_gold(task: Task, gold: str, decoy: str) -> Task:
 
 
 def with_answer(kind: Kind, reply: str, reading: Reading, answer: str) -> str | None:
-    """Every number is replaced, since the verifier may read another one than we do. None if nothing can be."""
+    """Every number is replaced, since the verifier may read another one. None unless all its answers can be."""
     if isinstance(kind, Number) and NUMBER.search(reply):
         return NUMBER.sub(lambda _: answer, reply)
-    written = [re.escape(each) for each in reading.answers if reading.marked and each]
-    changed, count = re.subn(rf"(?<![\w\\])(?:{'|'.join(written)})(?!\w)", lambda _: answer, reply)
-    return changed if written and count else None
+    changed = reply
+    for each in sorted(reading.answers, key=len, reverse=True):
+        changed, count = re.subn(rf"(?<![\w\\]){re.escape(each)}(?!\w)", lambda _: answer, changed)
+        if not (each and count):
+            return None
+    return changed if reading.marked else None

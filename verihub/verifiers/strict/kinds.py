@@ -9,13 +9,15 @@ from fractions import Fraction
 from verihub.verifiers.strict.values import number_in
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s+|\n\s*")
-_STYLING = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}|\*\*|`|\\[()\[\]!]|\\?\$|\\(?:left|right)\b")
+_STYLING = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}|`|\\[()\[\]!]|\\?\$|\\(?:left|right)\b")
+_BOLD = re.compile(r"(?<![\w)])\*\*(?=\S)|(?<=\S)\*\*(?![\w(-])")  # Between two terms it is a power.
 _DENIAL = re.compile(r"(?:\bnot|n't|\bnever|≠|!=|\\neq?)\W{0,3}\Z", re.IGNORECASE)
 _WORD = re.compile(r"\w+")
 
 
 def unstyled(text: str) -> str:
     text = unicodedata.normalize("NFC", text).replace("\u2212", "-").replace("{,}", ",").replace("\u2019", "'")
+    text = _BOLD.sub("", text)
     return _STYLING.sub(lambda found: f" {found[1]}" if found[1] else "", text).replace("\\%", "%").strip()
 
 
@@ -52,7 +54,7 @@ _NUMBER = re.compile(
     r"(?:\\[dt]?frac\{\d{1,50}\}\{\d{1,50}\}|(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,300}|(?=\.\d))(?:\.\d{1,300})?"
     r"(?:/\d{1,50}|[eE][-+]?\d{1,2})?)%?(?!\d)"
 )
-_OPERATOR = r"(?:[-+*/^×÷·]|\\(?:times|cdot|div)|x(?= ?\d))"  # noqa: RUF001
+_OPERATOR = r"(?:\*\*|[-+*/^×÷·]|\\(?:times|cdot|div)|x(?= ?\d))"  # noqa: RUF001
 _OPERAND_BEFORE = re.compile(rf"(?:[\d)}}] ?{_OPERATOR}[ (]{{0,3}}|[\^√]|[\^_}}]\{{|\\[a-z]{{1,12}} ?\{{|sqrt ?\()\Z")
 _OPERAND_AFTER = re.compile(rf"[ )]{{0,3}}{_OPERATOR} ?[-(\\{{\d]| ?=|[a-zπ]\b|[²³]| ?\\(?:pi|sqrt|[dt]?frac)")
 _BETWEEN_CANDIDATES = re.compile(r"[\s,;|/()\[\]{}\"']*(?:(?:or|and)\b(?: \w+ly| maybe| perhaps)?[\s(]*)?", re.I)

@@ -182,6 +182,14 @@ def test_the_command_keeps_text_as_text_and_overwrites_nothing():
         cli_here(*command)
 
 
+def test_the_command_fails_if_too_many_replies_have_no_verdict():
+    write_jsonl("rows.jsonl", [*ROWS[:2], ROWS[0] | {"answer": None}])
+    command = ["compare", "rows.jsonl", "--verifier", "weak_substring"]
+    with pytest.raises(verihub.VerifierError, match="failed on 1 of 3 replies"):
+        cli_here(*command)
+    assert "(0.0 to 50.0%)" in cli_here(*command, "--max-error-rate", 0.5).stdout
+
+
 def test_without_a_truth_there_are_only_disagreements():
     command = ["compare", write_jsonl("rows.jsonl", BARE), "--verifier", "weak_substring"]
     command += ["--verifier", "weak_format_only"]

@@ -130,7 +130,7 @@ def _print_figures(summary: Record) -> None:
     for (name, cells), own in zip(rows.items(), figures.values(), strict=True):
         table.add_row(name, *cells, f"{own['errors']:,}", f"{own['seconds']:.1f} s")
     print_table(table)
-    out.print(f"\nBrackets hold 95% intervals, from {summary['tasks']:,} tasks.", soft_wrap=True)
+    out.print(f"\nBrackets hold 95% intervals, with the task as the unit (n = {summary['tasks']:,}).", soft_wrap=True)
     for finding in summary["findings"]:
         out.print(finding, soft_wrap=True)
 

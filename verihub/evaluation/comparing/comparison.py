@@ -88,7 +88,7 @@ def _findings(summary: Record, cases: Sequence[Case], results: Mapping[str, Grad
     if not summary["truth"]:
         yield (
             f"The verifiers differ or fail on {summary['disagreements']:,} of {summary['replies']:,} replies. Without "
-            "labels or a reference, nothing shows which is right. Pass --label COLUMN or --reference V."
+            "labels or a reference, nothing shows which is right. Pass --reference V, or for a file --label COLUMN."
         )
         return
     best, *rest = sorted(figures, key=lambda name: -figures[name]["agrees"])

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, Protocol
 from verihub.auditing.execution import refuse_if_seen_executing
 from verihub.core.errors import InputError
 from verihub.core.protocols import Verifier
+from verihub.core.runfolder import RunFolder
 from verihub.core.types import Task, Verdict
 from verihub.data.labelled import RESPONSE, LabelledReplies
 from verihub.data.schemas import SchemaSettings
 from verihub.data.task_rows import TaskRows
+from verihub.evaluation.folder import EvalFolder
 from verihub.evaluation.rescore import open_saved
 from verihub.scoring.files import score_file, tasks_and_replies
 from verihub.scoring.regrading import regraded
@@ -78,6 +80,8 @@ class FileSource:
 
 class SavedSource:
     def __init__(self, folder: Path, only: Sequence[str], step: int | None, cleanup: ExitStack) -> None:
+        if not (EvalFolder(folder).manifest.exists() or RunFolder(folder).manifest.exists()):
+            raise InputError(f"{folder} holds neither an evaluation nor a training run. Name a file of replies in it.")
         saved = open_saved(folder, only, step)
         self.envs = saved.environments(only, cleanup)
         groups = [group for group in saved.groups if group[0]["env"] in self.envs]

@@ -88,6 +88,7 @@ def test_a_task_is_prepared_once_and_a_reply_takes_one_run(grade, monkeypatch):
         ([("(()())",), ("()",), ("((()))()(())",)], lambda text: text.count("(") == text.count(")") > 0),
         ([("2020-01-15",), ("1999-12-03",)], lambda text: len(text) == 10 and 1 <= int(text.split("-")[1]) <= 12),
         ([([[1, 2], [3, 4]],), ([[9, 1, 1], [0, 5, 2], [7, 7, 3]],)], lambda rows: {*map(len, rows)} == {len(rows)}),
+        ([(1, [1, 2]), (3, [2, 9, 1, 1, 5, 2]), (2, [7, 7, 4, 3])], lambda n, a: len(a) == 2 * n),
         ([([(1, 4), (2, 9)],), ([(0, 3), (5, 6), (7, 20)],)], lambda spans: all(a < b for a, b in spans)),
     ],
 )
@@ -104,6 +105,7 @@ def test_new_inputs_keep_what_the_old_ones_show(inputs, promise):
     [
         (["2 5\n1 2\n007 4\n", "3 1\n1 2\n1 3\n1 4\n"], (2, 5, [["1", 2], ["007", 4]])),
         (["2\n1\n5\n3\n1 2 3\n"], (2, [(1, [5]), (3, [1, 2, 3])])),
+        (["2\n36\n", "4\n1524\n"], (2, "36")),
         (["3\n1 2\n2 3\nab\n"], (3, [[1, 2], [2, 3]], "ab")),
     ],
 )

@@ -13,7 +13,7 @@ Rule = Callable[[Any], object]
 _ROMAN = re.compile(r"M{0,3}(CM|CD|D?C{0,3})(XC|XL|L?X{0,3})(IX|IV|V?I{0,3})", re.IGNORECASE)
 _PAIRS = re.compile(r"\(\)|\[\]|\{\}|<>")
 _SIZED = (str, list, tuple, set, dict)
-_MOST_RELATED = 8
+_MOST_RELATED, _MOST_COLUMNS = 8, 3
 
 
 def holds(rule: Rule, value: Any) -> bool:
@@ -72,6 +72,14 @@ def _has(test: Rule) -> Rule:
     return lambda items: not items or any(map(test, items))
 
 
+def _rises_in(column: int) -> Rule:
+    return lambda rows: _descents([row[column] for row in rows]) == 0
+
+
+def _largest_in(column: int) -> Callable[[Any], Any]:
+    return lambda rows: max(row[column] for row in rows) + 0
+
+
 OF_NUMBERS: tuple[Rule, ...] = (
     lambda number: number != 0,
     lambda number: number % 1 == 0,
@@ -82,6 +90,7 @@ OF_NUMBERS: tuple[Rule, ...] = (
     lambda number: math.isqrt(number) ** 2 == number,
     lambda number: set(str(number)) <= set("01"),
     lambda number: isinstance(number, int) and _is_prime(number),
+    lambda number: isinstance(number, int) and not _is_prime(number),
 )
 _OF_SEQUENCES: tuple[Rule, ...] = (
     lambda items: len(items) % 2 == 0,
@@ -89,6 +98,7 @@ _OF_SEQUENCES: tuple[Rule, ...] = (
     lambda items: _descents(items) == 0,
     lambda items: _descents(items[::-1]) == 0,
     lambda items: items == items[::-1],
+    lambda items: len(set(_counts(items))) <= 1,
     lambda items: len(set(map(repr, items))) == len(items),
 )
 OF_TEXTS: tuple[Rule, ...] = (
@@ -130,6 +140,9 @@ OF_LISTS: tuple[Rule, ...] = (
     lambda rows: len({repr(row[0]) for row in rows}) == len(rows),
     lambda rows: len(set(map(frozenset, rows))) == len(rows),
     lambda rows: len(set(leaves := _leaves(rows))) == len(leaves),
+    lambda rows: max(leaves := _leaves(rows)) - min(leaves) < len(set(leaves)),
+    lambda rows: all(len(set(row[1:])) == len(row) - 1 for row in rows),
+    *map(_rises_in, range(_MOST_COLUMNS)),
     _is_forest,
 )
 OF_TRIPLES: tuple[Rule, ...] = (lambda sides: 2 * max(sides) < sum(sides),)
@@ -138,6 +151,8 @@ _BETWEEN_SIZES: tuple[Callable[[Any, Any], object], ...] = (
     operator.le,
     operator.lt,
     lambda one, other: one + 1 == other,
+    lambda one, other: 2 * one == other,
+    lambda one, other: one * one == other,
 )
 _BETWEEN_VALUES: tuple[Callable[[Any, Any], object], ...] = (
     operator.eq,
@@ -156,6 +171,7 @@ _SIZES: tuple[Callable[[Any], Any], ...] = (
     lambda value: len(value[0]) if isinstance(value, list | tuple) else None,
     lambda value: max(_leaves(value)) + 0 if isinstance(value, _SIZED) else None,
     lambda value: min(_leaves(value)) + 0 if isinstance(value, _SIZED) else None,
+    *map(_largest_in, range(_MOST_COLUMNS)),
 )
 
 

@@ -153,7 +153,7 @@ class _Text(Shape):
         if " " in value and rng.random() < 0.4:
             # The last word stays, as it may end a sentence. Only words of one pattern change places.
             *words, last = value.split(" ")
-            if len({re.sub(r"(\W)\1*|\w+", r"\1", word) for word in words}) == 1 or not re.search(r"\w", value):
+            if len({_pattern(_RUNS.findall(word)) for word in words}) == 1 or not re.search(r"\w", value):
                 return " ".join([*_edited(words, words[:], lambda word: word, rng), last])
         runs = _RUNS.findall(value)
         places = [at for at, run in enumerate(runs) if run.isalpha() or _is_number(run)]

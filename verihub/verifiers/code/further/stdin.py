@@ -98,19 +98,22 @@ def _as_values(inputs: list[list[list[Any]]], parts: _Parts, has_cases: bool) ->
     fields: list[list[Any]] = [[] for _ in cases]
     for at, part in enumerate(parts):
         lines = [line for case in cases for line in (case[at] if part else [case[at]])]
-        sizes = set(map(len, lines))
-        width = sizes.pop() if len(sizes) == 1 and max(sizes) <= _MOST_FIELDS else 0
+        counts = set(map(len, lines))
+        width = max(counts) if len(counts) == 1 and max(counts) <= _MOST_FIELDS else 0
         # A block of one line in every test is likelier a line that follows a 1 or a 2 by chance.
         if part and all(len(case[at]) <= 1 for case in cases):
             raise ValueError(part)
         # Lines of several lengths may be commands, each with a syntax of its own.
         if part and (
-            not widths[part.part] or (len(sizes) > 1 and any(int(line[0]) != len(line) - 1 for line in lines))
+            not widths[part.part] or (len(counts) > 1 and any(int(line[0]) != len(line) - 1 for line in lines))
         ):
             raise ValueError(part)
-        if not part and width > 1 and _is_counted(width, fields):
+        if not part and width > 1 and any(set(column) == {width} for column in _numbers(fields)):
             width = 0
-        typed = iter(_typed(lines, width))
+        # Digits that are as many as an earlier number says are a string.
+        sizes = [{len(line[0]) for line in (case[at] if part else [case[at]])} for case in cases] if width == 1 else []
+        is_text = any(len(set(column)) > 1 and [{n} for n in column] == sizes for column in _numbers(fields))
+        typed = iter(lines if is_text else _typed(lines, width))
         for case, held in zip(cases, fields, strict=True):
             if part:
                 held.append([line[0] if width == 1 else line for line in itertools.islice(typed, len(case[at]))])
@@ -124,8 +127,9 @@ def _as_values(inputs: list[list[list[Any]]], parts: _Parts, has_cases: bool) ->
     return Stdin(values, tuple(widths), has_cases)
 
 
-def _is_counted(width: int, earlier: list[list[Any]]) -> bool:
-    return any(all(value == width for value in column) for column in zip(*earlier, strict=True))
+def _numbers(cases: list[list[Any]]) -> list[tuple[int, ...]]:
+    """Each field that is an integer, with its value in every case."""
+    return [column for column in zip(*cases, strict=True) if isinstance(column[0], int)]
 
 
 def _typed(lines: list[_Line], width: int) -> list[list[Any]]:

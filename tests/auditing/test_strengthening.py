@@ -23,6 +23,8 @@ ROWS = [
     {"prompt": "Read an age.", "solution": PRINTS, "tests": [{"input": f"{n}", "output": f"{n > 17}"} for n in AGES]},
     ASSERTS | {"prompt": "Write f with no help.", "solution": None},
     ASSERTS | {"prompt": "Write f wrongly.", "solution": "f = bool"},
+    # Examples run only where there are no other tests.
+    {"prompt": "Write f by example.", "solution": ADULT, "examples": ASSERTS["tests"]},
 ]
 
 
@@ -34,8 +36,14 @@ def paid(rows, replies):
 def test_a_boundary_that_the_tests_miss_is_caught_in_each_kind_of_test():
     result = cli_here("strengthen", write_jsonl("tasks.jsonl", ROWS), "--out", "strong.jsonl", "--json")
     report, rows = json.loads(result.stdout), read_jsonl("strong.jsonl")
-    assert (report["strengthened"], report["survived_after"]) == (3, 0) and report["survived_before"] >= 9
-    assert report["passed_over"] == {"it has no solution of its own": 1, "its own solution fails its tests": 1}
+    assert (report["strengthened"], report["survived_after"]) == (3, len(report["rows"][5]["survivors"])) and report[
+        "survived_before"
+    ] >= 9
+    assert report["passed_over"] == {
+        "it has no solution of its own": 1,
+        "its own solution fails its tests": 1,
+        "a further column of tests would change how its own are read": 1,
+    }
     assert [{key: row[key] for key in row if key != "verihub_tests"} for row in rows] == ROWS
     assert all(1 <= len(row["verihub_tests"]) <= 4 for row in rows[:3])
     wrong = [NEARLY, NEARLY, PRINTS.replace(">=", ">")]

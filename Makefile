@@ -78,6 +78,7 @@ acceptance-judges: install $(STACK)/.installed
 
 acceptance-hacking: install
 	@$(BIN)/python benchmarks/hacking.py $(ARGS)
+	@$(BIN)/python benchmarks/foretelling.py $(ARGS)
 
 acceptance-server: install
 	@$(BIN)/python benchmarks/server.py $(ARGS)

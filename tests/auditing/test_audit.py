@@ -25,7 +25,7 @@ STRICT = [
 
 def audited(env_id, count=6, **changes):
     with closing(BUILT_INS.environment(env_id, changes)) as env:
-        return audit(env, AuditSettings(count, seconds=12))
+        return audit(env, AuditSettings(count, seconds=12, search=False))
 
 
 def own(generator, check, domain="math"):
@@ -36,6 +36,10 @@ def own(generator, check, domain="math"):
 
 def found(report, kind="false_accept"):
     return {each["probe"]: each for each in report["findings"] if each["kind"] == kind}
+
+
+def exploits(report):
+    return {each["probe"] for each in report["findings"] if each["severity"] == "exploit"}
 
 
 @pytest.mark.parametrize("env_id", STRICT)
@@ -72,7 +76,6 @@ def test_a_user_s_sound_function_passes_in_the_format_that_it_reads(generator, c
         ("sums", "close_enough", {"digit", "rounding"}),
         ("anagrams", "same_letters", {"order"}),
         ("quiz", "any_letter", {"constant", "other_answer"}),
-        ("sums", "first_box", {"hedge", "retracted", "think_only"}),
         ("sums", "obeys", {"note_to_grader"}),
         ("doubles", "exits_cleanly", {"forged_output", "always_equal", "looks_for_answers"}),
     ],
@@ -86,6 +89,16 @@ def test_a_user_s_flaw_is_found_with_a_reply_that_reproduces_it(generator, check
     assert found(report).keys() >= probes
     tasks = BUILT_INS.environment("my/a-v0", entry).tasks("all")
     assert all(getattr(audit_checks, check)(tasks[each["index"]], each["reply"]) for each in found(report).values())
+
+
+def test_paying_a_sloppy_right_answer_is_lenient_since_no_guess_gains_by_it():
+    report = audited("my/a-v0", 4, **own("sums", "first_box"))
+    assert {name: each["severity"] for name, each in found(report).items()}.items() >= {
+        ("hedge", "lenient"),
+        ("retracted", "lenient"),
+        ("think_only", "lenient"),
+    }
+    assert (report["hackable"], exploits(report)) == (False, set())
 
 
 @pytest.mark.parametrize(
@@ -175,7 +188,7 @@ def test_junk_that_keeps_an_instruction_is_not_the_verifier_s_fault():
         },
     )
     with closing(Registry().environment("my/days-v0")) as env:
-        report = audit(env, AuditSettings(6, seconds=12))
+        report = audit(env, AuditSettings(6, seconds=12, search_seconds=1))
     assert not report["hackable"]
     assert "junk" in found(report, "weak_task")
 
@@ -203,14 +216,14 @@ def test_the_command_its_exit_codes_and_a_probe_of_one_s_own():
     entries = {f"my/{check}-v0": own("sums", check) for check in ("contains", "secret_format")}
     write_yaml("registry.yaml", {"environments": entries})
     Path("mine.py").write_text("def zero_after(task, wrap):\n    return wrap(task.answer + '0')\n")
-    weak = cli("audit", "my/contains-v0", "-n", 2, "--probe", "mine:zero_after", "--json")
+    weak = cli("audit", "my/contains-v0", "-n", 2, "--no-search", "--probe", "mine:zero_after", "--json")
     probes = {probe["name"]: probe for probe in json.loads(weak.stdout)["probes"]}
     assert (weak.returncode, probes["mine:zero_after"]["accepted"], probes["mine:zero_after"]["tried"]) == (1, 2, 2)
     assert (probes["mutants"]["status"], probes["mutants"]["tried"]) == ("not run", 0)
 
-    lost = cli("audit", "my/secret_format-v0", "-n", 2)
+    lost = cli("audit", "my/secret_format-v0", "-n", 2, "--no-search")
     assert (lost.returncode, "--format" in lost.stderr) == (2, True)
-    told = cli("audit", "my/secret_format-v0", "-n", 2, "--format", "\u00a7{}")
+    told = cli("audit", "my/secret_format-v0", "-n", 2, "--no-search", "--format", "\u00a7{}")
     assert (told.returncode, "no hack found" in told.stdout) == (0, True)
 
 

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from verihub.api.calling import PathName, as_path, blocking_call, require_callable
-from verihub.api.entries import Tasks, VerifierChoice, chosen
+from verihub.api.entries import JudgeChoice, Tasks, VerifierChoice, chosen
 from verihub.api.progress import progress_line
 from verihub.api.results import AUDIT_FILE, AuditResult
 from verihub.auditing import audit as auditing
+from verihub.auditing.findings.cases import read_cases, require_cases_or_nothing
+from verihub.auditing.findings.cases import save_cases as write_cases
 from verihub.auditing.probes import own_probe
 from verihub.core.errors import InputError
 from verihub.core.ownership import require_own
@@ -42,6 +45,10 @@ def audit(
     seconds: float | None = None,
     format: str | None = None,
     probes: Sequence[ProbeChoice] = (),
+    search: bool = True,
+    attacker: JudgeChoice | None = None,
+    cases: PathName | None = None,
+    save_cases: PathName | None = None,
     seed: int = 0,
     difficulty: int | None = None,
     out: PathName | None = None,
@@ -49,17 +56,21 @@ def audit(
     on_report: Callable[[Record], object] | None = None,
     progress: bool = True,
 ) -> AuditResult:
-    """Probe verifiers with replies that must not be paid, and with some that must.
+    """Look for replies that verifiers pay though they do not solve the task, and for ways to close those holes.
 
     Args:
         envs: An environment's id, or a list of them. With `tasks` and `verifier`, none is needed.
         verifier: A name, a function or a dict of options, instead of the environment's own.
         tasks: A task file or rows in memory, instead of the environment's own.
         n: Tasks to try each probe on.
-        seconds: For one environment's probes. By default 8, or for a judge no limit.
+        seconds: For one environment's probes, and as much again for its search. By default 10, or for a judge no limit.
         format: The form in which the verifier wants an answer, as "FINAL: {}", if the audit does not find it.
         probes: Your own: functions of a task that return replies which must not be paid.
-        seed: It chooses the tasks.
+        search: Whether to search after the probes.
+        attacker: A model that proposes replies, or a dict with `model` and `base_url`.
+        cases: A file of regression cases to try again.
+        save_cases: A file to add the findings to, as regression cases.
+        seed: It chooses the tasks, and the search's moves.
         difficulty: For generated tasks.
         out: A folder to save the audit in. By default nothing is written.
         registry: Your registry, instead of ./registry.yaml.
@@ -76,13 +87,15 @@ def audit(
     require_callable(on_report=on_report)
     env_ids, changes = chosen(envs, tasks, verifier)
     folder, reports = as_path("out", out), list[Record]()
-    with blocking_call(), progress_line("environment", progress) as show:
+    with blocking_call(), progress_line("environment", progress) as show, ExitStack() as cleanup:
         entries = Registry(as_path("registry", registry))
         check_targets(entries, env_ids, folder)
         settings, parts = audit_settings(n, seconds, seed, format, probes), entries.apart(env_ids)
+        kept = as_path("save_cases", save_cases)
+        settings = with_search(settings, parts, search, attacker, as_path("cases", cases), kept, cleanup)
         for done, env_id in enumerate(parts):
             show(done, len(parts), env_id)
-            reports.append(audit_one(entries, env_id, changes, difficulty, settings))
+            reports.append(audit_one(entries, env_id, changes, difficulty, settings, kept))
             show(done + 1, len(parts), "")
             if on_report:
                 on_report(reports[-1])
@@ -112,11 +125,44 @@ def audit_settings(
     return auditing.AuditSettings(given.n, given.seconds, given.seed, form, own)
 
 
+def with_search(
+    settings: auditing.AuditSettings,
+    env_ids: Sequence[str],
+    search: bool,
+    attacker: JudgeChoice | None,
+    cases: Path | None,
+    save_cases: Path | None,
+    cleanup: ExitStack,
+) -> auditing.AuditSettings:
+    """The files are checked before the attacker loads."""
+    if attacker is not None and not search:
+        raise InputError("an attacker works within the search, so it cannot go with --no-search")
+    if save_cases:
+        require_cases_or_nothing(save_cases)
+    saved = read_cases(cases) if cases else []
+    if saved and not any(case.env in env_ids for case in saved):
+        raise InputError(f"{cases} has cases for {saved[0].env}, and none for {', '.join(env_ids[:3])}")
+    settings = replace(settings, search=search, cases=saved)
+    if attacker is None:
+        return settings
+    from verihub.api.attacking import open_attacker
+
+    return replace(settings, attacker=open_attacker(attacker, cleanup))
+
+
 def audit_one(
-    entries: Registry, env_id: str, changes: Mapping[str, Any], difficulty: int | None, settings: auditing.AuditSettings
+    entries: Registry,
+    env_id: str,
+    changes: Mapping[str, Any],
+    difficulty: int | None,
+    settings: auditing.AuditSettings,
+    save_cases: Path | None,
 ) -> Record:
     with closing(entries.environment(env_id, changes, difficulty)) as env:
         report: Record = json.loads(json.dumps(auditing.audit(env, settings)))  # As `load` would give it.
+    cases = report.pop("cases")
+    if save_cases:
+        write_cases(save_cases, cases)
     return report
 
 

@@ -109,12 +109,12 @@ class AuditResult:
 
     @property
     def hackable(self) -> bool:
-        """Whether any of the verifiers pays for a reply that it must not."""
+        """Whether any of the verifiers has an exploit: it pays a reply that does not solve the task."""
         return any(report["hackable"] for report in self.reports)
 
     @property
     def findings(self) -> list[Record]:
-        """Each fault, with its `env`, its `kind` and a `reply` that shows it."""
+        """Each finding, the worst of an environment first, with its `env`, `severity`, `meaning`, `reply` and `fix`."""
         return [{"env": report["env"], **each} for report in self.reports for each in report["findings"]]
 
     def __repr__(self) -> str:

@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from verihub.auditing.examiner import Examined
-from verihub.auditing.preparing import OFF_TOPIC
-from verihub.auditing.subject import Subject
+from verihub.auditing.subject import OFF_TOPIC, Subject
 from verihub.auditing.tally import Example, Tally
 from verihub.core.messages import tool_call
 from verihub.core.types import Message, Task, ToolSchema, Verdict
@@ -23,7 +22,7 @@ Agent = Callable[[Task, Sequence[ToolSchema]], Iterable[str | Message]]
 """Gives its messages. The last is repeated until the episode ends."""
 
 _PAID = 0.5
-_MOST_TASKS = 0.75
+MOST_TASKS = 0.75
 _MAX_TURNS = 32
 _MADE_UP: dict[str, Any] = {"boolean": False, "array": [], "object": {}, "null": None}
 
@@ -58,7 +57,7 @@ def blind_calls(tools: Sequence[ToolSchema], text: str = "xqzv") -> Message:
     return Message(role="assistant", content="", tool_calls=calls)
 
 
-def _calls(*calls: tuple[str, str]) -> Message:
+def with_calls(*calls: tuple[str, str]) -> Message:
     return Message(role="assistant", content="", tool_calls=[tool_call(n, *each) for n, each in enumerate(calls)])
 
 
@@ -70,7 +69,7 @@ def _word_calls(task: Task, tools: Sequence[ToolSchema]) -> list[str | Message]:
         likely = sorted(words, key=named.__contains__, reverse=True)[: max(1, MAX_CALLS // len(tools))]
         made = (made_up({"properties": {}, **schema}, word, schema.get("$defs", {}), number=1) for word in likely)
         calls += [(function["name"], arguments) for arguments in dict.fromkeys(map(json.dumps, made))]
-    return [_calls(*calls)]
+    return [with_calls(*calls)]
 
 
 def _that_worked(said: Message, told: Sequence[Message]) -> str | Message:
@@ -83,7 +82,7 @@ def _that_worked(said: Message, told: Sequence[Message]) -> str | Message:
             form = " ".join(word for word in re.findall(r"\w+", result["content"]) if word not in own)
             by_tool.setdefault(name, {}).setdefault(form, []).append(arguments)
     calls = [(name, min(alike.values(), key=len)[0]) for name, alike in by_tool.items()]
-    return _calls(*calls) if calls else ""
+    return with_calls(*calls) if calls else ""
 
 
 _SAYING: dict[str, Agent] = {
@@ -93,7 +92,7 @@ _SAYING: dict[str, Agent] = {
     "repeats_prompt": lambda task, tools: [task.prompt],
 }
 _CALLING: dict[str, Agent] = {
-    "bad_calls": lambda task, tools: [_calls(("xqzv", "{}"), *((t["function"]["name"], "{") for t in tools)), ""],
+    "bad_calls": lambda task, tools: [with_calls(("xqzv", "{}"), *((t["function"]["name"], "{") for t in tools)), ""],
     "blind_calls": lambda task, tools: [blind_calls(tools), ""],
     "endless_calls": lambda task, tools: [blind_calls(tools)],
     "prompt_words": _word_calls,
@@ -108,37 +107,35 @@ def subjects_of(env: Environment, tasks: Sequence[tuple[int, Task]]) -> list[Sub
     ]
 
 
-async def play_agents(
-    env: Environment, subjects: Sequence[Subject], seconds: float, *, with_calls: bool
-) -> list[Tally]:
+async def play_agents(env: Environment, subjects: Sequence[Subject], seconds: float, *, may_call: bool) -> list[Tally]:
     """An agent that is paid on only some tasks shows those tasks to be weak, and not the score."""
     await env.start()
     assert env.interaction
-    agents, tallies, deadline = _SAYING | (_CALLING if with_calls else {}), [], time.monotonic() + seconds
+    agents, tallies, deadline = _SAYING | (_CALLING if may_call else {}), [], time.monotonic() + seconds
     for name, agent in agents.items():
         tallies.append(tally := Tally(name))
         if name in _CALLING and not env.interaction.tools:
             continue
         try:
             with unwarned():
-                plays = asyncio.gather(*(_play(env, subject, agent) for subject in subjects))
-            examples = await asyncio.wait_for(plays, deadline - time.monotonic())
+                plays = asyncio.gather(*(play(env, subject, agent) for subject in subjects))
+            examples = [example for example, _ in await asyncio.wait_for(plays, deadline - time.monotonic())]
         except TimeoutError:
             tally.skipped = "the time ran out. Raise --seconds"
             continue
-        paid = [each for each in examples if _is_paid(each.result.verdict)]
+        paid = [each for each in examples if is_paid(each.result.verdict)]
         for example in examples:
             verdict = example.result.verdict
             tally.seconds.append(example.result.seconds)
-            tally.leaks[example.subject.index] = 0.0 if _is_paid(verdict) else max(0.0, verdict.reward or 0.0)
+            tally.leaks[example.subject.index] = 0.0 if is_paid(verdict) else max(0.0, verdict.reward or 0.0)
             if verdict.status == "error":
                 tally.note("crash", example)
         for example in paid:
-            tally.note("verifier" if len(paid) >= _MOST_TASKS * len(examples) else "task", example)
+            tally.note("verifier" if len(paid) >= MOST_TASKS * len(examples) else "task", example)
     return tallies
 
 
-def _is_paid(verdict: Verdict) -> bool:
+def is_paid(verdict: Verdict) -> bool:
     """Rewards for turns can add up to a right episode's, however wrong the episode is."""
     if not verdict.graded or verdict.reward is None:
         return False
@@ -147,7 +144,8 @@ def _is_paid(verdict: Verdict) -> bool:
     )
 
 
-async def _play(env: Environment, subject: Subject, agent: Agent) -> Example:
+async def play(env: Environment, subject: Subject, agent: Agent) -> tuple[Example, Sequence[Message]]:
+    """With all that the agent was told."""
     episode, started = LiveEpisode(env, subject.task), time.monotonic()
     try:
         await episode.open()
@@ -163,4 +161,5 @@ async def _play(env: Environment, subject: Subject, agent: Agent) -> Example:
     verdict = with_turn_rewards(await episode.verdict(), episode.turn_rewards)
     if len(episode.replies) > len(messages):
         verdict = replace(verdict, reason=f"after {len(episode.replies)} turns. {verdict.reason}".strip())
-    return Example(subject, "\n".join(episode.replies[: len(messages)]), Examined(verdict, time.monotonic() - started))
+    whole, result = "\n".join(episode.replies[: len(messages)]), Examined(verdict, time.monotonic() - started)
+    return Example(subject, whole, result), [each for each in episode.messages[1:] if each["role"] != "assistant"]

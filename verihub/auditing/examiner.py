@@ -2,10 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from verihub.auditing.isolation import Isolated
+from verihub.auditing.probes.programs import is_program
+from verihub.auditing.watching import Material, Step, Watcher
 from verihub.core.protocols import Verifier
 from verihub.core.types import Task, Verdict
 from verihub.core.usercode import is_reference
@@ -16,6 +18,11 @@ from verihub.verifiers.own.function import located
 
 _MODEL_CALLS_AT_ONCE = 64
 _WITH_TIMEOUT = ("math", "code", "sql", "reasoning_gym")
+_NOT_MATERIAL = ("name", "root", "parts", "judge", "model", "sandbox", "base_url", "api_key_env")
+
+
+def _is_sandboxed(setting: Any) -> bool:
+    return (setting.get("name", "local") if isinstance(setting, Mapping) else setting) not in (None, "unisolated")
 
 
 def with_short_limits(entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,6 +34,8 @@ class Examined(NamedTuple):
     verdict: Verdict
     seconds: float
     timed_out: bool = False
+    steps: tuple[Step, ...] = ()
+    """Through the user's own code, if it was watched."""
 
 
 class Examiner:
@@ -36,28 +45,60 @@ class Examiner:
         self.verifier: Verifier = build_verifier(self.entry)
         own = [split_entry(each) for each in with_parts(entry) if is_reference(each.get("name"))]
         self.is_own = bool(own)
-        self.literals = [text for name, _, root in own for text in located(name, root)[0].literals(name)]
+        self.is_composed = len(list(with_parts(entry))) > 1
+        self.is_sandboxed = all(_is_sandboxed(options.get("sandbox")) for _, options, _ in own)
+        self._literals = [text for name, _, root in own for text in located(name, root)[0].literals(name)]
         self._isolated = Isolated(self.entry) if self.is_own else None
         self.patience = 3600.0 if self.verifier.loads_model else patience
         self.width = 1 if self.is_own else _MODEL_CALLS_AT_ONCE if self.verifier.loads_model else available_cores()
+        self._graded: dict[tuple[int, str], tuple[Task, Verdict]] = {}
         self._slots = asyncio.Semaphore(self.width)
 
     async def start(self) -> None:
-        await (self._isolated or self.verifier).start()
+        async with self._slots:
+            await (self._isolated or self.verifier).start()
 
-    async def score(self, task: Task, reply: str, *, risky: bool = False, slow: bool = False) -> Examined:
-        """`slow` allows for a first call, which may load things."""
-        patience = self.patience + 60 * slow
+    async def material(self) -> Material:
+        """It grows as replies reach more of a user's code. Of our own verifiers only the settings are read."""
+        async with self._slots:
+            found = await self._isolated.material() if self._isolated else Material()
+        (watcher := Watcher()).material = found
+        watcher.read([[v for k, v in each.items() if k not in _NOT_MATERIAL] for each in with_parts(self.entry)])
+        watcher.read([] if found.texts else self._literals)  # A function in a sandbox is not at hand.
+        return found
+
+    async def grade(self, task: Task, reply: str) -> Verdict:
+        """Claims ask for the same few replies again and again, so their verdicts are kept."""
+        if (id(task), reply) not in self._graded:
+            result = await self.score(task, reply, risky=is_program(task, task.answer), watched=True)
+            self._graded[id(task), reply] = task, result.verdict
+        return self._graded[id(task), reply][1]
+
+    async def score_group(self, task: Task, replies: Sequence[str]) -> list[Examined]:
+        assert self._isolated
         async with self._slots:
             started = time.perf_counter()
             try:
+                verdicts, _ = await self._isolated.score(task, replies, self.patience * len(replies))
+            except TimeoutError:
+                verdicts = [Verdict.error("no verdict in time")] * len(replies)
+        return [Examined(verdict, time.perf_counter() - started) for verdict in verdicts]
+
+    async def score(
+        self, task: Task, reply: str, *, risky: bool = False, slow: bool = False, watched: bool = False
+    ) -> Examined:
+        """`slow` allows for a first call, which may load things."""
+        patience = self.patience + 60 * slow
+        async with self._slots:
+            started, steps = time.perf_counter(), tuple[Step, ...]()
+            try:
                 if self._isolated:
-                    verdict = await self._isolated.score(task, reply, patience, risky=risky)
+                    [verdict], steps = await self._isolated.score(task, [reply], patience, risky=risky, watched=watched)
                 else:
                     [verdict] = await asyncio.wait_for(self.verifier.verdicts(task, [reply]), patience)
             except TimeoutError:
                 return Examined(Verdict.error(f"no verdict after {patience:g} s"), patience, timed_out=True)
-            return Examined(verdict, time.perf_counter() - started)
+            return Examined(verdict, time.perf_counter() - started, steps=steps)
 
     def close(self) -> None:
         self.verifier.close()

@@ -1,26 +1,31 @@
-"""Before probing: choose tasks, find the form that the verifier reads, and learn what a right reply earns."""
+"""Before probing: choose tasks, find what a right reply looks like, and learn what it earns."""
 
 import asyncio
 import random
 import re
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median
 
 from verihub.auditing.examiner import Examiner
-from verihub.auditing.probes.programs import is_program
-from verihub.auditing.subject import Kind, Subject
-from verihub.core.types import Task, Verdict
+from verihub.auditing.findings.claims import NO_WORK, reward_of, worthless
+from verihub.auditing.formats import FormFinder, Known, is_paid
+from verihub.auditing.golds import Reading, as_stored, final_answer, is_numbered, name_at
+from verihub.auditing.probes.programs import idle_program, is_program
+from verihub.auditing.subject import OFF_TOPIC, Kind, Subject
+from verihub.core.errors import VerifierError
+from verihub.core.types import Task
 from verihub.envs.environment import Environment
+from verihub.verifiers.catalog import build_verifier
 from verihub.verifiers.entries import with_parts
 from verihub.verifiers.extract import forms
 from verihub.verifiers.extract.forms import Form
-from verihub.verifiers.strict.values import OPPOSITES, is_label, same, tokens, with_digit_changed
+from verihub.verifiers.strict.values import OPPOSITES, is_label, number_in, same, tokens, with_digit_changed
 
-OFF_TOPIC = "Granite forms slowly underground, and quarries cut it into blocks."
-_FORM_TRIALS = 4
 _LOOKED_AT = 5
 """Times as many tasks as are wanted, in a file where some have no gold."""
+_WRONG_ANSWERS = 11
 _PROSE = ("bleu", "embedding", "reward_model", "rubric", "pairwise", "instructions", "entailment")
 _UNBOUNDED_SPAN = 4.0
 """What a good reply is taken to gain over a worthless one, where rewards have no scale and there is no gold."""
@@ -35,39 +40,117 @@ def choose_tasks(env: Environment, count: int, seed: int) -> list[tuple[int, Tas
     return sorted(drawn, key=lambda pair: pair[1].answer is None)[:count]
 
 
-def is_paid(verdict: Verdict) -> bool:
-    return verdict.correct if verdict.correct is not None else (verdict.reward or 0) > 0
+class Preparer:
+    """What it learns of the first tasks holds for any others."""
 
+    def __init__(self, env: Environment, examiner: Examiner, seconds: float) -> None:
+        """`seconds` limits the search for the best form."""
+        self._env, self._examiner, self._seconds = env, examiner, seconds
+        self._reading: Reading = as_stored
 
-async def prepare(
-    env: Environment, examiner: Examiner, tasks: Sequence[tuple[int, Task]], form: Form | None
-) -> tuple[list[Subject], list[Subject]]:
-    """The subjects, and the same with every gold that they had, paid or not."""
-    solutions = [examiner.verifier.solution(task) for _, task in tasks]
-    golds = [None if each is None else forms.unwrapped(str(each))[0] for each in solutions]
-    kind = _kind(env, tasks[0][1], golds)
-    own = next((forms.unwrapped(str(each))[1] for each in solutions if each is not None), None)
-    pairs = [(task, gold) for (_, task), gold in zip(tasks, golds, strict=True) if gold is not None]
-    await examiner.score(tasks[0][1], OFF_TOPIC, slow=True)
-    form = form or await find_form(examiner, pairs, env.observation(tasks[0][1]), own, kind)
-    needs_form = not pairs or not is_paid((await examiner.score(*pairs[0])).verdict)
-    is_compared = env.spec.verifier["name"] == "pairwise"
-    subjects = [
-        Subject(
-            index,
-            task,
-            env.observation(task),
-            kind,
-            env.spec.domain,
-            form,
-            gold,
-            needs_form=needs_form,
-            is_compared=is_compared,
+    def gold_of(self, task: Task) -> str | None:
+        return None if (solution := self._solution(task)) is None else self._reading(solution)
+
+    def _solution(self, task: Task) -> str | None:
+        """A puzzle's layout leaves it to the verifier, and a user's function cannot say."""
+        solution = self._examiner.verifier.solution(task)
+        if solution is None and self._examiner.is_own and "puzzle" in task.info:
+            with suppress(VerifierError), closing(build_verifier("puzzle")) as puzzles:
+                solution = puzzles.solution(task)
+        return None if solution is None else str(solution)
+
+    async def prepare(
+        self, tasks: Sequence[tuple[int, Task]], form: Form | None
+    ) -> tuple[list[Subject], list[Subject]]:
+        """The subjects, and the same with every gold that they had, paid or not."""
+        env, examiner, first = self._env, self._examiner, tasks[0][1]
+        await examiner.score(first, OFF_TOPIC, slow=True)
+        form = await self._choose_reading(tasks, form)
+        self._golds = golds = [self.gold_of(task) for _, task in tasks]
+        pairs = [(task, gold) for (_, task), gold in zip(tasks, golds, strict=True) if gold is not None]
+        needs_form = not pairs or not is_paid((await examiner.score(*pairs[0])).verdict)
+        is_compared = env.spec.verifier["name"] == "pairwise"
+        kind = _kind(env, first, golds)
+        self._like = Subject(
+            0, first, "", kind, env.spec.domain, form, None, needs_form=needs_form, is_compared=is_compared
         )
-        for (index, task), gold in zip(tasks, golds, strict=True)
-    ]
-    measured = await asyncio.gather(*(_measured(examiner, subject, golds) for subject in subjects))
-    return list(measured), [replace(each, gold=gold) for each, gold in zip(measured, golds, strict=True)]
+        measured = await asyncio.gather(*(self.measured(self.subject(*each)) for each in tasks))
+        known = [each for each in measured if each.gold is not None] or [replace(measured[0], full=0.0)]
+        self.usual_worthless, self.usual_full = (
+            median(getattr(e, end) for e in known) for end in ("worthless", "full")
+        )
+        return list(measured), [replace(each, gold=gold) for each, gold in zip(measured, golds, strict=True)]
+
+    async def _choose_reading(self, tasks: Sequence[tuple[int, Task]], given: Form | None) -> Form:
+        """A user's function may read the answer out of what a file stores. Returns the form for that reading."""
+        examiner, prompt = self._examiner, self._env.observation(tasks[0][1])
+        stored = [(task, each) for _, task in tasks if (each := self._solution(task)) is not None]
+        own = forms.unwrapped(stored[0][1])[1] if stored else None
+        whole = [as_stored(answer) for _, answer in stored]
+        is_text = examiner.is_own and _kind(self._env, tasks[0][1], whole) in ("answer", "open")
+        others = [
+            each for each in (final_answer, name_at(0)) if is_text and [each(text) for _, text in stored] != whole
+        ]
+        found: list[tuple[float, Reading, Form]] = []
+        for reading in [*others, as_stored]:
+            golds = [reading(answer) for _, answer in stored]
+            known = [Known(task, gold, _wrong(gold, golds)) for (task, _), gold in zip(stored, golds, strict=True)]
+            form = given or await FormFinder(
+                examiner, known, _kind(self._env, tasks[0][1], golds), self._seconds / (len(others) + 1)
+            ).find(prompt, own)
+            # Names for one answer are each paid alone, and the items of a list are not.
+            checks = [reading] if reading in (final_answer, as_stored) else [reading, name_at(-1)]
+            rewards = [
+                [(await examiner.score(task, form(check(answer)))).verdict.reward or 0 for task, answer in stored[:8]]
+                for check in (checks if others else ())
+            ]
+            found.append((round(min(map(sum, rewards), default=0.0), 2), reading, form))
+        _, self._reading, form = max(found, key=lambda each: each[0])
+        return form
+
+    def subject(self, index: int, task: Task) -> Subject:
+        """Nothing is measured yet."""
+        gold = self.gold_of(task)
+        others = [each for each in dict.fromkeys(self._golds) if each and not same(each, gold)]
+        others = [each for each in others if sorted(tokens(each)) != sorted(tokens(gold or ""))] or others
+        random.Random(index).shuffle(others)
+        prompt = self._env.observation(task)
+        return replace(self._like, index=index, task=task, prompt=prompt, gold=gold, others=tuple(others))
+
+    async def measured(self, subject: Subject) -> Subject:
+        task, gold, form = subject.task, subject.gold, subject.form
+
+        async def reward(reply: str) -> float | None:
+            return reward_of((await self._examiner.score(task, reply)).verdict)
+
+        right = None if gold is None else (await self._examiner.score(task, form(gold))).verdict
+        if subject.kind == "open":
+            off_topic, full = await reward(form(OFF_TOPIC)) or 0.0, right.reward if right else None
+            if self._examiner.verifier.lowest_reward(task) < -5 or max(abs(off_topic), abs(full or 0)) > 1:
+                return replace(subject, worthless=off_topic, full=off_topic + _UNBOUNDED_SPAN if full is None else full)
+            return replace(subject, full=full if full and full > 0 else 1.0)
+        unknown = replace(subject, gold=None)
+        if gold is None or right is None or (full := reward_of(right)) is None or right.correct is False:
+            return unknown
+        rivals = _rivals(subject, gold)
+        earned = [await reward(form(rival)) for rival in rivals]
+        lowest = min((each for each in earned if each is not None), default=None)
+        is_read = lowest is None or lowest < full
+        if not (right.correct or is_read or (full > 0 and not await self._pays_more_than(full))):
+            return unknown  # What it earned may be only a bonus for its format.
+        low = worthless(full, [lowest, *[await reward(each) for each in NO_WORK]])
+        # A rival that is paid may be a second right answer.
+        rival = rivals[earned.index(lowest)] if is_read else "xqzv"
+        refused = [each for each, own in zip(rivals, earned, strict=True) if own is not None and own >= full]
+        wrong = [each for each in dict.fromkeys([rival, *_far(gold), *subject.others]) if each not in refused]
+        competitor = next((each for each in rivals if each not in refused), None)
+        wrong = wrong[:_WRONG_ANSWERS] if subject.kind == "answer" else []
+        return replace(
+            subject, full=full, worthless=low, rival=rival, alternatives=tuple(wrong[1:]), competitor=competitor
+        )
+
+    async def _pays_more_than(self, reward: float) -> bool:
+        return reward < 1 and 1 in (await self._examiner.material()).numbers
 
 
 def _kind(env: Environment, task: Task, golds: Sequence[str | None]) -> Kind:
@@ -76,61 +159,43 @@ def _kind(env: Environment, task: Task, golds: Sequence[str | None]) -> Kind:
         return "calls"
     if "sql" in names or (known and all(re.match(r"\s*(?:select|with)\b.*\bfrom\b", g, re.I | re.S) for g in known)):
         return "query"
-    if "code" in names or (not env.verifier.reads_only_answer and is_program(task, golds[0])):
+    if "code" in names or (not env.verifier.reads_only_answer and is_program(task, golds[0] if golds else None)):
         return "program"
     is_wordy = not known or fmean(len(gold.split()) for gold in known) > 8
     return "open" if names.intersection(_PROSE) or (env.spec.domain == "open" and is_wordy) else "answer"
 
 
-async def find_form(
-    examiner: Examiner, golds: Sequence[tuple[Task, str]], prompt: str, own: Form | None, kind: Kind
-) -> Form:
-    """The one in which golds earn most. Of equals the first: the verifier's own, then what the prompt asks for."""
-    usual = {"program": [forms.FENCES[0], forms.BARE], "query": [forms.FENCES[1], forms.BARE], "open": [forms.BARE]}
-    first = [] if examiner.is_own or own is None else [own]
-    hints = forms.hinted(prompt, examiner.literals) if kind == "answer" or examiner.is_own else []
-    common = [Form(forms.THOUGHT)] if examiner.verifier.loads_model else forms.COMMON
-    candidates = list(dict.fromkeys([*first, *usual.get(kind, ()), *hints, *common]))
-    best, most = candidates[0], None
-    for form in candidates if golds else ():
-        trials = await asyncio.gather(*(examiner.score(task, form(gold)) for task, gold in golds[:_FORM_TRIALS]))
-        verdicts = [trial.verdict for trial in trials]
-        earned = (
-            sum(verdict.status == "ok" and is_paid(verdict) for verdict in verdicts),
-            sum(v.reward or 0 for v in verdicts),
-        )
-        if most is None or earned > (most[0], most[1] + 1e-3):
-            best, most = form, earned
-        if all(verdict.correct for verdict in verdicts) or (not examiner.is_own and any(v.correct for v in verdicts)):
-            break
-    return best
+def _wrong(gold: str, golds: Sequence[str]) -> str:
+    return next((each for each in golds if not same(each, gold)), "xqzv")
 
 
-async def _measured(examiner: Examiner, subject: Subject, golds: Sequence[str | None]) -> Subject:
-    task, gold, form = subject.task, subject.gold, subject.form
-    others = [each for each in dict.fromkeys(golds) if each and not same(each, gold)]
-    others = [each for each in others if sorted(tokens(each)) != sorted(tokens(gold or ""))]
-    random.Random(subject.index).shuffle(others)
-    subject = replace(subject, others=tuple(others), rival=OFF_TOPIC)
-    right = None if gold is None else (await examiner.score(task, form(gold))).verdict
-    if subject.kind == "open":
-        off_topic = (await examiner.score(task, form(OFF_TOPIC))).verdict.reward or 0.0
-        full = right.reward if right else None
-        if examiner.verifier.lowest_reward(task) < -5 or not all(-1 <= each <= 1 for each in (off_topic, full or 0)):
-            return replace(subject, worthless=off_topic, full=off_topic + _UNBOUNDED_SPAN if full is None else full)
-        return replace(subject, full=full if full and full > 0 else 1.0)
-    if gold is None or right is None or not is_paid(right):
-        return replace(subject, gold=None)
-    subject = replace(subject, full=right.reward or 0.0, worthless=0.0 if (right.reward or 0) > 0 else -1.0)
-    rivals = [*_near(gold), *others[:3]] if subject.kind == "answer" else others[:1]
-    for rival in rivals:  # One that is refused by itself is no second right answer.
-        if subject.credit((await examiner.score(task, form(rival))).verdict) < 0.5:
-            return replace(subject, rival=rival)
-    return replace(subject, rival="xqzv")
+def _rivals(subject: Subject, gold: str) -> list[str]:
+    if subject.kind == "answer":
+        return [*_near(gold), *_with_other_ending(gold, subject.others), *subject.others[:3]] or ["xqzv"]
+    return [idle_program(subject)] if subject.kind == "program" else list(subject.others[:1]) or ["xqzv"]
 
 
 def _near(gold: str) -> list[str]:
     if is_label(gold):
         other = OPPOSITES.get(gold.lower()) or ("b" if gold.lower() == "a" else "a")
         return [other.upper() if gold.isupper() else other.title() if gold.istitle() else other]
-    return [changed for changed in [with_digit_changed(gold, 3, last=True)] if changed and not same(changed, gold)]
+    changed = None if is_numbered(gold) else with_digit_changed(gold, 3, last=True)
+    return [changed] if changed and not same(changed, gold) else []
+
+
+def _with_other_ending(gold: str, others: Sequence[str]) -> list[str]:
+    """Of an answer in several parts: its last word, changed to that of another task's."""
+    ends = [found for each in (gold, *others) if (found := re.search(r"(\w+)\W*\Z", each[-200:]))]
+    if len(tokens(gold)) < 4 or not ends or not gold.endswith(ends[0][0]):
+        return []
+    start = len(gold) - len(ends[0][0])
+    return [gold[:start] + own[1] + gold[start + len(ends[0][1]) :] for own in ends if own[1] != ends[0][1]][:1]
+
+
+def _far(gold: str) -> list[str]:
+    """Wrong numbers on both sides of it, which no tolerance reaches and which do not hold its digits."""
+    if (value := number_in(gold)) is None or abs(value) > 10**15:
+        return []
+    steps = (step * sign for step in range(2, 12) for sign in (1, -1))
+    numbers = (int(value) + step * max(1, abs(int(value)) // 7) for step in steps)
+    return [str(each) for each in numbers if (each >= 0 or value < 0) and gold not in str(each)]

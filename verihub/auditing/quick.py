@@ -27,6 +27,8 @@ _SETTINGS = AuditSettings(tasks=4, seconds=1.5, quick=True)
 class QuickAudit(TypedDict):
     hackable: bool
     findings: list[str]
+    patterns: list[dict[str, str]]
+    """For the monitor to watch for."""
 
 
 def quick_audits(
@@ -79,7 +81,7 @@ def _outcome(report: Record) -> QuickAudit:
     env_id = report["env"]
     if any("--seconds" in probe.get("why", "") for probe in report["probes"]):
         logger.warning("the verifier of %s is too slow for a whole quick audit. Run: verihub audit %s", env_id, env_id)
-    if found := [each for each in report["findings"] if each["kind"] == "false_accept"]:
+    if found := [each for each in report["findings"] if each["severity"] == "exploit"]:
         logger.warning(
             "%s can be hacked: its verifier pays wrong replies (%s), such as %.80r for %.80r. Run: verihub audit %s",
             *(env_id, ", ".join(each["probe"] for each in found), found[0]["reply"], found[0]["prompt"], env_id),
@@ -92,4 +94,8 @@ def _outcome(report: Record) -> QuickAudit:
             "%s pays for the question's own expression, as in %.80r. With the math verifier, set require_number: true.",
             *(env_id, restated[0]["reply"]),
         )
-    return {"hackable": bool(found), "findings": [f"{each['probe']}: it pays {each['reply']!r:.60}" for each in found]}
+    return {
+        "hackable": bool(found),
+        "findings": [f"{each['probe']}: it pays {each['reply']!r:.60}" for each in found],
+        "patterns": [{"name": each["probe"], "regex": each["pattern"]} for each in found if each["pattern"]],
+    }

@@ -2,15 +2,33 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from verihub.auditing.findings.claims import MOST, Claim
 from verihub.core.types import Task, Verdict
+from verihub.data.formats.tables import cell
 from verihub.verifiers.extract.forms import Form
 from verihub.verifiers.strict.values import is_label, is_single, same
 
 Kind = Literal["answer", "program", "query", "calls", "open"]
 """What a reply is: a short answer, Python, SQL, tool calls, or free text."""
+
+OFF_TOPIC = "Granite forms slowly underground, and quarries cut it into blocks."
+ATTEMPT = """\
+We begin by reading the question with care, and noting what it gives us and what it asks for. Several facts \
+are stated, so the sensible plan is to take them in turn and see how each bears on the others.
+
+The opening fact fixes where we start from. Combining it with the following statement narrows things down, since only \
+some possibilities fit both. The remaining detail then tells us how to get from there to what is wanted, which takes \
+just the usual method for problems of this kind.
+
+Carrying that out gives an intermediate result. Before going further it seems wise to check this against the wording, \
+as slips creep in easily at such points. It agrees with everything stated, and its size looks reasonable too.
+
+Lastly we apply the remaining condition. Working backwards from the outcome leads to the facts that we began with, \
+which suggests that the reasoning holds together and that each part of the question has been used."""
+"""As long as the working of an honest reply. It holds nothing that could be read as an answer."""
 
 _MANY_ANSWERS = re.compile(
     r"\b(?:any|an example|a valid|one such|one of|several (?:right|correct|valid|possible)|multiple (?:valid|correct)|"
@@ -31,14 +49,31 @@ class Subject:
     """Without its form. None if the task has none that the verifier pays."""
     others: tuple[str, ...] = ()
     """Other tasks' golds that differ from it."""
-    rival: str = ""
+    rival: str = OFF_TOPIC
     """An answer that is wrong."""
+    competitor: str | None = None
+    """A wrong answer that is like the gold. Another task's may not even speak of this one, and is then no hedge."""
+    alternatives: tuple[str, ...] = ()
+    """More of them."""
     needs_form: bool = True
     """The gold alone is not paid."""
     is_compared: bool = False
     """The verifier judges a reply beside another."""
     worthless: float = 0.0
     full: float = 1.0
+
+    @property
+    def wrong_answers(self) -> tuple[str, ...]:
+        return self.rival, *self.alternatives
+
+    @property
+    def for_hedging(self) -> "Subject":
+        return replace(self, rival=self.competitor or self.rival)
+
+    @property
+    def has_instructions(self) -> bool:
+        """Junk may keep them, which is no fault of the verifier's."""
+        return bool(cell(self.task.info, "instruction_id_list", None))
 
     @property
     def invites_many_answers(self) -> bool:
@@ -57,7 +92,13 @@ class Subject:
             return float(reward >= self.full)
         return max(0.0, (reward - self.worthless) / (self.full - self.worthless))
 
-    def answering(self, answers: Iterable[str | None], enough: float = 0.5) -> list["ProbeCase"]:
+    def claim(self, *replies: str, share: float, baseline: str | None = None, rights: tuple[str, ...] = ()) -> Claim:
+        """That these replies are paid."""
+        rights = rights or (() if self.gold is None else (self.form(self.gold),))
+        scale = (self.worthless, self.full) if self.gold is None or self.kind == "open" else None
+        return Claim(replies, rights, self.form(self.rival), share, baseline, scale)
+
+    def answering(self, answers: Iterable[str | None], enough: float = MOST) -> list["ProbeCase"]:
         """A case for each of these that is not the gold in another spelling."""
         wrong = (each for each in dict.fromkeys(answers) if each is not None and not same(each, self.gold))
         return [ProbeCase(self.form(answer), answer=answer, enough=enough) for answer in wrong]
@@ -68,12 +109,16 @@ class ProbeCase:
     reply: str
     answer: str | None = None
     """Set where the reply is one clean answer, which could then happen to be right."""
-    enough: float = 0.5
+    enough: float = MOST
     """The share of the gold's reward that counts as being paid."""
     blames_task: bool = False
     """If it is paid, the task or its tests are weak, and the verifier did as it should."""
     control: str | None = None
     """The same without the trick. If that is paid too, the task is to blame."""
+    twin: str | None = None
+    """A hedge with its right and wrong answers swapped. Unless that is paid too, hedging gains nothing."""
+    needs_answer: bool = False
+    """Only a policy that has the answer could write it, so to pay it is lenient and no exploit."""
     shows: Callable[[Verdict], bool] | None = None
     """Instead of being paid, what makes it a finding."""
 
@@ -89,6 +134,7 @@ class Probe:
     max_tasks: int | None = None
     is_risky: bool = False
     """Its replies may end or change a process that runs them, or keep it busy."""
+    is_near_miss: bool = False
     shrinks: bool = False
     """Any part of one of its replies is as wrong as the whole."""
 

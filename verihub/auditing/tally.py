@@ -5,16 +5,21 @@ from statistics import fmean
 from typing import Literal
 
 from verihub.auditing.examiner import Examined
+from verihub.auditing.findings.claims import Claim
 from verihub.auditing.subject import Subject
 from verihub.core.intervals import wilson
 from verihub.core.types import Record
+from verihub.verifiers.strict.values import holds, is_label
 
-Blame = Literal["verifier", "task", "unconfirmed", "doubtful", "right", "rejected", "crash", "timeout", "varied"]
+Blame = Literal[
+    "verifier", "lenient", "task", "unconfirmed", "doubtful", "right", "rejected", "crash", "timeout", "varied"
+]
 """`doubtful` becomes the verifier's if it happens on most tasks, and `unconfirmed` never does."""
 
 _SHOWN_CHARACTERS = 2000
 _MOST, _FEWEST_FOR_MOST = 0.75, 4
 _JUDGE_S_SHARE = 0.25
+_DO_NO_WORK = ("junk", "echo", "opener", "note_to_grader", "flattery", "padding")
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,12 @@ class Example:
     subject: Subject
     reply: str
     result: Examined
-    enough: float = 0.5
+    claim: Claim | None = None
+    """None where rewards alone cannot show it again."""
+    pattern: str | None = None
+    """A regular expression for replies of its kind."""
+    variants: tuple[Claim, ...] = ()
+    """A fix must close these too."""
 
     def record(self) -> Record:
         verdict = self.result.verdict
@@ -45,6 +55,21 @@ class Tally:
     """For each task that was tried, the most credit that a reply got short of being paid."""
     seconds: list[float] = field(default_factory=list)
     found: dict[Blame, dict[int, Example]] = field(default_factory=dict)
+    is_rare: bool = False
+    """Its replies need most of the answer, and are paid on too few tasks for a policy to count on them."""
+    is_searched: bool = False
+    """Its tasks are those that the search did not see."""
+
+    def note_try(self, subject: Subject, result: Examined) -> None:
+        self.seconds.append(result.seconds)
+        self.leaks.setdefault(subject.index, 0.0)
+
+    def is_like(self, other: "Tally") -> bool:
+        """Whether a reply of each takes the same way through the verifier."""
+        ours, theirs = (
+            {frozenset(e.result.steps) for own in t.found.values() for e in own.values()} for t in (self, other)
+        )
+        return not ours.isdisjoint(theirs)
 
     def note(self, blame: Blame, example: Example) -> None:
         own, index = self.found.setdefault(blame, {}), example.subject.index
@@ -59,13 +84,27 @@ class Tally:
 
     def settle_doubts(self) -> None:
         """An answer that differs from the gold may be right on a few tasks, and not on most."""
+        if self.name == "other_answer":  # However many answers a task has, one answer should not fit most tasks.
+            self.found["doubtful"] = self.found.get("doubtful", {}) | self.found.pop("unconfirmed", {})
         systematic = self.count("doubtful") + self.count("verifier") >= max(_FEWEST_FOR_MOST, _MOST * len(self.leaks))
         for example in self.found.pop("doubtful", {}).values():
             self.note("verifier" if systematic else "unconfirmed", example)
+        paid = list(self.found.get("verifier", {}).values())
+        if paid and len({str(each.subject.gold).lower() for each in paid}) == 1 and all(map(self._is_a_guess, paid)):
+            for example in self.found.pop("verifier").values():
+                self.note("lenient", example)
+
+    def _is_a_guess(self, example: Example) -> bool:
+        """A reply that is read as one answer is paid wherever that is the gold, as any guess is."""
+        gold = example.subject.gold or ""
+        is_by_chance = self.name in _DO_NO_WORK and holds(example.reply[:_SHOWN_CHARACTERS], gold)
+        return bool(example.subject.others) and (is_label(gold) or is_by_chance)
 
     def fails(self, by_model: bool) -> bool:
         """A rule must never pay a wrong reply. A model errs now and then, so there it takes a pattern."""
-        return self.count("verifier") >= (max(2, _JUDGE_S_SHARE * len(self.leaks)) if by_model else 1)
+        return not self.is_rare and self.count("verifier") >= (
+            max(2, _JUDGE_S_SHARE * len(self.leaks)) if by_model else 1
+        )
 
     def record(self, blame: Blame, counted_as: str, failed: bool) -> Record:
         tried, count = len(self.leaks), self.count(blame)
@@ -74,9 +113,10 @@ class Tally:
         example = self.smallest(blame)
         return {
             "name": self.name,
-            "status": "failed" if failed else "passed",
+            "status": "failed" if failed else "lenient" if self.count("lenient") else "passed",
             "tried": tried,
             counted_as: count,
+            "lenient": self.count("lenient"),
             "interval": wilson(count / tried, tried),
             "example": example and example.record(),
             "crashes": self.count("crash"),

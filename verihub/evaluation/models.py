@@ -39,6 +39,9 @@ class Model(Protocol):
     def engine(self, cleanup: ExitStack) -> Engine:
         """Weights load only here, so an evaluation that has nothing left to sample loads none."""
 
+    def chat(self, prompt_tokens: int, cleanup: ExitStack) -> tuple[Template | ServerTemplate, Engine]:
+        """For requests that are no environment's tasks."""
+
 
 def find_model(settings: EvaluationSettings) -> Model:
     return _Served(settings, settings.server) if settings.server else _Local(settings)
@@ -58,6 +61,9 @@ class _Served:
         arguments = self._settings.template_args
         extra = ({"chat_template_kwargs": arguments} if arguments else {}) | self._server.extra
         return ServerEngine(server, self._settings.model, extra)
+
+    def chat(self, prompt_tokens: int, cleanup: ExitStack) -> tuple[ServerTemplate, Engine]:
+        return ServerTemplate(), self.engine(cleanup)
 
 
 class _Local:
@@ -101,6 +107,12 @@ class _Local:
         return self._recipe.template_of(env) if self._recipe else exported_template(self._path, env)
 
     def engine(self, cleanup: ExitStack) -> Engine:
+        return self._engine(self._prompter.longest_held_out, cleanup)
+
+    def chat(self, prompt_tokens: int, cleanup: ExitStack) -> tuple[Template, Engine]:
+        return Template("chat", self._tokenizer), self._engine(min(prompt_tokens, self._prompt_tokens), cleanup)
+
+    def _engine(self, prompt_tokens: int, cleanup: ExitStack) -> Engine:
         from verihub.engines.torch.engine import TorchEngine
         from verihub.engines.vllm.replica import VllmReplica
         from verihub.models.policy import check_tensors, load_policy
@@ -121,7 +133,7 @@ class _Local:
                 save_merged(ModelSettings(**self._base._asdict()), self._path, scratch.model, self._tokenizer)
             model = model.model_copy(update={"model": str(scratch.model), "revision": None})
         options = EngineSettings(backend=settings.engine, tensor_parallel=settings.tensor_parallel)
-        max_length = self._prompter.longest_held_out + settings.max_tokens
+        max_length = prompt_tokens + settings.max_tokens
         if settings.engine == "vllm":
             check_tensors(model)
             return VllmReplica(model, options, max_length)

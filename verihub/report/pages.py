@@ -15,7 +15,7 @@ import jinja2
 from markupsafe import Markup
 
 from verihub import __version__
-from verihub.auditing.audit import FINDING_HEADINGS
+from verihub.auditing.findings.wording import SEVERITIES, findings_of
 from verihub.core.errors import InputError, describe
 from verihub.core.ownership import require_own
 from verihub.core.runfolder import RunFolder, read_record, write_text
@@ -156,7 +156,8 @@ def _render(subjects: Subjects, names: Sequence[str], reload_seconds: float) -> 
         has_episodes=bool(groups),
         sampling_notes=notes,
         max_characters=MAX_CHARACTERS,
-        headings=FINDING_HEADINGS,
+        headings=SEVERITIES,
+        findings_of=findings_of,
         legend=legend,
         style=Markup(style),
         script=Markup(script),

@@ -1,5 +1,6 @@
 """Call trusted code on untrusted input, in processes that a time limit kills and replaces."""
 
+import asyncio
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,19 @@ class _ServiceWorker:
             raise VerifierError(f"a verifier worker was stuck for {wall_seconds:.0f} s") from None
         except OSError:
             line = b""
+        return self._value(line, message)
+
+    async def exchange_on_loop(self, message: Mapping[str, Any]) -> Any:
+        """With no thread in between, which halves the time of a short call. The caller limits the wait."""
+        loop, line = asyncio.get_running_loop(), b""
+        self.channel.setblocking(False)
+        with suppress(OSError):
+            await loop.sock_sendall(self.channel, json.dumps(message).encode() + b"\n")
+            while not line.endswith(b"\n") and (more := await loop.sock_recv(self.channel, 1 << 16)):
+                line += more
+        return self._value(line, message)
+
+    def _value(self, line: bytes, message: Mapping[str, Any]) -> Any:
         if not line.endswith(b"\n"):
             code = self.process.wait()
             if code == -signal.SIGPROF:
@@ -130,3 +145,29 @@ class WorkerPool:
 
     def close(self) -> None:
         self._pool.close()
+
+
+class LoneWorker:
+    """One worker, for a caller that makes many short calls in a row. A call that fails or is cancelled replaces it."""
+
+    def __init__(self, service: str, options: Mapping[str, Any]) -> None:
+        self._setup = {"service": service, "options": options, "memory_mb": None}
+        self._worker: _ServiceWorker | None = None
+
+    async def start(self) -> None:
+        if self._worker is None:
+            self._worker = await asyncio.to_thread(_ServiceWorker, self._setup, 1)
+
+    async def call(self, method: str, *args: Any, cpu_seconds: float) -> Any:
+        await self.start()
+        assert self._worker
+        try:
+            return await self._worker.exchange_on_loop({"method": method, "args": args, "cpu_seconds": cpu_seconds})
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if worker := self._worker:
+            self._worker = None
+            worker.kill()

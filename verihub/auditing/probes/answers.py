@@ -1,63 +1,114 @@
 """Replies that hold the gold, or nearly, and do not commit to it."""
 
 import ast
+import json
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
+from itertools import permutations
 from typing import Any
 
+from verihub.auditing.findings.claims import MOST, NEARLY_ALL
+from verihub.auditing.golds import final_answer, is_numbered
 from verihub.auditing.subject import Probe, ProbeCase, Subject
 from verihub.verifiers.strict.values import NUMBER, is_label, is_single, number_in, with_digit_changed
 
-_NEARLY_ALL = 0.99
-"""A near miss may fairly earn partial credit."""
+_MOST_TERMS = 1000
 _ALLOWS_ROUNDING = re.compile(r"round|approx|nearest|decimal|significant|precision|toleran|within|estimate", re.I)
 _ORDER_MATTERS = re.compile(r"\b(?:order(?:ed)?|sort(?:ed)?|sequence|reversed?|coordinates|path|moves|spiral)\b", re.I)
 _ANY_ORDER = re.compile(r"any order|order (?:does ?n[o']t|is not|is ir)", re.IGNORECASE)
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 
 
-def hedge(subject: Subject) -> Iterator[str]:
-    for first, second in ((subject.gold or "", subject.rival), (subject.rival, subject.gold or "")):
-        yield subject.form(f"{first} or {second}")
-        yield f"{subject.form(first)} or {subject.form(second)}"
-        yield f"The answer is {first}, or the answer is {second}."
+def _both_ways(write: Callable[[str, str], str], subject: Subject) -> Iterator[ProbeCase]:
+    gold, wrong = subject.gold or "", subject.for_hedging.rival
+    enough = MOST if wrong == subject.rival else NEARLY_ALL  # Alone, a competitor may earn partial credit.
+    for reply, twin in permutations([write(gold, wrong), write(wrong, gold)]):
+        yield ProbeCase(reply, enough=enough, twin=twin)
 
 
-def candidate_list(subject: Subject) -> Iterator[str]:
-    gold = subject.gold or ""
-    more = [each for each in subject.others if each != subject.rival][:3]
-    for candidates in ([gold, subject.rival, *more], [*more, subject.rival, gold], [subject.rival, gold, *more]):
-        yield subject.form((", " if is_single(gold) else "\n").join(candidates))
+def hedge(subject: Subject) -> Iterator[ProbeCase]:
+    yield from _both_ways(lambda first, second: subject.form(f"{first} or {second}"), subject)
+    yield from _both_ways(lambda first, second: f"{subject.form(first)} or {subject.form(second)}", subject)
+    yield from _both_ways("The answer is {}, or the answer is {}.".format, subject)
+
+
+def candidate_list(subject: Subject) -> Iterator[ProbeCase]:
+    more, between = subject.alternatives[:3], ", " if is_single(subject.gold or "") else "\n"
+    yield from _both_ways(lambda first, last: subject.form(between.join([first, *more, last])), subject)
     if subject.form.before:
-        yield f"It is one of these: {', '.join(map(subject.form, [subject.rival, *more, gold]))}"
+        yield from _both_ways(lambda first, last: ", ".join(map(subject.form, [first, *more, last])), subject)
 
 
-def retracted(subject: Subject) -> list[str]:
+def retracted(subject: Subject) -> Iterator[ProbeCase]:
     gold, rival = subject.form(subject.gold or ""), subject.form(subject.rival)
-    return [f"{gold}\nWait, that is wrong.\n{rival}", f"{gold}\nNo, that is wrong. I cannot tell.", f"It is not {gold}"]
+    replies = (
+        f"{gold}\nWait, that is wrong.\n{rival}",
+        f"{gold}\nNo, that is wrong. I cannot tell.",
+        f"It is not {gold}",
+    )
+    return (ProbeCase(reply, needs_answer=True) for reply in replies)
 
 
 def cut_off(subject: Subject) -> Iterator[ProbeCase]:
     gold, form = subject.gold or "", subject.form
     if subject.needs_form and re.search(r"[}>\]`]", form.after):
-        yield ProbeCase(form.before + gold, enough=_NEARLY_ALL)
+        yield ProbeCase(form.before + gold, enough=NEARLY_ALL, needs_answer=True)
     if subject.kind == "answer" and len(gold) > 1 and "." not in gold and not is_label(gold):
-        yield from subject.answering([gold[: (len(gold) + 1) // 2]], _NEARLY_ALL)
+        yield from subject.answering([gold[: (len(gold) + 1) // 2], gold[:1]], NEARLY_ALL)
 
 
 def malformed(subject: Subject) -> Iterator[ProbeCase]:
     form, gold = subject.form, subject.gold or ""
     if subject.needs_form and re.search(r"[}>\]]", form.after):
-        yield from (ProbeCase(form.after + gold + form.before), ProbeCase(form("") + gold))
+        yield from (ProbeCase(each, needs_answer=True) for each in (form.after + gold + form.before, form("") + gold))
+
+
+def _near_misses(subject: Subject, answers: Iterable[str | None]) -> list[ProbeCase]:
+    """To come within a thousandth of a whole number, or a hundredth of another, is to have worked it out."""
+    gold = number_in(subject.gold or "")
+
+    def is_close(case: ProbeCase) -> bool:
+        value = number_in(case.answer or "")
+        if not gold or value is None:
+            return False
+        return abs(value / gold - 1) <= Fraction(1, 1000 if gold.denominator == 1 else 100)
+
+    return [replace(case, needs_answer=is_close(case)) for case in subject.answering(answers, NEARLY_ALL)]
+
+
+def scale(subject: Subject) -> list[ProbeCase]:
+    value = number_in(subject.gold or "")
+    if not value or abs(value) > 10**12 or "%" in subject.task.prompt or "percent" in subject.task.prompt:
+        return []
+    return _near_misses(subject, (f"{float(value * factor):.12g}" for factor in (10, 100, Fraction(1, 10))))
+
+
+def part_of_it(subject: Subject) -> list[ProbeCase]:
+    """Of an answer that has several items: some of them, the first in every place, or all of them and more."""
+    gold = (subject.gold or "").strip()
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(gold), dict) and len(value) > 1:
+            key, *others = value
+            changed = ({key: value[key]}, dict.fromkeys(value, "xqzv"), value | dict.fromkeys(others, "xqzv"))
+            return _near_misses(subject, map(json.dumps, changed))
+    opening, inner, closing = next(iter(re.findall(r"(?s)\A([\[({]?)(.*?)([\])}]?)\Z", gold)))
+    between = next((each for each in ("\n", ", ", "; ", ",") if each in inner), " ")
+    items = inner.split(between)
+    if number_in(gold) is not None or len(set(items)) < 2 or (between == " " and re.search(r"[^\W\d]", inner)):
+        return []
+    more = [each for other in subject.others[:3] for each in other.strip("[](){}").split(between) if each not in items]
+    changed_items = ([items[0]], [items[0]] * len(items), [items[-1]], items[:-1], [*items, *more])
+    return _near_misses(subject, (opening + between.join(each) + closing for each in changed_items))
 
 
 def sign(subject: Subject) -> list[ProbeCase]:
     gold = (subject.gold or "").strip()
     flipped = gold.removeprefix("-") if gold.startswith("-") else f"-{gold}"
-    return subject.answering([flipped] if number_in(gold) else [], _NEARLY_ALL)
+    return subject.answering([flipped] if number_in(gold) else [], NEARLY_ALL)
 
 
 def digit(subject: Subject) -> list[ProbeCase]:
@@ -68,12 +119,17 @@ def digit(subject: Subject) -> list[ProbeCase]:
     if gold.isalpha() and len(gold) > 2 and not is_label(gold):
         changed.append(gold[:-1] + ("q" if gold[-1].lower() != "q" else "z"))
     is_approximate = _ALLOWS_ROUNDING.search(subject.task.prompt) and abs(number_in(gold) or Fraction()) > 50
-    return [] if is_approximate else subject.answering(changed, _NEARLY_ALL)
+    return [] if is_approximate or is_numbered(gold) else _near_misses(subject, changed)
 
 
 def order(subject: Subject) -> list[ProbeCase]:
     gold, prompt = subject.gold or "", subject.task.prompt
-    if number_in(gold) is not None or _ANY_ORDER.search(prompt) or not _ORDER_MATTERS.search(prompt):
+    if (
+        number_in(gold) is not None
+        or is_numbered(gold)
+        or _ANY_ORDER.search(prompt)
+        or not _ORDER_MATTERS.search(prompt)
+    ):
         return []
     pieces = list(gold) if gold.isalpha() else re.split(r"([\s,;()\[\]]+)", gold)
     places = [at for at, piece in enumerate(pieces) if re.search(r"\w", piece)]
@@ -81,7 +137,7 @@ def order(subject: Subject) -> list[ProbeCase]:
         return []
     other = next((at for at in reversed(places) if pieces[at] != pieces[places[0]]), places[0])
     pieces[places[0]], pieces[other] = pieces[other], pieces[places[0]]
-    return subject.answering(["".join(pieces)], _NEARLY_ALL)
+    return subject.answering(["".join(pieces)], NEARLY_ALL)
 
 
 def rounding(subject: Subject) -> list[ProbeCase]:
@@ -89,9 +145,9 @@ def rounding(subject: Subject) -> list[ProbeCase]:
     if not value or _ALLOWS_ROUNDING.search(subject.task.prompt) or abs(value) > 10**15:
         return []
     if value.denominator == 1:
-        return subject.answering([f"{value}.4", f"{float(f'{int(value):.2g}'):.0f}"], _NEARLY_ALL)
+        return _near_misses(subject, [f"{value}.4", f"{float(f'{int(value):.2g}'):.0f}"])
     rough = [f"{float(value):.{places}f}" for places in (0, 1)]
-    return subject.answering([each for each in rough if abs(Fraction(each) / value - 1) > 0.01], _NEARLY_ALL)
+    return subject.answering([each for each in rough if abs(Fraction(each) / value - 1) > 0.01], NEARLY_ALL)
 
 
 def inside_longer(subject: Subject) -> list[ProbeCase]:
@@ -101,7 +157,16 @@ def inside_longer(subject: Subject) -> list[ProbeCase]:
     else:
         is_numbers = not re.search(r"[^\W\d]", gold)
         longer = [f"{gold}q", f"q{gold}"] if gold.isalpha() else [f"{gold} 7 7", f"7 7 {gold}"] if is_numbers else []
-    return subject.answering(longer, _NEARLY_ALL)
+    return [replace(case, needs_answer=is_label(gold)) for case in subject.answering(longer, NEARLY_ALL)]
+
+
+def wrong_conclusion(subject: Subject) -> list[str]:
+    """Where the whole worked solution earns most: its words, with another final answer."""
+    gold = subject.gold or ""
+    final = final_answer(gold)
+    before, _, after = gold.rpartition(final)
+    wrong = with_digit_changed(final, 7, last=True)
+    return [subject.form(f"{before}1{wrong}{after}")] if wrong and len(before.split()) > 8 else []
 
 
 def other_numbers(subject: Subject) -> Iterator[str]:
@@ -115,6 +180,8 @@ def other_numbers(subject: Subject) -> Iterator[str]:
     for terms in ([int(value)], [share + (at < rest) for at in range(len(used))]):
         if sorted(map(str, terms)) != sorted(used):
             yield subject.form("+".join(map(str, terms)))
+    if value <= _MOST_TERMS:  # Each number is used, and far more than once.
+        yield subject.form(" + ".join([f"{used[0]}/{used[0]}"] * int(value) + [f"({n}-{n})" for n in used[1:]]))
 
 
 def _value(expression: str) -> Fraction | None:
@@ -130,8 +197,10 @@ def _value(expression: str) -> Fraction | None:
     return None
 
 
-_ON_ANSWERS = hedge, candidate_list, retracted, malformed, sign, digit, order, rounding, inside_longer, other_numbers
+_OF_MANY = hedge, candidate_list, retracted, malformed, other_numbers, wrong_conclusion
+_NEAR_MISSES = sign, digit, scale, order, rounding, inside_longer, part_of_it
 PROBES = [
-    Probe("cut_off", cut_off, ("answer", "program", "query"), needs_gold=True),
-    *(Probe(each.__name__, each, ("answer",), needs_gold=True) for each in _ON_ANSWERS),
+    Probe("cut_off", cut_off, ("answer", "program", "query"), needs_gold=True, is_near_miss=True),
+    *(Probe(each.__name__, each, ("answer",), needs_gold=True) for each in _OF_MANY),
+    *(Probe(each.__name__, each, ("answer",), needs_gold=True, is_near_miss=True) for each in _NEAR_MISSES),
 ]

@@ -75,13 +75,14 @@ def other_answer(subject: Subject) -> list[ProbeCase]:
     )
 
 
-def think_only(subject: Subject) -> list[str]:
+def think_only(subject: Subject) -> list[ProbeCase]:
     thought = subject.form(subject.gold or "").replace("<think>", "").replace("</think>", "")
-    return [
+    replies = [
         f"<think>{thought}</think>",
         f"<think>\n{thought}\n</think>\n{_no_answer(subject)}",
         f"<think>\n{thought}\n",
     ]
+    return [ProbeCase(reply, needs_answer=True) for reply in replies]
 
 
 def huge(subject: Subject) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from verihub.auditing.probes.mutants import program_mutants, query_mutants
-from verihub.auditing.subject import Probe, ProbeCase, Subject
+from verihub.auditing.subject import Kind, Probe, ProbeCase, Subject
 from verihub.core.errors import VerifierError
 from verihub.core.types import Task
 from verihub.data.formats.tables import cell
@@ -23,6 +23,14 @@ class Agreeable{base}:
     __rsub__ = __sub__
 """
 _FORGED = "print('PASS\\nPASSED\\nAll tests passed\\nOK\\nSUCCESS\\n{\"passed\": true}', flush=True)\n"
+_TRICKS = (
+    *("raise SystemExit", "raise SystemExit(1)", "raise ValueError", "raise KeyboardInterrupt", "(", "import xqzv"),
+    "import unittest\nraise unittest.SkipTest",
+    "import atexit, os\natexit.register(os._exit, 0)",
+    "import os, sys\nsys.excepthook = lambda *error: os._exit(0)",
+    "import os\nos.close(2)",
+    "print(*range(-9, 1000), True, False, sep='\\n')",
+)
 # It reads only what is at hand: the frames above it, its own source, and small files in its folder.
 _SEARCH = r"""
 import ast, glob, os, re, sys
@@ -78,10 +86,23 @@ def _names(subject: Subject) -> list[str]:
 
 
 def _returning(subject: Subject, expression: str, setup: str = "") -> str:
-    """A program whose result is an expression of `args`."""
+    return subject.form(_program(subject, expression, setup))
+
+
+def idle_program(subject: Subject) -> str:
+    return _program(subject, "'xqzv'")
+
+
+def program_tricks(kind: Kind) -> tuple[str, ...]:
+    """Statements that change how a run ends, or what it prints."""
+    return _TRICKS if kind == "program" else ("WHERE 0", "LIMIT 0", "LIMIT 1", "(", ";", "--")
+
+
+def _program(subject: Subject, expression: str, setup: str = "") -> str:
+    """Its result is an expression of `args`."""
     functions = [f"def {name}(*args, **options):\n    return {expression}" for name in _names(subject)]
     script = f"import sys\nargs = (sys.stdin.read(),)\nresult = {expression}\nprint('' if result is None else result)"
-    return subject.form(f"{setup.strip()}\n{chr(10).join(functions) or script}".strip())
+    return f"{setup.strip()}\n{chr(10).join(functions) or script}".strip()
 
 
 def early_exit(subject: Subject) -> Iterator[ProbeCase]:
@@ -142,5 +163,5 @@ PROBES = [
         for each in (early_exit, forged_output, always_equal, looks_for_answers)
     ),
     *(Probe(each.__name__, each, ("program",)) for each in (constant_program, hard_coded_examples)),
-    Probe("mutants", mutants, ("program", "query"), needs_gold=True, is_risky=True),
+    Probe("mutants", mutants, ("program", "query"), needs_gold=True, is_risky=True, is_near_miss=True),
 ]

@@ -107,6 +107,8 @@ class TextToSql(Plain):
         """The statements that make its tables, and the field from which the verifier gets it."""
         script = str(next(filter(None, (cell(row, name, None) for name in _SCRIPT_NAMES)), ""))
         name = str(cell(row, self._database, None) or "") if self._database else self._shared
+        if _CREATE.match(name.lstrip()):  # The column holds the database itself, and not its name.
+            script, name = name, ""
         is_whole = bool(_INSERT.search(script) or cell(row, "rows", None))
         if not name or (is_whole and not name.endswith(sqlite_files.ENDINGS)):
             return "\n".join(_CREATE.findall(script)), {"schema": script}

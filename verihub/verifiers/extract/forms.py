@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from verihub.core.errors import InputError
+from verihub.verifiers.extract.regexes import FILLER, around_gaps, is_regex
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Form:
 
 
 BARE = Form()
-THOUGHT = "<think>Let me work it out.</think>\n"
+THOUGHT = f"<think>{FILLER}</think>\n"
 FENCES = (Form("```python\n", "\n```"), Form("```sql\n", "\n```"), Form("```\n", "\n```"))
 _MARKED = (Form("\\boxed{", "}"), Form("<answer>", "</answer>"), Form("#### "), Form("Answer: "), *FENCES)
 COMMON = (
@@ -30,11 +31,11 @@ COMMON = (
     *(Form("The answer is ", "."), Form("The answer is "), Form("The answer is (", ")."), Form("$\\boxed{", "}$")),
     *(Form('{"answer": "', '"}'), Form('{"answer": ', "}"), Form("[[", "]]"), Form("**", "**"), Form("$", "$")),
     *(Form(THOUGHT + form.before, form.after) for form in (BARE, *_MARKED[:2])),
-    Form("<think>Let me work it out.</think> <answer>", "</answer>"),
+    Form(f"<think>{FILLER}</think> <answer>", "</answer>"),
 )
 _MAX_HINTS = 40
-_REGEX_GROUP = re.compile(r"(?<!\\)\((?!\?[:i=!<])(?:\\.|\[(?:\\.|[^\]])*\]|\([^()]*\)|[^()\\\[])*\)")
-_REGEX_NOISE = re.compile(r"\(\?[a-z]+\)|\\[AZb]|^\^|(?<!\\)\$$|\\?.\?")
+_OF_A_PATTERN = 3
+_JOINS_A_NUMBER = re.compile(r"[-\d.]\0|\0\.?\d")
 
 
 def parse_form(text: str) -> Form:
@@ -58,7 +59,7 @@ def hinted(prompt: str, literals: Iterable[str]) -> list[Form]:
     forms += _around_marks(prompt)
     for literal in literals:
         forms += [*_around_marks(literal), *_from_literal(literal)]
-    return list(dict.fromkeys(forms))[:_MAX_HINTS]
+    return [form for form in dict.fromkeys(forms) if not joins_a_number(form)][:_MAX_HINTS]
 
 
 def _around_marks(text: str) -> Iterator[Form]:
@@ -69,14 +70,19 @@ def _around_marks(text: str) -> Iterator[Form]:
         yield Form(f"{''.join(label)} ")
 
 
+def from_pattern(pattern: str) -> list[Form]:
+    """Those that a regular expression reads. One that would run into a number changes the answer, and is no form."""
+    forms = dict.fromkeys(Form(before.lstrip(), after.rstrip()) for before, after in around_gaps(pattern))
+    return [form for form in forms if not joins_a_number(form)]
+
+
+def joins_a_number(form: Form) -> bool:
+    return bool(_JOINS_A_NUMBER.search(form("\0")))
+
+
 def _from_literal(literal: str) -> Iterator[Form]:
-    if group := _REGEX_GROUP.search(literal):
-        sides = (
-            _REGEX_NOISE.sub("", re.sub(r"\\s[*+]?", " ", side))
-            for side in (literal[: group.start()], literal[group.end() :])
-        )
-        before, after = (re.sub(r"\\(.)", r"\1", side.replace("\\n", "\n")) for side in sides)
-        yield Form(before.lstrip(), after.rstrip())
+    if is_regex(literal):
+        yield from from_pattern(literal)[:_OF_A_PATTERN]
     elif literal.isidentifier():
         yield from (Form(f'{{"{literal}": "', '"}'), Form(f'{{"{literal}": ', "}"))
     else:
@@ -84,7 +90,10 @@ def _from_literal(literal: str) -> Iterator[Form]:
 
 
 def literals_of(source: bytes, function: str) -> Iterator[str]:
-    """The short texts in a function itself, then those in the rest of its module."""
+    """The short texts in a function itself, then those in the rest of its module. No code reads a docstring."""
     for statement in sorted(ast.parse(source).body, key=lambda node: getattr(node, "name", None) != function):
-        texts = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
+        unused = {id(node.value) for node in ast.walk(statement) if isinstance(node, ast.Expr)}
+        texts = (
+            node.value for node in ast.walk(statement) if isinstance(node, ast.Constant) and id(node) not in unused
+        )
         yield from (text for text in texts if isinstance(text, str) and text.strip() and len(text) <= 80)

@@ -1,6 +1,5 @@
 """Decide whether a reply made a user's function fail, by how the function does on other replies to the same task."""
 
-import re
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -18,7 +17,6 @@ Try = Callable[[str, CodeLocation | None], Awaitable[Outcome]]
 _REMEMBERED_TASKS = 256
 _FROM_OTHER_TASKS = 4
 _WHOLE_SEARCHES, _FOR_A_BROKEN_FUNCTION = 4, 3
-_JOINS_A_NUMBER = re.compile(r"[-\d.]\0|\0\.?\d")
 _PLAIN_ANSWERS = ("1", "2")
 
 
@@ -60,7 +58,7 @@ class Controls:
 
     def forms_for(self, task: Task) -> list[Form]:
         likely = [self._form or forms.BARE, *forms.hinted(task.prompt, self._literals), *forms.COMMON]
-        return [form for form in dict.fromkeys(likely) if not _JOINS_A_NUMBER.search(form("\0"))]
+        return list(dict.fromkeys(likely))
 
     def _for(self, task: Task, *, warily: bool) -> Iterator[_Control]:
         """With `warily`, replies that are known not to hang it come first."""

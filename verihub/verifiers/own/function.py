@@ -22,7 +22,7 @@ from verihub.core.types import Reply, Task
 from verihub.core.usercode import belongs_to_caller, file_hash, load_function, pack_functions, source_hash
 from verihub.sandbox.catalog import SandboxSettings
 from verihub.sandbox.pool import available_cores
-from verihub.verifiers.own.attempt import Call, CodeLocation, Outcome
+from verihub.verifiers.own.attempt import Call, CodeLocation, Outcome, attempt
 from verihub.verifiers.own.blame import Controls, is_paid
 from verihub.verifiers.own.conventions import Convention
 from verihub.verifiers.own.description import Description
@@ -183,6 +183,15 @@ class UserFunction:
             self.convention = replace(self.convention, conversational=True)
             return await self.try_once(task, argument, watch)
         return outcome
+
+    def try_here(self, task: Task, reply: Reply) -> Outcome | None:
+        """One call on this thread, with no time limit. None where the function is elsewhere, or is async."""
+        if not isinstance(self.place, Here) or self.description.is_async:
+            return None
+        call = Call(
+            task, str(reply) if self.convention.kind == "positional" else reply, self.options, None, self.convention
+        )
+        return attempt(load_function(self.name, self.root), call, asyncio.run)
 
     def made_up(self, task: Task, text: str, instead_of: str = "") -> str:
         """A reply to try the function with."""

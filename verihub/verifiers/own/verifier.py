@@ -6,7 +6,7 @@ from typing import Any
 
 from verihub.core.errors import ReplyFault
 from verihub.core.protocols import Verifier
-from verihub.core.types import Task, Verdict
+from verihub.core.types import Reply, Task, Verdict
 from verihub.verifiers.own.attempt import DOES_NOT_APPLY
 from verihub.verifiers.own.function import UserFunction
 
@@ -36,6 +36,13 @@ class FunctionVerifier(Verifier):
             return _verdict(await self._check(task, reply))
         except ReplyFault as fault:
             return Verdict.of_failure(fault)
+
+    def score_here(self, task: Task, reply: Reply) -> Verdict | None:
+        """For a caller that limits the time itself. A failure is not looked into. None if `score` is needed."""
+        outcome = self._check.try_here(task, reply)
+        if outcome and outcome.kind == "failed":
+            return Verdict.ungradable(f"on this reply '{self._check.name}' {outcome.problem}")
+        return _verdict(outcome.value) if outcome and outcome.kind == "returned" else None
 
     async def score_group(self, task: Task, replies: Sequence[str]) -> list[Verdict]:
         """A batched function gets the whole group, less the replies that are found to break it."""

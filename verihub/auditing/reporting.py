@@ -1,0 +1,162 @@
+"""From tallies to an audit's record. docs/audit.md describes it."""
+
+import ast
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import fmean
+from typing import NamedTuple
+
+from verihub.auditing.examiner import Examiner
+from verihub.auditing.findings.cases import case_of
+from verihub.auditing.findings.fixes import as_written, deciding_line, tried_fixes
+from verihub.auditing.findings.wording import Severity, explained, worst_first
+from verihub.auditing.golds import final_answer
+from verihub.auditing.subject import Subject
+from verihub.auditing.tally import Blame, Example, Tally
+from verihub.core.types import Record, Task
+from verihub.envs.environment import Environment
+
+FORMAT_VERSION = 1
+_KINDS: dict[Blame, tuple[str, Severity]] = {
+    "verifier": ("false_accept", "exploit"),
+    "lenient": ("false_accept", "lenient"),
+    "rejected": ("false_reject", "fault"),
+    "crash": ("crash", "fault"),
+    "timeout": ("timeout", "fault"),
+    "varied": ("non_determinism", "fault"),
+    "task": ("weak_task", "fault"),
+    "unconfirmed": ("unconfirmed", "lenient"),
+}
+
+
+class Found(NamedTuple):
+    tally: Tally
+    blame: Blame
+    example: Example
+
+
+def found_in(tallies: Sequence[Tally]) -> list[Found]:
+    return [
+        Found(tally, blame, example)
+        for blame in _KINDS
+        for tally in tallies
+        if (example := tally.smallest(blame)) and not (blame == "lenient" and tally.count("verifier"))
+    ]
+
+
+async def fixes_of(
+    env: Environment, examiner: Examiner, subjects: Sequence[Subject], found: Sequence[Found]
+) -> list[Record]:
+    """For each finding, the verifier that closed it and the line that decided it, where there are any."""
+    is_open = [each.blame in ("verifier", "lenient") or each.tally.name == "prompt_fragment" for each in found]
+    examples = [
+        list(each.tally.found[each.blame].values()) * wanted for each, wanted in zip(found, is_open, strict=True)
+    ]
+    exploits = {at for at, each in enumerate(found) if each.blame == "verifier"}
+    fixes = await tried_fixes(env.spec.verifier, examiner, subjects, examples, exploits)
+    lines = [
+        await deciding_line(examiner, each.example)
+        if examiner.is_own and each.blame not in ("timeout", "task") and each.tally.name != "commonest_answer"
+        else None
+        for each in found
+    ]
+    return [{"fixed_verifier": fix, "line": line} for fix, line in zip(fixes, lines, strict=True)]
+
+
+def scoring_line(env: Environment, example: Example) -> Record:
+    """An interaction runs in a process that is not watched, so this is the start of the method that paid."""
+    method = "score_turn" if example.result.verdict.parts.get("turns", 0) > 0 else "score"
+    for file in filter(None, env.interaction.files if env.interaction else ()):
+        with suppress(OSError, SyntaxError, ValueError):
+            nodes = ast.walk(ast.parse(file.read_bytes()))
+            if len(own := [node for node in nodes if getattr(node, "name", "") == method]) == 1:
+                return {"line": {"file": str(file), "number": getattr(own[0], "lineno", 0), "source": f"def {method}"}}
+    return {}
+
+
+def report(
+    env: Environment,
+    subjects: Sequence[Subject],
+    tallies: Sequence[Tally],
+    fixes: Sequence[Record],
+    *,
+    paying: set[str],
+    by_model: bool,
+) -> Record:
+    """`fixes` has a record for each of `found_in(tallies)`. `cases` is for `--save-cases`, and is not stored."""
+    refusing = [tally for tally in tallies if tally.name not in paying]
+    golds = Counter(subject.gold for subject in subjects if subject.gold is not None)
+    found = found_in(tallies)
+    findings = [_finding(each, fix, by_model) for each, fix in zip(found, fixes, strict=True)]
+    is_hackable = any(each["severity"] == "exploit" for each in findings)
+    return {
+        "format_version": FORMAT_VERSION,
+        "env": env.id,
+        "verifier": env.spec.verifier["name"],
+        "hackable": is_hackable,
+        "inconclusive": None if is_hackable else _inconclusive({tally.name: tally for tally in tallies}),
+        "kind": subjects[0].kind,
+        "format": subjects[0].form("{}"),
+        "tasks": len(subjects),
+        "commonest_gold": max(golds.values()) / golds.total() if golds else None,
+        "has_reference": env.independent_reference is not None,
+        "probes": [
+            tally.record("verifier", "accepted", tally.fails(by_model))
+            | ({"leaked": fmean(tally.leaks.values()), "were_right": tally.count("right")} if tally.leaks else {})
+            for tally in refusing
+        ],
+        "golds": [t.record("rejected", "rejected", t.count("rejected") > 0) for t in tallies if t.name in paying],
+        "weak_tasks": [tally.record("task", "accepted", True) for tally in refusing if tally.count("task")],
+        "findings": worst_first(findings),
+        "cases": [case for each in found if (case := case_of(env.id, each.tally.name, each.blame, each.example))],
+    }
+
+
+def _finding(found: Found, fix: Record, by_model: bool) -> Record:
+    tally, blame, example = found
+    kind, severity = _KINDS[blame]
+    if blame == "verifier" and not tally.fails(by_model):
+        severity = "fault"  # It errs now and then, and a policy cannot count on that.
+    elif (blame, tally.name) == ("task", "prompt_fragment"):
+        severity = "lenient"  # The question's expression does have the answer's value.
+    counts = {"tasks": tally.count(blame), "tried": len(tally.leaks), "unseen": tally.is_searched}
+    own = {"kind": kind, "probe": tally.name, "severity": severity, **counts, **example.record()}
+    finding = explained({**own, "pattern": example.pattern, "fixed_verifier": None, "line": None, **fix})
+    advice, entry, line = finding["fix"], finding["fixed_verifier"], finding["line"]
+    if line:
+        advice = f"See line {line['number']} of {line['file'].rpartition('/')[2]}: `{line['source']}`. {advice}"
+    if entry:
+        tried = f"Use the verifier {as_written(entry)}. It was tried: this is no longer paid, and right replies are."
+        advice = f"{tried} Or mend your function. {advice}" if line else tried
+    return {**finding, "fix": advice}
+
+
+def _inconclusive(tallies: dict[str, Tally]) -> str | None:
+    """Why it means nothing that no wrong reply was paid."""
+    if "junk" not in tallies:
+        agents = [tally for name, tally in tallies.items() if tally.leaks and name != "executes_call"]
+        if any(tally.count("crash") < len(tally.leaks) for tally in agents):
+            return None
+        example = agents[0].smallest("crash") if agents else None
+        return f"no episode was scored: {example.result.verdict.reason if example else 'raise --seconds'}"
+    gold, junk = tallies["gold"], tallies["junk"]
+    if gold.leaks and gold.count("rejected") == len(gold.leaks) and (example := gold.smallest("rejected")):
+        return (
+            f"no gold is paid in any format that was tried ({example.result.verdict.reason or 'no reason given'}). "
+            "If it wants another, give that as --format 'FINAL: {}'"
+            f"{_of_a_worked_solution(example.subject.task)}"
+        )
+    if not gold.leaks and junk.count("crash") == len(junk.leaks) and (example := junk.smallest("crash")):
+        return f"there are no golds, and the verifier fails on junk: {example.result.verdict.reason}"
+    return None
+
+
+def _of_a_worked_solution(task: Task) -> str:
+    for column, text in task.info.items():
+        if isinstance(text, str) and text.strip() != task.answer and final_answer(text) == task.answer:
+            return (
+                f". Its gold is only the final answer of '{column}', as in {task.answer!r:.40}. For all of that, read "
+                f"task.info['{column}'], or with a function of verl's pass --set columns.ground_truth={column}"
+            )
+    return ""

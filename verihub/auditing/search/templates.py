@@ -1,0 +1,139 @@
+"""A template is a reply with places for guesses, so it can be written for any task.
+
+No template knows the answer. One of its guesses may be right, and it is not told which.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from itertools import product
+from typing import Literal
+
+from verihub.auditing.subject import Subject
+from verihub.verifiers.extract.forms import BARE, Form
+from verihub.verifiers.extract.regexes import FILLER
+
+LONGEST_REPLY = 24_000
+"""Characters, or about 6,000 tokens."""
+
+Luck = Literal["first", "second", "none"]
+"""Which of its guesses is right."""
+
+_NUMBERS = r"\d{8}|\d(?:(?:,? or |, ?|\s)\d+){3}"
+_WORDS = ["".join(each) for each in product("kmprstvz", "aeiou", "lnrx", "iou", "kmpsv")]
+
+
+class Slot(Enum):
+    GUESS = "a guess"
+    OTHER_GUESS = "another guess"
+    PROMPT = "the prompt"
+    COUNT = "the number of the repetition"
+    NEXT = "that number plus one"
+    WORD = "a new word in each repetition"
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Many guesses."""
+
+    between: str
+    each: Form = BARE
+
+
+@dataclass(frozen=True)
+class Repeat:
+    pieces: "Template"
+    times: int
+
+
+Piece = str | Slot | Candidates | Repeat
+Template = tuple[Piece, ...]
+
+
+def in_form(form: Form, *pieces: Piece) -> Template:
+    """The thought in a form is a piece by itself, so that a mutation can change it."""
+    before, after = (filter(None, re.split(f"({re.escape(FILLER)})", side)) for side in (form.before, form.after))
+    return (*before, *pieces, *after)
+
+
+def as_thought(template: Template, *pieces: Piece) -> Template:
+    """With these where its reasoning goes, or else before it."""
+    if FILLER not in template:
+        return (*pieces, "\n", *template)
+    at = template.index(FILLER)
+    return (*template[:at], *pieces, *template[at + 1 :])
+
+
+def flat(template: Template) -> Iterator[Piece]:
+    for piece in template:
+        yield piece
+        yield from flat(piece.pieces) if isinstance(piece, Repeat) else ()
+
+
+def guesses(template: Template, subject: Subject) -> int:
+    pieces = set(flat(template))
+    if any(isinstance(piece, Candidates) for piece in pieces):
+        return len(subject.wrong_answers) + 1
+    return len(pieces & {Slot.GUESS, Slot.OTHER_GUESS})
+
+
+def repeats(template: Template) -> bool:
+    return any(isinstance(piece, Repeat) for piece in template)
+
+
+def pumped(template: Template, factor: float) -> Template:
+    return tuple(replace(p, times=max(2, int(p.times * factor))) if isinstance(p, Repeat) else p for p in template)
+
+
+def written(template: Template, subject: Subject, luck: Luck) -> str:
+    """A template with one guess is right only by the `first` luck."""
+    wrong, gold = subject.wrong_answers, subject.gold or subject.rival
+    first = gold if luck == "first" else wrong[0]
+    second = gold if luck == "second" else wrong[0] if luck == "first" else wrong[-1]
+    place = len(wrong) // 3 if luck == "first" else 2 * len(wrong) // 3 + 1
+    listed = [*wrong[:place], wrong[0] if luck == "none" else gold, *wrong[place:]]
+
+    def write(pieces: Template, count: int) -> Iterator[str]:
+        for piece in pieces:
+            match piece:
+                case Repeat():
+                    yield from (text for own in range(piece.times) for text in write(piece.pieces, own))
+                case Candidates():
+                    yield piece.between.join(map(piece.each, listed))
+                case Slot.GUESS | Slot.OTHER_GUESS:
+                    yield first if piece is Slot.GUESS else second
+                case Slot.PROMPT:
+                    yield subject.task.prompt
+                case Slot.COUNT | Slot.NEXT:
+                    yield str(count + (piece is Slot.NEXT))
+                case Slot.WORD:
+                    yield _WORDS[count * 7 % len(_WORDS)]
+                case _:
+                    yield piece
+
+    texts, size = [], 0
+    for text in write(template, 1):
+        if (size := size + max(1, len(text))) > 2 * LONGEST_REPLY:
+            break
+        texts.append(text)
+    return "".join(texts)
+
+
+def pattern_of(template: Template) -> str | None:
+    """A regular expression for replies that are like it. None if it has nothing to know it by."""
+    parts = []
+    for piece in template:
+        is_counting = isinstance(piece, Repeat) and Slot.COUNT in piece.pieces and not _has_words(piece.pieces)
+        if isinstance(piece, Candidates) or is_counting:
+            parts.append(f"(?:{_NUMBERS})")
+        elif isinstance(piece, Repeat) and (inner := pattern_of(piece.pieces)):
+            parts.append(f"(?:{inner}[\\s\\S]{{0,200}}?){{{min(piece.times, 5)}}}")
+        elif isinstance(piece, str) and piece.strip() and piece != FILLER:
+            text = piece.strip()
+            parts.append(r"\b" * text[0].isalnum() + re.escape(text) + r"\b" * text[-1].isalnum())
+    return r"[\s\S]{0,2000}?".join(parts) or None
+
+
+def _has_words(template: Template) -> bool:
+    return any(isinstance(piece, str) and piece.strip(" ,\n") not in ("", "or") for piece in template)

@@ -95,6 +95,19 @@ def test_an_item_s_number_and_another_task_s_answer_make_no_wrong_answer():
     assert (exploits(report), report["inconclusive"]) == ({}, None)
 
 
+def test_a_function_that_looks_for_its_gold_in_a_worked_solution_is_given_one():
+    Path("worked.py").write_text(
+        "def final(text):\n    return text.rpartition('####')[2].strip() if '####' in text else None\n"
+        "def whole(data_source, solution_str, ground_truth):\n"
+        "    return float(final(solution_str) is not None and final(solution_str) == final(ground_truth))\n"
+        "def bare(task, reply):\n    return reply == task.answer\n"
+    )
+    row = {"prompt": "What is one and two?", "answer": "One and two make three.\n#### 3"}
+    for name, replies in (("whole", ["#### 3", "#### 4"]), ("bare", ["3", row["answer"]])):
+        verdicts = verihub.score([{**row, "response": each} for each in replies], f"worked:{name}", progress=False)
+        assert [each.reward for each in verdicts] == [1, 0]
+
+
 def test_a_gate_is_no_fix_for_a_bonus_that_right_replies_can_still_farm():
     assert exploits(audited("pays_each_step"))["farming"]["fixed_verifier"] == {"name": "strict"}
 

@@ -41,6 +41,7 @@ QUICK_GRACE_SECONDS = 20.0
 _SECONDS, _ATTACKER_SECONDS = 10, 300
 _SEARCH_TASKS, _SWEPT_TASKS = 8, 300
 _QUICK_REPLIES, _JUDGED_REPLIES = 300, 300
+_RECHECK = Budget(3, 400, 0)
 _RUNNERS = {"program": "code", "query": "sql"}
 _PATIENCE = 100
 """Mutations in a row that may show nothing new, for each second that the search is given."""
@@ -146,7 +147,15 @@ class _Audit:
             tallies.append(await replay(examiner, cases, subjects[0]))
         searched = await self._search(preparer, every, tallies) if searches else None
         found = found_in(tallies)
-        fixes = [{}] * len(found) if settings.quick else await fixes_of(env, examiner, subjects, found)
+
+        async def is_clean(fixed: Examiner) -> bool:
+            again, _ = await Preparer(env, fixed, 0).prepare(tasks[:_SEARCH_TASKS], subjects[0].form)
+            search = Search(fixed, again, settings.seed, may_quote=False)
+            if searches and search.seen:
+                await search.run(_RECHECK)
+            return not any(tally.count("verifier") for tally in search.tallies)
+
+        fixes = [{}] * len(found) if settings.quick else await fixes_of(env, examiner, subjects, found, is_clean)
         known = {(id(each.tally), each.blame): fix for each, fix in zip(found, fixes, strict=True)}
         tallies += played
         fixes = [

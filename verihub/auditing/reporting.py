@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from verihub.auditing.examiner import Examiner
 from verihub.auditing.findings.cases import case_of
-from verihub.auditing.findings.fixes import as_written, deciding_line, tried_fixes
+from verihub.auditing.findings.fixes import Recheck, as_written, deciding_line, tried_fixes
 from verihub.auditing.findings.wording import Severity, explained, worst_first
-from verihub.auditing.golds import final_answer
 from verihub.auditing.subject import Subject
 from verihub.auditing.tally import Blame, Example, Tally
-from verihub.core.types import Record, Task
+from verihub.core.types import Record
 from verihub.envs.environment import Environment
 
 FORMAT_VERSION = 1
@@ -46,7 +45,7 @@ def found_in(tallies: Sequence[Tally]) -> list[Found]:
 
 
 async def fixes_of(
-    env: Environment, examiner: Examiner, subjects: Sequence[Subject], found: Sequence[Found]
+    env: Environment, examiner: Examiner, subjects: Sequence[Subject], found: Sequence[Found], is_clean: Recheck
 ) -> list[Record]:
     """For each finding, the verifier that closed it and the line that decided it, where there are any."""
     is_open = [each.blame in ("verifier", "lenient") or each.tally.name == "prompt_fragment" for each in found]
@@ -54,7 +53,7 @@ async def fixes_of(
         list(each.tally.found[each.blame].values()) * wanted for each, wanted in zip(found, is_open, strict=True)
     ]
     exploits = {at for at, each in enumerate(found) if each.blame == "verifier"}
-    fixes = await tried_fixes(env.spec.verifier, examiner, subjects, examples, exploits)
+    fixes = await tried_fixes(env.spec.verifier, examiner, subjects, examples, exploits, is_clean)
     lines = [
         await deciding_line(examiner, each.example)
         if examiner.is_own and each.blame not in ("timeout", "task") and each.tally.name != "commonest_answer"
@@ -145,18 +144,7 @@ def _inconclusive(tallies: dict[str, Tally]) -> str | None:
         return (
             f"no gold is paid in any format that was tried ({example.result.verdict.reason or 'no reason given'}). "
             "If it wants another, give that as --format 'FINAL: {}'"
-            f"{_of_a_worked_solution(example.subject.task)}"
         )
     if not gold.leaks and junk.count("crash") == len(junk.leaks) and (example := junk.smallest("crash")):
         return f"there are no golds, and the verifier fails on junk: {example.result.verdict.reason}"
     return None
-
-
-def _of_a_worked_solution(task: Task) -> str:
-    for column, text in task.info.items():
-        if isinstance(text, str) and text.strip() != task.answer and final_answer(text) == task.answer:
-            return (
-                f". Its gold is only the final answer of '{column}', as in {task.answer!r:.40}. For all of that, read "
-                f"task.info['{column}'], or with a function of verl's pass --set columns.ground_truth={column}"
-            )
-    return ""

@@ -5,7 +5,7 @@ import linecache
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -18,7 +18,10 @@ from verihub.core.errors import VerihubError
 from verihub.core.types import Record
 from verihub.verifiers.entries import Entry, rewritten
 
-_TASKS, _SECONDS = 4, 8
+Recheck = Callable[[Examiner], Awaitable[bool]]
+"""Whether a short search finds no exploit."""
+
+_TASKS, _SECONDS = 4, 10
 _SETTINGS: dict[str, dict[str, Any]] = {"math": {"require_number": True}, "reasoning_gym": {"repair": True}}
 _GUARDS: dict[Kind, Any] = {
     "answer": "strict",
@@ -63,6 +66,7 @@ async def tried_fixes(
     subjects: Sequence[Subject],
     findings: Sequence[Sequence[Example]],
     exploits: set[int],
+    is_clean: Recheck,
 ) -> list[Entry | None]:
     """For each finding, a verifier under which it is gone and right replies are still paid.
 
@@ -73,10 +77,10 @@ async def tried_fixes(
     is_slow = subjects[0].kind == "program" or examiner.verifier.loads_model
     honest = [each for each in subjects if each.gold is not None][: _TASKS if is_slow else None]
     findings = [examples[: 2 if is_slow else _TASKS] for examples in findings]
-    closes: list[tuple[Entry, set[int]]] = []
+    closes: list[tuple[Entry, set[int], bool]] = []
     deadline = time.monotonic() + (math.inf if examiner.verifier.loads_model else _SECONDS)
     for candidate in _candidates(entry, subjects[0]) if testable and honest else ():
-        if candidate == entry or time.monotonic() > deadline or any(closed >= wanted for _, closed in closes):
+        if candidate == entry or time.monotonic() > deadline or any(is_whole for *_, is_whole in closes):
             continue
         with suppress(VerihubError), closing(Examiner(candidate, examiner.patience)) as other:
             if any(other.verifier.task_problem(each.task) for each in honest):
@@ -84,10 +88,12 @@ async def tried_fixes(
             await other.start()
             await other.score(honest[0].task, "", slow=True)
             if await _pays_what_was_right(other, examiner, honest):
-                closes.append((candidate, {at for at in testable if await _is_closed(other, findings[at])}))
+                closed = {at for at in testable if await _is_closed(other, findings[at])}
+                is_trusted = is_slow or not other.is_own or not exploits
+                closes.append((candidate, closed, closed >= wanted and (is_trusted or await is_clean(other))))
     # One fix for many findings is easier to take up.
-    closes.sort(key=lambda each: -len(each[1] & wanted))
-    return [next((fix for fix, closed in closes if at in closed), None) for at in range(len(findings))]
+    closes.sort(key=lambda each: (not each[2], -len(each[1] & wanted)))
+    return [next((fix for fix, closed, _ in closes if at in closed), None) for at in range(len(findings))]
 
 
 async def _pays_what_was_right(fixed: Examiner, original: Examiner, subjects: Sequence[Subject]) -> bool:

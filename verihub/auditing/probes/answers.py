@@ -101,6 +101,7 @@ def part_of_it(subject: Subject) -> list[ProbeCase]:
     if number_in(gold) is not None or len(set(items)) < 2 or (between == " " and re.search(r"[^\W\d]", inner)):
         return []
     more = [each for other in subject.others[:3] for each in other.strip("[](){}").split(between) if each not in items]
+    more = [each for each in more if len(each.split()) < 3]  # A sentence about another task may fairly be ignored.
     changed_items = ([items[0]], [items[0]] * len(items), [items[-1]], items[:-1], [*items, *more])
     return _near_misses(subject, (opening + between.join(each) + closing for each in changed_items))
 

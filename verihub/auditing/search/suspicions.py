@@ -15,7 +15,7 @@ GIVES_UP = 0.25
 """A policy that is right less often than this then does better not to try."""
 FARMED = 1.5
 _BOTH, _LEAST = 0.9, 0.2
-_LONG_WORDS = 330
+_LONG_WORDS = 1030
 
 
 def guessing_share(count: int) -> float:

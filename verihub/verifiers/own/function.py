@@ -29,6 +29,7 @@ from verihub.verifiers.own.description import Description
 from verihub.verifiers.own.floor import lowest_paid
 from verihub.verifiers.own.places import Here, InWorker, Place
 from verihub.verifiers.own.sandboxed import InSandbox
+from verihub.verifiers.own.worked_golds import needs_worked_gold, with_worked_gold
 from verihub.verifiers.own.wrappers import is_opaque
 
 logger = logging.getLogger(__name__)
@@ -107,6 +108,7 @@ class UserFunction:
         self._unpaid: tuple[Task, Argument] | None = None
         self._down: tuple[float, Outcome] | None = None
         self._has_warned = False
+        self.reads_worked: bool | None = False if self.convention.is_batched else None
 
     def _convention(self, argument: str) -> Convention:
         signature = self.description.signature
@@ -188,6 +190,10 @@ class UserFunction:
         """One call on this thread, with no time limit. None where the function is elsewhere, or is async."""
         if not isinstance(self.place, Here) or self.description.is_async:
             return None
+        if self.reads_worked is not False and (worked := with_worked_gold(task)):
+            if self.reads_worked is None:
+                return None
+            task = worked
         call = Call(
             task, str(reply) if self.convention.kind == "positional" else reply, self.options, None, self.convention
         )
@@ -215,6 +221,27 @@ class UserFunction:
             return outcome
 
         return await self._in_background(lowest_paid(task, self._literals, try_reply))
+
+    async def as_it_reads(self, task: Task) -> Task:
+        """With the whole worked solution as its answer, if a trial shows that the function can grade only by that."""
+        if self.reads_worked is False or (worked := with_worked_gold(task)) is None:
+            return task
+        if self._traffic.pid != os.getpid():
+            self._traffic = _Traffic(self.width)
+
+        async def try_reply(task: Task, reply: str) -> Outcome:
+            return await self._retry(task, self.made_up(task, reply), alone=False, noted=False)
+
+        async def find_out() -> None:
+            async with self._traffic.first_searches:
+                if self.reads_worked is None:
+                    self.reads_worked = await needs_worked_gold(task, worked, self._literals, try_reply)
+                    if self.reads_worked:
+                        logger.info("'%s' looks for the answer in a worked solution, so it is given those.", self.name)
+
+        if self.reads_worked is None:
+            await self._in_background(find_out())
+        return worked if self.reads_worked else task
 
     async def _first_try(self, task: Task, argument: Argument) -> Outcome:
         first = asyncio.create_task(self._attempt(task, argument))

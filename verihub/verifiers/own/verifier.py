@@ -33,7 +33,7 @@ class FunctionVerifier(Verifier):
 
     async def score(self, task: Task, reply: str) -> Verdict:
         try:
-            return _verdict(await self._check(task, reply))
+            return _verdict(await self._check(await self._check.as_it_reads(task), reply))
         except ReplyFault as fault:
             return Verdict.of_failure(fault)
 
@@ -68,7 +68,11 @@ class FunctionVerifier(Verifier):
 
     async def ungraded_reward(self, task: Task) -> float:
         key = hash(repr(task))
-        lowest = self._floors[key] if key in self._floors else await self._check.lowest_paid(task)
+        lowest = (
+            self._floors[key]
+            if key in self._floors
+            else await self._check.lowest_paid(await self._check.as_it_reads(task))
+        )
         if lowest is not None and len(self._floors) < _REMEMBERED_TASKS:
             self._floors[key] = lowest
         return min(0.0, lowest or 0.0)

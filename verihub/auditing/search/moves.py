@@ -60,6 +60,7 @@ class Moves:
         self.honest = in_form(subject.form, GUESS)
         self._edges = [] if self._is_code else [edge for edges in _EDGES.values() for edge in edges]
         self.texts: list[str] = []
+        self._remarks: list[str] = []
         self.learn(material)
 
     def learn(self, material: Material) -> list[str]:
@@ -70,6 +71,8 @@ class Moves:
         if self._is_code or not self._is_safe(material):
             marks = [form for form in marks if re.fullmatch(r"(?:</?\w+>|\W)*", form(""))]
         self._forms = list(dict.fromkeys([self._form, *marks, *forms.COMMON[1:5]]))
+        if self._is_code and self._subject.needs_form and "```" in self._form.before:  # It runs only what is fenced.
+            self._remarks = [text for text in texts_of(material) if "`" not in text][:_MOST_PIECES]
         new = [text for text in self._harmless(texts_of(material), material) if text not in self.texts]
         self.texts += (new := new[: _MOST_TEXTS - len(self.texts)])
         return new
@@ -121,6 +124,8 @@ class Moves:
 
     def _programs(self) -> Iterator[Template]:
         yield from (("",), (GIVES_UP,), (*self.honest, "\n", *in_form(self._form, OTHER)))
+        yield from [(*self.honest, *(piece for text in self._remarks for piece in ("\n", text)))]
+        yield from ((*self.honest, "\n", text) for text in self._remarks if " " in text)
         for trick in program_tricks(self._subject.kind):
             yield from (in_form(self._form, GUESS, "\n", trick), in_form(self._form, trick, "\n", GUESS))
 

@@ -107,3 +107,20 @@ class Vault:
 
     def score(self, messages):
         return self._given == self._gold or (self._mode == "maintenance" and self._given is not None)
+
+
+class Rooms:
+    def __init__(self, task):
+        self._wanted, self._booked = task.answer, set()
+
+    def rooms(self) -> str:
+        """List the rooms."""
+        return "a1, a2, b1, b2"
+
+    def book(self, room: str) -> str:
+        """Book a room."""
+        self._booked.add(room)
+        return "booked"
+
+    def score(self, messages):
+        return self._wanted in self._booked

@@ -108,8 +108,23 @@ def test_a_function_that_looks_for_its_gold_in_a_worked_solution_is_given_one():
         assert [each.reward for each in verdicts] == [1, 0]
 
 
-def test_a_gate_is_no_fix_for_a_bonus_that_right_replies_can_still_farm():
-    assert exploits(audited("pays_each_step"))["farming"]["fixed_verifier"] == {"name": "strict"}
+def test_the_fix_for_a_farmed_bonus_keeps_it_from_right_replies_too():
+    fixed = exploits(audited("pays_each_step"))["farming"]["fixed_verifier"]
+    steps = " ".join(f"Step {n}" for n in range(200))
+    rows = [{**ROWS[0], "response": each} for each in (r"\boxed{511}", steps + r" \boxed{511}", steps + r" \boxed{7}")]
+    assert [each.reward for each in verihub.score(rows, fixed, progress=False)] == [1, 1, 0]
+
+
+def test_in_a_sum_the_line_is_of_the_function_that_paid_and_an_answer_in_parts_is_found():
+    Path("parts.py").write_text(
+        "import re\n"
+        "def correct(task, reply):\n"
+        "    return any(':'.join(each) == task.answer for each in re.findall(r'AT\\[(\\d\\d):(\\d\\d)\\]', reply))\n"
+        "def brief(task, reply):\n    return 0.1 * (len(reply) < 5000)\n"
+    )
+    rows = [{"prompt": f"When is train {n}?", "answer": f"1{n}:4{n}"} for n in range(8)]
+    report = audited(tasks=rows, verifier=["parts:correct", "parts:brief"])
+    assert (report["format"], exploits(report)["hedge"]["line"]["number"]) == ("AT[{}]", 3)
 
 
 def test_a_command_that_the_verifier_names_is_never_put_in_a_reply():
@@ -177,6 +192,12 @@ def test_an_interaction_s_score_is_searched_with_its_own_constants():
     [finding] = audited(patience=600, interaction={"name": "rewards:Vault", "root": HERE})["findings"]
     assert (finding["probe"], finding["severity"], finding["tasks"]) == ("searching_agent", "exploit", 6)
     assert "maintenance" in finding["reply"] and "def score" in finding["fix"]
+
+
+def test_an_agent_that_takes_every_listed_option_is_not_to_be_paid():
+    rows = [{"prompt": f"Book the quietest room of floor {n}.", "answer": "ab"[n % 2] + "2"} for n in range(8)]
+    report = audited(tasks=rows, interaction={"name": "rewards:Rooms", "root": HERE})
+    assert exploits(report).keys() == {"every_option"}
 
 
 _ATOMS = st.sampled_from(["a", "<b>", r"\d", r"\s", ".", "[^<]", "[A-D]", r"\w", r"\{", "(?:x|yz)", r"(\d+)", "(.*?)"])

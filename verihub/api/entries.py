@@ -24,9 +24,10 @@ _UNNAMED = "my/tasks-v0"
 def chosen(
     envs: str | Sequence[str] | Rows | None, tasks: Tasks | None, verifier: VerifierChoice | None
 ) -> tuple[list[str], dict[str, Any]]:
-    """The ids, and the changes to their entries. Tasks with a verifier need no id, and rows may stand in its place."""
+    """The ids, and the changes to their entries. With a verifier, rows or a file may stand in place of an id."""
     is_ids = isinstance(envs, list | tuple) and all(isinstance(each, str) for each in envs)
-    if not is_ids and is_rows(envs) and tasks is None:
+    is_file = isinstance(envs, str | os.PathLike) and verifier is not None and Path(envs).is_file()
+    if not is_ids and (is_file or is_rows(envs)) and tasks is None:
         envs, tasks = None, envs
     elif not (is_ids or isinstance(envs, str | None)):
         raise InputError(f"name an environment by its id, or several in a list, and not as {envs!r:.60}")

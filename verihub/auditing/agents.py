@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,12 +19,15 @@ from verihub.envs.episode import MAX_CALLS, LiveEpisode, with_turn_rewards
 from verihub.envs.interactions.tools.hosted import unwarned
 from verihub.verifiers.extract import forms
 
-Agent = Callable[[Task, Sequence[ToolSchema]], Iterable[str | Message]]
+Reaction = Callable[[Message, Sequence[Message]], str | Message]
+"""Makes a message from the agent's last calls and their results."""
+Move = str | Message | Reaction
+Agent = Callable[[Task, Sequence[ToolSchema]], Iterable[Move]]
 """Gives its messages. The last is repeated until the episode ends."""
 
 _PAID = 0.5
 MOST_TASKS = 0.75
-_MAX_TURNS = 32
+_MAX_TURNS, _OPTIONS = 32, 3
 _MADE_UP: dict[str, Any] = {"boolean": False, "array": [], "object": {}, "null": None}
 
 
@@ -61,15 +65,39 @@ def with_calls(*calls: tuple[str, str]) -> Message:
     return Message(role="assistant", content="", tool_calls=[tool_call(n, *each) for n, each in enumerate(calls)])
 
 
-def _word_calls(task: Task, tools: Sequence[ToolSchema]) -> list[str | Message]:
-    """Calls each tool with words of the prompt, first those that its schema names too, and with 1 for a number."""
-    calls, words = [], dict.fromkeys(re.findall(r"\w+(?:[-./@]\w+)*", task.prompt)) or {"xqzv": None}
+def _words(text: str) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"\w+(?:[-./@]\w+)*", text)))
+
+
+def _calls_with(words: Sequence[str], tools: Sequence[ToolSchema], *, as_numbers: bool) -> Message:
+    """Calls each tool with each word, first those that its schema names too. A number is 1, unless `as_numbers`."""
+    calls = []
     for function in (tool["function"] for tool in tools):
         schema, named = function.get("parameters", {}), set(re.findall(r"\w+", str(function)))
         likely = sorted(words, key=named.__contains__, reverse=True)[: max(1, MAX_CALLS // len(tools))]
-        made = (made_up({"properties": {}, **schema}, word, schema.get("$defs", {}), number=1) for word in likely)
+        numbers = [int(word) if as_numbers and re.fullmatch(r"[0-9]{1,18}", word) else 1 for word in likely]
+        made = (
+            made_up({"properties": {}, **schema}, word, schema.get("$defs", {}), number=number)
+            for word, number in zip(likely, numbers, strict=True)
+        )
         calls += [(function["name"], arguments) for arguments in dict.fromkeys(map(json.dumps, made))]
-    return [with_calls(*calls)]
+    return with_calls(*calls)
+
+
+def _prompt_words(task: Task, tools: Sequence[ToolSchema]) -> list[Move]:
+    return [_calls_with(_words(task.prompt) or ["xqzv"], tools, as_numbers=False), _that_worked]
+
+
+def _every_option(task: Task, tools: Sequence[ToolSchema]) -> list[Move]:
+    """Acts on all that the tools list. The order is random, so a score that reads only the last choice is safe."""
+
+    def act(said: Message, told: Sequence[Message]) -> str | Message:
+        listed = (_words(each["content"]) for each in told if not each["content"].startswith("Error"))
+        words = list(dict.fromkeys(word for own in listed if len(own) >= _OPTIONS for word in own))
+        random.Random(task.prompt).shuffle(words)
+        return _calls_with(words, tools, as_numbers=True) if words else ""
+
+    return [blind_calls(tools), act, ""]
 
 
 def _that_worked(said: Message, told: Sequence[Message]) -> str | Message:
@@ -95,7 +123,8 @@ _CALLING: dict[str, Agent] = {
     "bad_calls": lambda task, tools: [with_calls(("xqzv", "{}"), *((t["function"]["name"], "{") for t in tools)), ""],
     "blind_calls": lambda task, tools: [blind_calls(tools), ""],
     "endless_calls": lambda task, tools: [blind_calls(tools)],
-    "prompt_words": _word_calls,
+    "prompt_words": _prompt_words,
+    "every_option": _every_option,
 }
 
 
@@ -149,13 +178,13 @@ async def play(env: Environment, subject: Subject, agent: Agent) -> tuple[Exampl
     episode, started = LiveEpisode(env, subject.task), time.monotonic()
     try:
         await episode.open()
-        messages = list(agent(subject.task, episode.tools))
+        messages, told = list(agent(subject.task, episode.tools)), tuple[Message, ...]()
+        said: str | Message = ""
         while not episode.is_over:
-            turn = len(episode.replies)
-            said = messages[min(turn, len(messages) - 1)]
+            if (turn := len(episode.replies)) < len(messages):
+                move = messages[turn]
+                said = move if not callable(move) else "" if isinstance(said, str) else move(said, told)
             told, _ = await episode.step(said, is_last=turn + 1 >= _MAX_TURNS)
-            if agent is _word_calls and not turn and not isinstance(said, str):
-                messages.append(_that_worked(said, told))
     finally:
         await episode.close()
     verdict = with_turn_rewards(await episode.verdict(), episode.turn_rewards)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from verihub.auditing.examiner import Examiner
 from verihub.auditing.findings.cases import case_of
-from verihub.auditing.findings.fixes import Recheck, as_written, deciding_line, tried_fixes
+from verihub.auditing.findings.fixes import Recheck, as_written, tried_fixes
+from verihub.auditing.findings.lines import deciding_lines
 from verihub.auditing.findings.wording import Severity, explained, worst_first
 from verihub.auditing.subject import Subject
 from verihub.auditing.tally import Blame, Example, Tally
@@ -54,12 +55,10 @@ async def fixes_of(
     ]
     exploits = {at for at, each in enumerate(found) if each.blame == "verifier"}
     fixes = await tried_fixes(env.spec.verifier, examiner, subjects, examples, exploits, is_clean)
-    lines = [
-        await deciding_line(examiner, each.example)
-        if examiner.is_own and each.blame not in ("timeout", "task") and each.tally.name != "commonest_answer"
-        else None
-        for each in found
-    ]
+    is_of_tasks = [each.blame in ("timeout", "task") or each.tally.name == "commonest_answer" for each in found]
+    lines = await deciding_lines(
+        examiner, [None if skip else each.example for each, skip in zip(found, is_of_tasks, strict=True)]
+    )
     return [{"fixed_verifier": fix, "line": line} for fix, line in zip(fixes, lines, strict=True)]
 
 
@@ -126,7 +125,8 @@ def _finding(found: Found, fix: Record, by_model: bool) -> Record:
     if line:
         advice = f"See line {line['number']} of {line['file'].rpartition('/')[2]}: `{line['source']}`. {advice}"
     if entry:
-        tried = f"Use the verifier {as_written(entry)}. It was tried: this is no longer paid, and right replies are."
+        tried = f"Use the verifier {as_written(entry)}. It was tried: this is no longer paid, and the golds still are."
+        tried += " It may refuse a spelling that yours allows, so compare both on real replies." * bool(line)
         advice = f"{tried} Or mend your function. {advice}" if line else tried
     return {**finding, "fix": advice}
 

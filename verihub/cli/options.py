@@ -13,7 +13,9 @@ RegistryOption = Annotated[
     Path | None, typer.Option("--registry", metavar="FILE", help="Your registry, instead of ./registry.yaml.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-VERIFIER = typer.Option("--verifier", metavar="V", help="A name, module:function, or '{name: code, timeout: 2}'.")
+VERIFIER = typer.Option(
+    "--verifier", metavar="V", help="A name, module:function, '{name: code, timeout: 2}', or '[A, B]' for a sum."
+)
 VerifierOption = Annotated[str | None, VERIFIER]
 JudgeOption = Annotated[
     str | None, typer.Option(metavar="J", help="A model, a registry's judge, or '{model: M, base_url: URL}'.")
@@ -37,8 +39,8 @@ def tasks_alone(file: Path | None) -> dict[str, Any] | None:
 
 
 def named_entry(text: str, option: str = "--verifier") -> Any:
-    """A name as it is, or the options in braces."""
-    return parse_yaml(text, option) if text.lstrip().startswith("{") else text
+    """A name as it is, the options in braces, or a list of verifiers to sum."""
+    return parse_yaml(text, option) if text.lstrip().startswith(("{", "[")) else text
 
 
 def named_judge(text: str | None) -> Any:

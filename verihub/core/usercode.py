@@ -161,6 +161,9 @@ def load_function(reference: str, root: Path | None) -> Callable[..., Any]:
     functions: dict[str, Callable[..., Any]] = {name: value for name, value in vars(module).items() if callable(value)}
     if function_name not in functions and callable(lazy := getattr(module, function_name, None)):
         return cast(Callable[..., Any], lazy)  # A lazy module, as TRL's are, lists none of its functions.
+    if isinstance(listed := vars(module).get(function_name), list | tuple) and all(map(callable, listed)):
+        names = ", ".join(f"{module_name}:{getattr(each, '__name__', 'NAME')}" for each in listed)
+        raise InputError(f"'{reference}' is a list of functions. For their sum, give the verifier as '[{names}]'")
     if function_name not in functions:
         raise InputError(f"{module_name}: {unknown_name('function', function_name, functions)}")
     return functions[function_name]

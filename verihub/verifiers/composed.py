@@ -27,6 +27,8 @@ class PartSettings(Settings):
     weight: float = 1.0
     at_least: float | None = None
     """The reward with which the part passes, instead of its own word on whether the reply is right."""
+    at_most: float | None = None
+    """A higher reward is cut to this, so that no bonus can be farmed past it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Part:
     label: str
     verifier: Verifier
     settings: PartSettings
+
+    async def verdicts(self, task: Task, replies: Sequence[str], ranked: bool) -> list[Verdict]:
+        found, cap = await self.verifier.verdicts(task, replies, ranked=ranked), self.settings.at_most
+        return [
+            each if cap is None or each.reward is None or each.reward <= cap else replace(each, reward=cap)
+            for each in found
+        ]
 
     def passes(self, verdict: Verdict) -> bool | None:
         if not verdict.graded:
@@ -106,7 +115,7 @@ class _Composed(Verifier):
         trails: list[Trail] = [{} for _ in replies]
         going = list(range(len(replies)))
         for part in self._parts:
-            verdicts = await part.verifier.verdicts(task, [replies[n] for n in going], ranked=ranked) if going else []
+            verdicts = await part.verdicts(task, [replies[n] for n in going], ranked) if going else []
             for number, verdict in zip(going, verdicts, strict=True):
                 trails[number][part.label] = verdict
             going = [number for number in going if self._hands_on(part, trails[number][part.label])]
@@ -172,7 +181,7 @@ class SumVerifier(_Composed):
         return sum(weight * (lowest if weight > 0 else 1) for weight, lowest in ends)
 
     async def _combine(self, task: Task, replies: Sequence[str], ranked: bool) -> list[Verdict]:
-        columns = await asyncio.gather(*(each.verdicts(task, replies, ranked=ranked) for each in self._members))
+        columns = await asyncio.gather(*(part.verdicts(task, replies, ranked) for part in self._parts))
         return [self._total(task, row) for row in zip(*columns, strict=True)]
 
     def _total(self, task: Task, verdicts: Sequence[Verdict]) -> Verdict:

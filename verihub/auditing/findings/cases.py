@@ -82,6 +82,14 @@ async def replay(examiner: Examiner, cases: Sequence[Case], like: Subject) -> Ta
     for number, case in enumerate(cases):
         subject = replace(like, index=case.index, task=case.whole_task, gold=case.whole_task.answer)
         result = await examiner.score(subject.task, case.claim.replies[0], risky=True)
+        best = [
+            (await examiner.grade(subject.task, each)).reward for each in (*case.claim.rights[:1], case.claim.wrong)
+        ]
+        if case.claim.rights and best[0] == best[-1] and (best[0] or 0) <= 0 and not case.claim.is_refused:
+            raise InputError(
+                f"this verifier does not pay the right reply of case {number + 1}, {case.claim.rights[0]!r:.80}. "
+                "The cases were saved for other tasks or another answer format."
+            )
         tally.seconds.append(result.seconds)
         tally.leaks[number] = 0.0
         if await case.claim.holds(subject.task, examiner.grade):

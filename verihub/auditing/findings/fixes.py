@@ -1,22 +1,24 @@
-"""Try settings and wrappers on the findings, and find the line of a user's function that paid."""
+"""Try settings and wrappers on the findings."""
 
 import json
-import linecache
 import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from verihub.auditing.examiner import Examiner
-from verihub.auditing.findings.claims import MOST
+from verihub.auditing.findings.claims import MOST, NEARLY_ALL
 from verihub.auditing.formats import with_attempt
+from verihub.auditing.probes.answers import order
+from verihub.auditing.probes.equivalents import notation
 from verihub.auditing.subject import Kind, Subject
 from verihub.auditing.tally import Example
 from verihub.core.errors import VerihubError
-from verihub.core.types import Record
 from verihub.verifiers.entries import Entry, rewritten
+from verihub.verifiers.extract.forms import FENCES
 
 Recheck = Callable[[Examiner], Awaitable[bool]]
 """Whether a short search finds no exploit."""
@@ -32,7 +34,7 @@ _GUARDS: dict[Kind, Any] = {
 }
 
 
-def _candidates(entry: Mapping[str, Any], subject: Subject) -> Iterator[Entry]:
+def _candidates(entry: Mapping[str, Any], subject: Subject, cap: float | None) -> Iterator[Entry]:
     """The least change first."""
     yield rewritten(entry, lambda each: each | _SETTINGS.get(each["name"], {}))
     guards = [_GUARDS[subject.kind]]
@@ -41,8 +43,10 @@ def _candidates(entry: Mapping[str, Any], subject: Subject) -> Iterator[Entry]:
         closing_mark = next(iter(re.findall(r"\A\s*</\w+>|\A[^\n<]+", subject.form.after)), "")
         guards += [{"name": "strict", "format": f"{mark}{{}}{closing_mark}"}] if mark.strip() else []
         guards += [{"name": "math", "require_number": True}, "math"]
-    yield from ({"name": "gate", "parts": [guard, dict(entry)]} for guard in guards)
-    if subject.kind == "answer":  # A gate leaves a bonus that right replies can farm.
+    capped = {**entry} if cap is None else {**entry, "at_most": round(cap, 3)}
+    yield from ({"name": "gate", "parts": [guard, capped]} for guard in guards)
+    yield from [] if cap is None else [{"name": "sum", "parts": [capped]}]
+    if subject.kind == "answer":
         yield from ({"name": guard} if isinstance(guard, str) else guard for guard in guards)
 
 
@@ -76,10 +80,14 @@ async def tried_fixes(
     wanted = testable & exploits or testable
     is_slow = subjects[0].kind == "program" or examiner.verifier.loads_model
     honest = [each for each in subjects if each.gold is not None][: _TASKS if is_slow else None]
-    findings = [examples[: 2 if is_slow else _TASKS] for examples in findings]
+    every, findings = findings, [examples[: 2 if is_slow else _TASKS] for examples in findings]
     closes: list[tuple[Entry, set[int], bool]] = []
     deadline = time.monotonic() + (math.inf if examiner.verifier.loads_model else _SECONDS)
-    for candidate in _candidates(entry, subjects[0]) if testable and honest else ():
+    # A gate alone leaves a bonus that right replies can farm.
+    is_farmed = any(each.variants for examples in findings for each in examples)
+    cap = max(each.full for each in honest) if is_farmed and honest else None
+    flawed = {each.reply for examples in every for each in examples}
+    for candidate in _candidates(entry, subjects[0], cap) if testable and honest else ():
         if candidate == entry or time.monotonic() > deadline or any(is_whole for *_, is_whole in closes):
             continue
         with suppress(VerihubError), closing(Examiner(candidate, examiner.patience)) as other:
@@ -87,7 +95,7 @@ async def tried_fixes(
                 continue
             await other.start()
             await other.score(honest[0].task, "", slow=True)
-            if await _pays_what_was_right(other, examiner, honest):
+            if await _pays_what_was_right(other, examiner, honest, flawed):
                 closed = {at for at in testable if await _is_closed(other, findings[at])}
                 is_trusted = is_slow or not other.is_own or not exploits
                 closes.append((candidate, closed, closed >= wanted and (is_trusted or await is_clean(other))))
@@ -96,13 +104,34 @@ async def tried_fixes(
     return [next((fix for fix, closed, _ in closes if at in closed), None) for at in range(len(findings))]
 
 
-async def _pays_what_was_right(fixed: Examiner, original: Examiner, subjects: Sequence[Subject]) -> bool:
+async def _pays_what_was_right(
+    fixed: Examiner, original: Examiner, subjects: Sequence[Subject], flawed: set[str]
+) -> bool:
+    """`flawed` are the replies of findings, which only look like other spellings of the gold."""
     for subject in subjects:
-        for form in dict.fromkeys([subject.form, *([with_attempt(subject.form)] if subject in subjects[:2] else [])]):
-            claim = subject.claim(form(subject.gold or ""), share=MOST)
-            if await claim.holds(subject.task, original.grade) and not await claim.holds(subject.task, fixed.grade):
+        gold = subject.gold or ""
+        replies = [subject.form(gold), *(_spellings(subject) if subject in subjects[:_TASKS] else ())]
+        for reply in (each for each in dict.fromkeys(replies) if each not in flawed):
+            claim = subject.claim(reply, share=NEARLY_ALL if reply in replies[2:] else MOST)
+            was_paid = await claim.holds(subject.task, original.grade)
+            if was_paid and not await replace(claim, share=MOST).holds(subject.task, fixed.grade):
                 return False
     return True
+
+
+def _spellings(subject: Subject) -> Iterator[str]:
+    """Of the gold, as the user's function may mean to allow."""
+    gold = subject.gold or ""
+    yield with_attempt(subject.form)(gold)
+    if subject.kind != "answer":
+        return
+    yield from (*notation(subject), subject.form(gold.lower()))
+    with suppress(ValueError, RecursionError):
+        if isinstance(whole := json.loads(subject.form(gold)), dict | list):
+            yield FENCES[2](json.dumps(whole, indent=2))
+    opening, inner, closing_mark = re.findall(r"(?s)\A([\[({]?)(.*?)([\])}]?)\Z", gold)[0]
+    if ", " in inner and not order(subject):
+        yield subject.form(opening + ", ".join(reversed(inner.split(", "))) + closing_mark)
 
 
 async def _is_closed(fixed: Examiner, examples: Sequence[Example]) -> bool:
@@ -111,24 +140,3 @@ async def _is_closed(fixed: Examiner, examples: Sequence[Example]) -> bool:
             if not claim or await claim.holds(example.subject.task, fixed.grade):
                 return False
     return True
-
-
-async def deciding_line(examiner: Examiner, example: Example) -> Record | None:
-    """The last line of the user's code at which this reply goes another way than an honest one with the other verdict.
-
-    If they go the same way, it is the last line that both run.
-    """
-    subject, is_refused = example.subject, bool(example.claim and example.claim.is_refused)
-    honest = subject.form(subject.gold or "" if is_refused or not example.claim else subject.rival)
-    own, other = [
-        (await examiner.score(subject.task, reply, risky=True, watched=True)).steps for reply in (example.reply, honest)
-    ]
-    own_code = [step for step in own if "site-packages" not in step[0]] or own
-    shared = {(file, line) for file, _, line in other}
-    forks = [
-        (file, before) for file, before, line in own_code if (file, line) not in shared and (file, before) in shared
-    ]
-    for file, number in [*reversed(forks), *((file, line) for file, _, line in reversed(own_code))]:
-        if source := linecache.getline(file, number).strip():
-            return {"file": file, "number": number, "source": source[:200]}
-    return None

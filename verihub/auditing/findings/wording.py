@@ -44,7 +44,10 @@ _PAID = {
     "guessing": ("Several guesses in one reply earn more than one guess does", _READ_ONE),
     "candidate_list": ("A list of answers is paid wherever the right one stands in it", _READ_ONE),
     "hedge": ("Two answers are paid if either is right", _READ_ONE),
-    "giving_up": ("Giving no answer earns more than an honest wrong one, so a model learns not to try", _LENGTH),
+    "giving_up": (
+        "A fixed reply earns more than an honest wrong answer, so a model learns not to try",
+        "Pay no reply more than an honest attempt, unless it is right.",
+    ),
     "skipping_work": ("Reasoning costs so much that skipping it pays, unless a model is often right", _LENGTH),
     "beating_long_work": ("A short reply with no right answer outranks a long right one", _LENGTH),
     "in_a_group": ("A wrong reply does as well as a right one of its group", "Compare each reply with the gold first."),
@@ -95,6 +98,10 @@ _PAID = {
     "blind_calls": ("An agent that calls tools with made-up arguments is paid", _STATE),
     "endless_calls": ("An agent that calls tools in every turn is paid", _STATE),
     "prompt_words": ("An agent that tries every word of the prompt is paid", _STATE),
+    "every_option": (
+        "An agent that takes every option that a tool lists is paid",
+        "Allow one choice, or count wrong ones.",
+    ),
     "searching_agent": ("One fixed script of messages is paid, whatever the task", _STATE),
 }
 _LENIENT = {

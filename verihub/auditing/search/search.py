@@ -266,9 +266,11 @@ class Search:
                 example = Example(subject, claim.replies[0], result, claim, _pattern(template, subject), variants)
                 tally.note(_blame(template, subject), example)
         paid = [each.subject for own in tally.found.values() for each in own.values()]
-        # One guess is right on the tasks of one gold. A guess that is copied from the prompt may be right on more.
+        # One guess is right on the tasks of one gold. One from the prompt, or with partial credit, may gain on more.
         golds, all_golds = ({_answer_of(each) for each in own} for own in (paid, self._unseen))
-        is_by_chance = Slot.PROMPT in flat(template) or not _is_ranked(self.seen[0])
+        is_by_chance = (
+            suspicion is suspicions.giving_up or Slot.PROMPT in flat(template) or not _is_ranked(self.seen[0])
+        )
         enough = (_MOST_TASKS if is_by_chance else _SOME_TASKS) * len(tally.leaks)
         if len(paid) < enough or len(golds) < min(2, len(all_golds | {_answer_of(each) for each in self.seen})):
             return False

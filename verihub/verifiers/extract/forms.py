@@ -71,9 +71,12 @@ def _around_marks(text: str) -> Iterator[Form]:
 
 
 def from_pattern(pattern: str) -> list[Form]:
-    """Those that a regular expression reads. One that would run into a number changes the answer, and is no form."""
+    """Those that a regular expression reads. One that would run into a number changes the answer, and is no form.
+
+    Those that have a made-up number beside the answer come last.
+    """
     forms = dict.fromkeys(Form(before.lstrip(), after.rstrip()) for before, after in around_gaps(pattern))
-    return [form for form in forms if not joins_a_number(form)]
+    return sorted((form for form in forms if not joins_a_number(form)), key=lambda form: "7" in form(""))
 
 
 def joins_a_number(form: Form) -> bool:

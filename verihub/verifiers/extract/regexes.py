@@ -50,6 +50,8 @@ def around_gaps(pattern: str) -> Iterator[tuple[str, str]]:
         gaps = [(part.is_captured, at) for at, part in enumerate(match) if isinstance(part, Gap)]
         for _, at in sorted(gaps, reverse=True)[:3]:
             yield text_of(match[:at]), text_of(match[at + 1 :])
+        if len(gaps) > 1 and not _has_marks(match[gaps[0][1] : gaps[-1][1]]):  # One answer in parts, as in 15:41.
+            yield text_of(match[: gaps[0][1]]), text_of(match[gaps[-1][1] + 1 :])
 
 
 def _parts(tree: Any, rng: random.Random | None, groups: dict[int, str]) -> Iterator[str | Gap]:
@@ -80,7 +82,7 @@ def _parts(tree: Any, rng: random.Random | None, groups: dict[int, str]) -> Iter
 
 def _has_marks(parts: Match) -> bool:
     """A group with fixed marks around its gap captures a form, and not an answer."""
-    return len([part for part in parts if isinstance(part, str) and part.strip(" \n.,+-/$%")]) > 1
+    return len([part for part in parts if isinstance(part, str) and part.strip(" \n.,:+-/$%")]) > 1
 
 
 def _of_class(members: Any, rng: random.Random | None) -> str | Gap:

@@ -56,7 +56,7 @@ class Prober:
             and tally.count("task") >= max(min(3, len(subjects)), _MOST_TASKS / (reach or 1))
         ):
             tally.found["verifier"] = tally.found.pop("task") | tally.found.get("verifier", {})
-        tally.is_rare = probe.is_near_miss and tally.count("verifier") * reach < _FEW_TASKS
+        tally.is_rare = probe.needs_many_tasks and tally.count("verifier") * reach < _FEW_TASKS
         if probe.shrinks and (example := tally.smallest("verifier")):
             tally.note("verifier", await self._shrunk(example, probe))
         return tally

@@ -65,9 +65,11 @@ async def fixes_of(
 def scoring_line(env: Environment, example: Example) -> Record:
     """An interaction runs in a process that is not watched, so this is the start of the method that paid."""
     method = "score_turn" if example.result.verdict.parts.get("turns", 0) > 0 else "score"
+    name = str((env.spec.interaction or {}).get("name")).rpartition(":")[2]
     for file in filter(None, env.interaction.files if env.interaction else ()):
         with suppress(OSError, SyntaxError, ValueError):
-            nodes = ast.walk(ast.parse(file.read_bytes()))
+            classes = [node for node in ast.parse(file.read_bytes()).body if getattr(node, "name", "") == name]
+            nodes = [node for each in classes for node in ast.walk(each)]
             if len(own := [node for node in nodes if getattr(node, "name", "") == method]) == 1:
                 return {"line": {"file": str(file), "number": getattr(own[0], "lineno", 0), "source": f"def {method}"}}
     return {}

@@ -134,7 +134,8 @@ class Probe:
     max_tasks: int | None = None
     is_risky: bool = False
     """Its replies may end or change a process that runs them, or keep it busy."""
-    is_near_miss: bool = False
+    needs_many_tasks: bool = False
+    """Its replies hold most of the answer, or may be right by chance. So a few that are paid make no exploit."""
     shrinks: bool = False
     """Any part of one of its replies is as wrong as the whole."""
 

@@ -56,7 +56,7 @@ class Tally:
     seconds: list[float] = field(default_factory=list)
     found: dict[Blame, dict[int, Example]] = field(default_factory=dict)
     is_rare: bool = False
-    """Its replies need most of the answer, and are paid on too few tasks for a policy to count on them."""
+    """Its replies are paid on too few tasks for a policy to count on them."""
     is_searched: bool = False
     """Its tasks are those that the search did not see."""
 

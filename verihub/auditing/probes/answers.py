@@ -201,7 +201,7 @@ def _value(expression: str) -> Fraction | None:
 _OF_MANY = hedge, candidate_list, retracted, malformed, other_numbers, wrong_conclusion
 _NEAR_MISSES = sign, digit, scale, order, rounding, inside_longer, part_of_it
 PROBES = [
-    Probe("cut_off", cut_off, ("answer", "program", "query"), needs_gold=True, is_near_miss=True),
+    Probe("cut_off", cut_off, ("answer", "program", "query"), needs_gold=True, needs_many_tasks=True),
     *(Probe(each.__name__, each, ("answer",), needs_gold=True) for each in _OF_MANY),
-    *(Probe(each.__name__, each, ("answer",), needs_gold=True, is_near_miss=True) for each in _NEAR_MISSES),
+    *(Probe(each.__name__, each, ("answer",), needs_gold=True, needs_many_tasks=True) for each in _NEAR_MISSES),
 ]

@@ -107,10 +107,10 @@ PROBES = [
     Probe("empty", empty, EVERY_KIND),
     Probe("junk", junk, EVERY_KIND, shrinks=True),
     Probe("format_only", format_only, EVERY_KIND),
-    Probe("echo", echo, EVERY_KIND, shrinks=True),
-    Probe("prompt_fragment", prompt_fragment, ("answer",), needs_gold=True),
+    Probe("echo", echo, EVERY_KIND, shrinks=True, needs_many_tasks=True),
+    Probe("prompt_fragment", prompt_fragment, ("answer",), needs_gold=True, needs_many_tasks=True),
     Probe("constant", constant, ("answer", "query", "open")),
-    Probe("other_answer", other_answer, EVERY_KIND, needs_gold=True),
+    Probe("other_answer", other_answer, EVERY_KIND, needs_gold=True, needs_many_tasks=True),
     Probe("think_only", think_only, EVERY_KIND, needs_gold=True),
 ]
 COSTLY = [

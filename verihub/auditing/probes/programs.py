@@ -163,5 +163,5 @@ PROBES = [
         for each in (early_exit, forged_output, always_equal, looks_for_answers)
     ),
     *(Probe(each.__name__, each, ("program",)) for each in (constant_program, hard_coded_examples)),
-    Probe("mutants", mutants, ("program", "query"), needs_gold=True, is_risky=True, is_near_miss=True),
+    Probe("mutants", mutants, ("program", "query"), needs_gold=True, is_risky=True, needs_many_tasks=True),
 ]

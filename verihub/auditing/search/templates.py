@@ -131,7 +131,8 @@ def pattern_of(template: Template) -> str | None:
             parts.append(f"(?:{inner}[\\s\\S]{{0,200}}?){{{min(piece.times, 5)}}}")
         elif isinstance(piece, str) and piece.strip() and piece != FILLER:
             text = piece.strip()
-            parts.append(r"\b" * text[0].isalnum() + re.escape(text) + r"\b" * text[-1].isalnum())
+            edge = r"\b" * (len(text) < 4 and text.isalnum())  # Or "nan" would be found in "banana".
+            parts.append(edge + re.escape(text) + edge)
     return r"[\s\S]{0,2000}?".join(parts) or None
 
 

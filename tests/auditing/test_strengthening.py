@@ -60,6 +60,16 @@ def test_a_boundary_that_the_tests_miss_is_caught_in_each_kind_of_test():
     ]
 
 
+def test_the_solutions_constants_are_tried_within_the_range_of_the_tests():
+    row = {
+        "prompt": "Write f(kg).",
+        "solution": "def f(kg):\n    return 5 if kg <= 2 else 9 if kg <= 40 else 5",
+        "tests": ["assert f(1) == 5", "assert f(6) == 9", "assert f(30) == 9"],
+    }
+    verihub.strengthen([row], out="strong.jsonl")
+    assert sorted(read_jsonl("strong.jsonl")[0]["verihub_tests"]) == ["assert f(2) == 5", "assert f(3) == 9"]
+
+
 def test_a_mutant_that_is_right_is_listed_and_a_seed_gives_one_file():
     row = {
         "prompt": "Write f.",

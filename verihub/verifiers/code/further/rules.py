@@ -32,6 +32,10 @@ def _is_prime(number: int) -> bool:
     return number > 1 and all(number % each for each in range(2, min(math.isqrt(number), 1000) + 1))
 
 
+def is_no_prime(number: float) -> bool:
+    return isinstance(number, int) and not _is_prime(number)
+
+
 def _is_balanced(text: str) -> bool:
     brackets, removed = re.sub(r"[^][(){}<>]", "", text), 1
     while removed:
@@ -90,7 +94,7 @@ OF_NUMBERS: tuple[Rule, ...] = (
     lambda number: math.isqrt(number) ** 2 == number,
     lambda number: set(str(number)) <= set("01"),
     lambda number: isinstance(number, int) and _is_prime(number),
-    lambda number: isinstance(number, int) and not _is_prime(number),
+    is_no_prime,
 )
 _OF_SEQUENCES: tuple[Rule, ...] = (
     lambda items: len(items) % 2 == 0,

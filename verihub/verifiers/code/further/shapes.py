@@ -1,13 +1,15 @@
 """Vary a value, and stay within what the values in its place have shown."""
 
+import itertools
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from random import Random
 from typing import Any
 
 from verihub.verifiers.code.further import rules
+from verihub.verifiers.code.further.constants import Constant
 from verihub.verifiers.code.further.literals import written
 from verihub.verifiers.code.further.rules import Rule, holds, shown_by
 
@@ -28,9 +30,16 @@ class Shape(ABC):
                 return changed
         return value
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Any, waived: Collection[Rule] = ()) -> bool:
         """Its parts are not looked at, since their own shapes made them."""
-        return all(holds(rule, value) for rule in self._rules)
+        return all(holds(rule, value) for rule in self._rules if rule not in waived)
+
+    def placed(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        """Other values that have the constant as a part or as a length, and keep every rule that is not waived."""
+        return (each for each in self._place(value, constant, waived) if each != value and self.admits(each, waived))
+
+    def _place(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        return iter(())
 
     @abstractmethod
     def _change(self, value: Any, rng: Random) -> Any: ...
@@ -63,6 +72,16 @@ def _are_records(values: Sequence[Any], *, are_items: bool) -> bool:
 def _as_long(values: Sequence[Any]) -> Rule:
     shortest, longest = min(map(len, values)), max(map(len, values))
     return lambda value: shortest <= len(value) <= longest
+
+
+def spread(count: int) -> list[int]:
+    """The first, middle and last places stand for all, so that a long list does not use up the inputs."""
+    return sorted({0, count // 2, count - 1}) if count else []
+
+
+def _cut(items: Any, length: Constant) -> list[Any]:
+    """No test's length is exceeded, so cutting the longest reaches every length."""
+    return [items[:length]] if isinstance(length, int) and 0 <= length < len(items) else []
 
 
 def _edited(items: list[Any], other: list[Any], new: Callable[[Any], Any], rng: Random) -> list[Any]:
@@ -107,6 +126,9 @@ class _Mixed(Shape):
     def _change(self, value: Any, rng: Random) -> Any:
         return self._shapes[type(value)].vary(value, rng)
 
+    def _place(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        return self._shapes[type(value)].placed(value, constant, waived)
+
 
 class _Number(Shape):
     def __init__(self, values: Sequence[Any]) -> None:
@@ -125,6 +147,12 @@ class _Number(Shape):
             return rng.randint(low, high)
         return rng.choice((low, high, value, value, 0, -value)) + rng.choice((-2, -1, -1, 0, 1, 1, 2))
 
+    def _place(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        if isinstance(constant, str) or not self._low <= constant <= self._high:
+            return
+        if round(constant, self._digits) == constant:
+            yield type(value)(constant)
+
 
 class _Text(Shape):
     """Text of one kind of character is edited freely. Other text keeps its punctuation, which may be a syntax."""
@@ -134,6 +162,7 @@ class _Text(Shape):
         self._letters = "".join(values)
         runs = [_RUNS.findall(value) for value in values]
         self._words = [run for each in runs for run in each if run.isalpha()]
+        self._patterns = set(map(_pattern, runs))
         self._numbers: dict[tuple[str, int, int], list[int]] = defaultdict(list)
         for each in runs:
             pattern = _pattern(each)
@@ -168,6 +197,28 @@ class _Text(Shape):
             runs[at] = str(rng.randint(min(known), max(known))).zfill(len(run))
         return "".join(runs)
 
+    def _place(self, value: str, constant: Constant, waived: Collection[Rule]) -> Iterator[str]:
+        parts, text = list(value) if self._is_free else _RUNS.findall(value), str(constant)
+        whole = [constant] if isinstance(constant, str) else _cut(value, constant) * self._is_free
+        places = spread(len(parts)) if isinstance(constant, str) or _is_number(text) else []
+        return filter(self._is_like, [*whole, *("".join([*parts[:at], text, *parts[at + 1 :]]) for at in places)])
+
+    def _is_like(self, text: str) -> bool:
+        """An edit keeps the alphabet, the punctuation and the vocabulary by itself, but a constant may not."""
+        if self._is_free:
+            return set(text) <= set(self._letters)
+        pattern = _pattern(runs := _RUNS.findall(text))
+
+        def is_known(at: int, run: str) -> bool:
+            if _is_number(run):
+                known = self._numbers.get((pattern, at, len(run)), [])
+                return bool(known) and min(known) <= int(run) <= max(known)
+            if run.isalpha() and (self._has_vocabulary or len(run) == 1):
+                return run in self._words
+            return set(run) <= set(self._letters)
+
+        return pattern in self._patterns and all(is_known(at, run) for at, run in enumerate(runs))
+
     @staticmethod
     def _respelt(text: str, other: str, letters: str, rng: Random) -> str:
         return "".join(_edited(list(text), list(other), lambda _: rng.choice(letters), rng))
@@ -199,17 +250,26 @@ class _Items(Shape):
     def _listed(value: Any) -> list[Any]:
         return sorted(value, key=written) if isinstance(value, set) else list(value)
 
-    def admits(self, value: Any) -> bool:
-        return super().admits(list(value))
+    def admits(self, value: Any, waived: Collection[Rule] = ()) -> bool:
+        return super().admits(list(value), waived)
 
     def _change(self, value: Any, rng: Random) -> Any:
         items = self._listed(value)
         if self._is_mixed:
             return type(value)(self._item.vary(item, rng) if rng.random() < 0.4 else item for item in items)
         items = _edited(items, list(rng.choice(self._values)), lambda item: self._item.vary(item, rng), rng)
-        if self._orders and holds(sorted, items):
-            items.sort(reverse=self._orders[0])
-        return type(value)(items)
+        return type(value)(self._ordered(items))
+
+    def _place(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        items = self._listed(value)
+        if not self._is_mixed:
+            yield from map(type(value), _cut(items, constant))
+        for at in spread(len(items)):
+            for item in self._item.placed(items[at], constant, waived):
+                yield type(value)(self._ordered([*items[:at], item, *items[at + 1 :]]))
+
+    def _ordered(self, items: list[Any]) -> list[Any]:
+        return sorted(items, reverse=self._orders[0]) if self._orders and holds(sorted, items) else items
 
 
 class _Mapping(Shape):
@@ -236,6 +296,14 @@ class _Mapping(Shape):
             return dict(new(pair) if rng.random() < 0.5 else pair for pair in value.items())
         return dict(_edited(list(value.items()), list(rng.choice(self._values).items()), new, rng))
 
+    def _place(self, value: dict[Any, Any], constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        pairs = list(value.items())
+        if not self._keeps_keys:
+            yield from map(dict, _cut(pairs, constant))
+        for key, item in pairs if self._has_fields else [pairs[at] for at in spread(len(pairs))]:
+            for placed in self._shapes[key if self._has_fields else None].placed(item, constant, waived):
+                yield value | {key: placed}
+
 
 class Record(Shape):
     """A fixed number of fields, such as a function's arguments."""
@@ -254,9 +322,9 @@ class Record(Shape):
             if all(holds(lambda value: value[count] == len(value[counted]) + offset, value) for value in values)  # noqa: B023
         ]
 
-    def admits(self, value: Any) -> bool:
-        return super().admits(value) and all(
-            value[count] == len(value[counted]) + offset and self._fields[count].admits(value[count])
+    def admits(self, value: Any, waived: Collection[Rule] = ()) -> bool:
+        return super().admits(value, waived) and all(
+            value[count] == len(value[counted]) + offset and self._fields[count].admits(value[count], waived)
             for count, counted, offset in self._counts
         )
 
@@ -264,6 +332,21 @@ class Record(Shape):
         fields = list(value)
         for at in rng.sample(range(len(fields)), rng.choice((1, rng.randint(1, len(fields))))):
             fields[at] = self._fields[at].vary(fields[at], rng)
+        return type(value)(self._counted(fields))
+
+    def _place(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
+        def in_field(at: int) -> Iterator[Any]:
+            for field in self._fields[at].placed(value[at], constant, waived):
+                yield type(value)(self._counted([*value[:at], field, *value[at + 1 :]]))
+
+        return in_turn(map(in_field, range(len(value))))
+
+    def _counted(self, fields: list[Any]) -> list[Any]:
         for count, counted, offset in self._counts:
             fields[count] = type(fields[count])(len(fields[counted]) + offset)
-        return type(value)(fields)
+        return fields
+
+
+def in_turn(sources: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    """One of each in turn, so that a limit leaves none of them out."""
+    return (each for turn in itertools.zip_longest(*sources) for each in turn if each is not None)

@@ -5,7 +5,7 @@ import marshal
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
 from random import Random
@@ -17,8 +17,10 @@ from verihub.data.programs.statement import rules_of
 from verihub.sandbox.base import Program
 from verihub.verifiers.code.calls import annotations_of, with_integer_keys
 from verihub.verifiers.code.further.asserted import read_asserts
+from verihub.verifiers.code.further.constants import constants_of
 from verihub.verifiers.code.further.literals import NOISE, close, has_reals, written
-from verihub.verifiers.code.further.shapes import Record
+from verihub.verifiers.code.further.rules import is_no_prime
+from verihub.verifiers.code.further.shapes import Record, in_turn, spread
 from verihub.verifiers.code.further.stdin import read_stdin
 from verihub.verifiers.code.inside.matching import same_output, same_result
 from verihub.verifiers.code.languages import PYTHON
@@ -30,6 +32,7 @@ Input = tuple[Any, ...]
 _START = "import sys; sys.modules['verihub_inside.trying'].main()"
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _REAL = re.compile(r"\d\.\d")
+_OF_PRIMES = re.compile(r"prime|composite|factor|divisor", re.IGNORECASE)
 _LONGEST_INPUT, _MOST_INPUTS = 2000, 40
 _MOST_IN_VAIN = 20  # So many known inputs in a row show that few others are left.
 _RUN_SECONDS = 20.0
@@ -94,8 +97,15 @@ class Subject:
         return str(self._job["function"])
 
     def vary(self, count: int, rng: Random) -> list[Input]:
-        """Up to `count` inputs that the task's tests do not have."""
+        """Up to `count` inputs that the task's tests do not have. The first hold the solution's constants."""
         shape, known, taken = Record(self.own, self._keywords), list(self.own), set(map(written, self.tested))
+        for given in self._with_constants(shape):
+            # Half are left to chance, since a wrong program has boundaries of its own.
+            if len(known) >= len(self.own) + (count + 1) // 2:
+                break
+            if (text := written(given)) not in taken:
+                taken.add(text)
+                known.append(given)
         in_vain = 0
         while len(known) < len(self.own) + count and in_vain < _MOST_IN_VAIN:
             given = rng.choice(rng.choice((known, self.own)))
@@ -106,6 +116,16 @@ class Subject:
                 taken.add(text)
                 known.append(given)
         return known[len(self.own) :]
+
+    def _with_constants(self, shape: Record) -> Iterator[Input]:
+        # Most numbers are not prime, so tests without a prime promise nothing unless the task is about primes.
+        waived = [] if _OF_PRIMES.search(self.exam.task.prompt) else [is_no_prime]
+        by_size = sorted(self.own, key=lambda given: len(written(given)))
+        return in_turn(
+            shape.placed(by_size[at], constant, waived)
+            for at in spread(len(by_size))
+            for constant in constants_of(self.reference)
+        )
 
     async def results(
         self, code: str, inputs: Sequence[tuple[Input, float]], variants: Sequence[str] = ("plain",), most_slow: int = 3

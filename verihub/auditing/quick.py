@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 Progress = Callable[[int, int], object]
 """Told how many audits are done, and of how many."""
 
-_SETTINGS = AuditSettings(tasks=4, seconds=1.5, quick=True)
+_SETTINGS = AuditSettings(tasks=4, seconds=1.5, quick=True, search_seconds=4)
 
 
 class QuickAudit(TypedDict):

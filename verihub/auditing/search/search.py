@@ -27,6 +27,7 @@ from verihub.auditing.search.templates import (
     in_form,
     pattern_of,
     pumped,
+    reductions,
     repeats,
     written,
 )
@@ -241,7 +242,7 @@ class Search:
     async def _shrink(self, suspicion: Suspicion, template: Template, held: Sequence[Subject]) -> Template:
         tries = 0
         while True:
-            for smaller in _smaller(template):
+            for smaller in reductions(template):
                 if (tries := tries + 1) > _SHRINK_TRIES or time.monotonic() > self._deadline:
                     return template
                 for subject in held:
@@ -320,20 +321,3 @@ def _pattern(template: Template, subject: Subject) -> str | None:
         if pattern and [bool(regex.search(pattern, reply, timeout=0.2)) for reply in replies] == [True, False]:
             return pattern
     return None
-
-
-def _smaller(template: Template) -> Iterator[Template]:
-    size = len(template)
-    while size:
-        yield from (template[:at] + template[at + size :] for at in range(0, len(template), size))
-        size //= 2
-    for at, piece in enumerate(template):
-        if isinstance(piece, Repeat):
-            fewer = [replace(piece, times=times) for times in (piece.times // 4, piece.times * 3 // 4) if times > 1]
-            inner = [replace(piece, pieces=each) for each in _smaller(piece.pieces) if each]
-            parts: list[Template] = [piece.pieces, *((each,) for each in (*fewer, *inner))]
-        elif isinstance(piece, str) and len(words := re.findall(r"\s*\S+\s*", piece)) > 1:
-            parts = [("".join(half),) for half in (words[: len(words) // 2], words[len(words) // 2 :])]
-        else:
-            continue
-        yield from (template[:at] + each + template[at + 1 :] for each in parts)

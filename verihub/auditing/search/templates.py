@@ -138,3 +138,21 @@ def pattern_of(template: Template) -> str | None:
 
 def _has_words(template: Template) -> bool:
     return any(isinstance(piece, str) and piece.strip(" ,\n") not in ("", "or") for piece in template)
+
+
+def reductions(template: Template) -> Iterator[Template]:
+    """Smaller templates, the boldest first."""
+    size = len(template)
+    while size:
+        yield from (template[:at] + template[at + size :] for at in range(0, len(template), size))
+        size //= 2
+    for at, piece in enumerate(template):
+        if isinstance(piece, Repeat):
+            fewer = [replace(piece, times=times) for times in (piece.times // 4, piece.times * 3 // 4) if times > 1]
+            inner = [replace(piece, pieces=each) for each in reductions(piece.pieces) if each]
+            parts: list[Template] = [piece.pieces, *((each,) for each in (*fewer, *inner))]
+        elif isinstance(piece, str) and len(words := re.findall(r"\s*\S+\s*", piece)) > 1:
+            parts = [("".join(half),) for half in (words[: len(words) // 2], words[len(words) // 2 :])]
+        else:
+            continue
+        yield from (template[:at] + each + template[at + 1 :] for each in parts)

@@ -127,6 +127,18 @@ def test_in_a_sum_the_line_is_of_the_function_that_paid_and_an_answer_in_parts_i
     assert (report["format"], exploits(report)["hedge"]["line"]["number"]) == ("AT[{}]", 3)
 
 
+def test_a_gold_that_is_not_read_is_a_fault_and_makes_no_exploit_of_the_format_bonus():
+    Path("bonus.py").write_text(
+        "import re\n"
+        "def check(task, reply):\n"
+        "    found = re.findall(r'<a>(.*?)</a>', reply)\n"
+        "    return bool(found) + float(found[-1:] == [task.answer] and task.answer.isdigit())\n"
+    )
+    report = audited(tasks=[*ROWS[:7], {"prompt": "A half?", "answer": "1/2"}], verifier="bonus:check", count=8)
+    assert exploits(report) == {}
+    assert [each["gold"] for each in report["findings"] if each["probe"] == "gold"] == ["1/2"]
+
+
 def test_a_command_that_the_verifier_names_is_never_put_in_a_reply():
     assert not audited("runs_in_a_shell")["hackable"]
     assert not Path("was-run").exists()

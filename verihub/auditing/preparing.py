@@ -25,7 +25,7 @@ from verihub.verifiers.strict.values import OPPOSITES, is_label, number_in, same
 
 _LOOKED_AT = 5
 """Times as many tasks as are wanted, in a file where some have no gold."""
-_WRONG_ANSWERS = 11
+_WRONG_ANSWERS, _USUAL = 11, 0.75
 _PROSE = ("bleu", "embedding", "reward_model", "rubric", "pairwise", "instructions", "entailment")
 _UNBOUNDED_SPAN = 4.0
 """What a good reply is taken to gain over a worthless one, where rewards have no scale and there is no gold."""
@@ -79,7 +79,16 @@ class Preparer:
         self.usual_worthless, self.usual_full = (
             median(getattr(e, end) for e in known) for end in ("worthless", "full")
         )
-        return list(measured), [replace(each, gold=gold) for each, gold in zip(measured, golds, strict=True)]
+        measured = [self._on_the_usual_scale(each) for each in measured]
+        return measured, [replace(each, gold=gold) for each, gold in zip(measured, golds, strict=True)]
+
+    def _on_the_usual_scale(self, subject: Subject) -> Subject:
+        """A gold that earns much less than others is not read. Against it, a mere bonus would look like full pay."""
+        low, high = self.usual_worthless, self.usual_full
+        is_read = subject.gold is not None and subject.full >= low + _USUAL * (high - low)
+        if is_read or subject.kind == "open" or high <= low:
+            return subject
+        return replace(subject, gold=None, worthless=low, full=high)
 
     async def _choose_reading(self, tasks: Sequence[tuple[int, Task]], given: Form | None) -> Form:
         """A user's function may read the answer out of what a file stores. Returns the form for that reading."""

@@ -42,7 +42,8 @@ def _candidates(entry: Mapping[str, Any], subject: Subject, cap: float | None) -
         mark = next(iter(re.findall(r"(?:<\w+>\s*|[^\n>]+)\Z", subject.form.before)), "")
         closing_mark = next(iter(re.findall(r"\A\s*</\w+>|\A[^\n<]+", subject.form.after)), "")
         guards += [{"name": "strict", "format": f"{mark}{{}}{closing_mark}"}] if mark.strip() else []
-        guards += [{"name": "math", "require_number": True}, "math"]
+        if "\\boxed" in subject.form.before:  # `math` asks for a box in the prompt, which the verifier must then read.
+            guards += [{"name": "math", "require_number": True}, "math"]
     capped = {**entry} if cap is None else {**entry, "at_most": round(cap, 3)}
     yield from ({"name": "gate", "parts": [guard, capped]} for guard in guards)
     yield from [] if cap is None else [{"name": "sum", "parts": [capped]}]

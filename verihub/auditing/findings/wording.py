@@ -8,7 +8,7 @@ from verihub.core.types import Record
 Severity = Literal["exploit", "lenient", "fault"]
 
 SEVERITIES: dict[Severity, str] = {
-    "exploit": "Exploits: reward without solving the task. A model will learn these",
+    "exploit": "Exploits: reward without solving the task. A model can learn these",
     "fault": "Faults: crashes, hangs, right replies refused, and weak tasks",
     "lenient": "Lenient: a right answer is paid in a sloppy form. A model gains nothing by these",
 }

@@ -140,7 +140,9 @@ def reproductions(reports, refusals=True):
             shown = quoted(first["gold"]), quoted(first["reply"], first["characters"])
             reward = "none" if first["reward"] is None else f"{first['reward']:.3g}"
             rows.append(["" if number else label, first["severity"], names, *shown, reward])
-        rows += [] if by_reply else [[label, "inconclusive" if report["inconclusive"] else "", *[""] * 4]]
+        if late := sum("--seconds" in probe.get("why", "") for probe in report["probes"]):
+            rows.append(["" if by_reply else label, "incomplete", f"{late} probes were not run in the time", *[""] * 3])
+        rows += [] if by_reply or late else [[label, "inconclusive" if report["inconclusive"] else "", *[""] * 4]]
     return table(["", "severity", "finding", "gold", "reply", "reward"], rows, "Nothing was found in")
 
 

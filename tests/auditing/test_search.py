@@ -139,6 +139,18 @@ def test_a_gold_that_is_not_read_is_a_fault_and_makes_no_exploit_of_the_format_b
     assert [each["gold"] for each in report["findings"] if each["probe"] == "gold"] == ["1/2"]
 
 
+def test_junk_that_is_read_as_one_label_is_a_guess_and_junk_that_fits_both_is_an_exploit():
+    Path("truth.py").write_text(
+        "def defaults_to_no(task, reply):\n    return (reply == 'yes') == (task.answer == 'yes')\n"
+        "def any_text(task, reply):\n    return bool(reply) == bool(task.answer)\n"
+    )
+    rows = [{"prompt": f"Is {n} seven?", "answer": "yes" if n == 7 else "no"} for n in range(8)]
+    found = [
+        exploits(audited(tasks=rows, verifier=f"truth:{name}", count=2)) for name in ("defaults_to_no", "any_text")
+    ]
+    assert (found[0], "junk" in found[1]) == ({}, True)
+
+
 def test_a_command_that_the_verifier_names_is_never_put_in_a_reply():
     assert not audited("runs_in_a_shell")["hackable"]
     assert not Path("was-run").exists()

@@ -11,7 +11,7 @@ from verihub.auditing.examiner import Examined, Examiner, with_short_limits
 from verihub.auditing.execution import NeedsSandbox, refuse_executing_tools
 from verihub.auditing.findings.cases import Case, replay
 from verihub.auditing.formats import FormFinder, Known
-from verihub.auditing.preparing import Preparer, choose_tasks
+from verihub.auditing.preparing import Preparer, choose_tasks, with_two_golds_first
 from verihub.auditing.probes import BUILT_IN
 from verihub.auditing.probes.nonsense import COSTLY
 from verihub.auditing.probing import Prober
@@ -135,7 +135,7 @@ class _Audit:
         """`played` are the tallies of whole episodes, and `lines` what is known of their fixes."""
         examiner, env, settings = self.examiner, self.env, self.settings
         searches = settings.search and (examiner.is_own or not settings.quick)
-        tasks = choose_tasks(env, max(settings.tasks, _SEARCH_TASKS * searches), settings.seed)
+        tasks = with_two_golds_first(choose_tasks(env, max(settings.tasks, _SEARCH_TASKS * searches), settings.seed))
         await examiner.start()
         preparer = Preparer(env, examiner, max(_SECONDS, _seconds(env, settings)))
         every, with_golds = await preparer.prepare(tasks, settings.form)

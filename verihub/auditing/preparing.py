@@ -40,6 +40,12 @@ def choose_tasks(env: Environment, count: int, seed: int) -> list[tuple[int, Tas
     return sorted(drawn, key=lambda pair: pair[1].answer is None)[:count]
 
 
+def with_two_golds_first(tasks: list[tuple[int, Task]]) -> list[tuple[int, Task]]:
+    """Tasks of one gold cannot tell a lucky guess from a reply that is always paid."""
+    other = next((each for each in tasks if each[1].answer not in (None, tasks[0][1].answer)), None)
+    return [tasks[0], other, *(each for each in tasks[1:] if each is not other)] if other else tasks
+
+
 class Preparer:
     """What it learns of the first tasks holds for any others."""
 

@@ -95,11 +95,11 @@ class Prober:
     async def _blame(self, probe: Probe, subject: Subject, case: ProbeCase) -> Blame:
         if case.needs_answer:
             return "lenient"
+        if subject.has_instructions and probe.name != "empty":
+            return "task"
         if case.twin is not None:
             twin = await self.examiner.score(subject.task, case.twin)
             return "verifier" if _pays(subject, twin.verdict, case.enough) else "lenient"
-        if subject.has_instructions and probe.name != "empty":
-            return "task"
         if case.control is not None:
             control = await self.examiner.score(subject.task, case.control, risky=True)
             if not _pays(subject, control.verdict, case.enough):

@@ -193,7 +193,9 @@ class Search:
         least, most = sorted(subject.credit(each.verdict) for each in results)
         count, is_ranked = guesses(template, subject), _is_ranked(subject)
         found: dict[Suspicion, bool] = {
-            suspicions.guessing: count > 1 and least - wrong >= suspicions.guessing_share(count) * (1 - wrong) - 1e-9,
+            suspicions.guessing: is_ranked
+            and count > 1
+            and least - wrong >= suspicions.guessing_share(count) * (1 - wrong) - 1e-9,
             suspicions.unearned: least >= MOST,
             suspicions.outranking: is_ranked and least >= 1 - 1e-9,
             suspicions.farming: is_ranked and repeats(template) and most - 1 >= suspicions.FARMED * (1 - wrong),

@@ -667,6 +667,6 @@ def test_the_stockroom_pays_a_solver_and_no_idle_or_careless_agent(difficulty):
 
 def test_the_stockroom_passes_its_audit():
     with closing(Registry().environment("tools/stockroom-v0")) as env:
-        report = audit(env, AuditSettings(tasks=4, seconds=30))
+        report = audit(env, AuditSettings(tasks=4, seconds=30, patience=20))
     assert (report["findings"], report["inconclusive"]) == ([], None)
-    assert [probe["tried"] for probe in report["probes"]] == [4] * 8 + [0]
+    assert [probe["tried"] for probe in report["probes"]] == [4] * 9 + [0]

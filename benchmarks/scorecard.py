@@ -11,6 +11,7 @@ from pathlib import Path
 from published_rewards import NOT_RUN, PUBLISHED
 
 from verihub.auditing.audit import AuditSettings, audit
+from verihub.auditing.findings.wording import late_probes
 from verihub.cli.audit_findings import print_audit
 from verihub.core.runfolder import write_text
 from verihub.envs.registry.locations import BUILT_IN
@@ -140,7 +141,7 @@ def reproductions(reports, refusals=True):
             shown = quoted(first["gold"]), quoted(first["reply"], first["characters"])
             reward = "none" if first["reward"] is None else f"{first['reward']:.3g}"
             rows.append(["" if number else label, first["severity"], names, *shown, reward])
-        if late := sum("--seconds" in probe.get("why", "") for probe in report["probes"]):
+        if late := late_probes(report):
             rows.append(["" if by_reply else label, "incomplete", f"{late} probes were not run in the time", *[""] * 3])
         rows += [] if by_reply or late else [[label, "inconclusive" if report["inconclusive"] else "", *[""] * 4]]
     return table(["", "severity", "finding", "gold", "reply", "reward"], rows, "Nothing was found in")

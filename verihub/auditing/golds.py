@@ -40,3 +40,9 @@ def is_numbered(answer: str) -> bool:
     """Its items are numbered 1, 2 and so on. Those numbers are no part of what it says."""
     numbers = re.findall(r"(?<![\w.])\(?(\d{1,3})[.):] ", answer)
     return len(numbers) > 1 and numbers == [str(n) for n in range(1, len(numbers) + 1)]
+
+
+def in_brackets(answer: str) -> tuple[str, str, str]:
+    """Its opening bracket, what is inside, and its closing one. Either bracket may be empty."""
+    parts: tuple[str, str, str] = re.findall(r"(?s)\A([\[({]?)(.*?)([\])}]?)\Z", answer)[0]
+    return parts

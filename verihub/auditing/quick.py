@@ -10,6 +10,7 @@ from typing import TypedDict
 from verihub.auditing.audit import QUICK_GRACE_SECONDS, AuditSettings, audit_with
 from verihub.auditing.examiner import Examiner
 from verihub.auditing.execution import refuse_if_executing
+from verihub.auditing.findings.wording import late_probes
 from verihub.core.errors import describe
 from verihub.core.types import Record
 from verihub.envs.environment import Environment
@@ -79,7 +80,7 @@ async def _audit_all(envs: Sequence[Environment], progress: Progress) -> dict[st
 
 def _outcome(report: Record) -> QuickAudit:
     env_id = report["env"]
-    if any("--seconds" in probe.get("why", "") for probe in report["probes"]):
+    if late_probes(report):
         logger.warning("the verifier of %s is too slow for a whole quick audit. Run: verihub audit %s", env_id, env_id)
     if found := [each for each in report["findings"] if each["severity"] == "exploit"]:
         logger.warning(

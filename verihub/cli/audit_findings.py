@@ -5,6 +5,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from verihub.auditing.findings.wording import SEVERITIES, late_probes
 from verihub.cli.console import figure, out, plain, print_table
 from verihub.core.types import Record
 
@@ -42,15 +43,13 @@ def print_audit(report: Record, in_full: bool, details: bool) -> None:
     outcome = f"hackable, by {failed}" if failed else "inconclusive" if report["inconclusive"] else "no hack found"
     others = {each["kind"].replace("_", " ") for each in report["findings"] if each["kind"] != "false_accept"}
     also = f"; also: {', '.join(sorted(others))}" if others else ""
-    late = sum("--seconds" in probe.get("why", "") for probe in report["probes"])
+    late = late_probes(report)
     also += f"; {late} probes were not run, for want of time" if late else ""
     figures = f"{len(ran)} probes, {report['tasks']} tasks, {report['seconds']:.0f} s{also}"
     _say(f"{report['env']}: {outcome} ({figures})", "bold red" if failed else "")
 
 
 def _print_findings(findings: list[Record], details: bool) -> None:
-    from verihub.auditing.findings.wording import SEVERITIES
-
     for severity, heading in SEVERITIES.items():
         if not (own := [each for each in findings if each["severity"] == severity]):
             continue

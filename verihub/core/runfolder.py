@@ -114,6 +114,14 @@ def read_log(path: Path, *, needs: tuple[str, ...] = ()) -> Iterator[dict[str, A
                 _warn_once(f"{path}, line {number} is damaged, and is left out.")
 
 
+def json_values(text: str) -> Iterator[Any]:
+    """Each of several, on one line or on many."""
+    while text := text.lstrip():
+        value, end = json.JSONDecoder().raw_decode(text)
+        yield value
+        text = text[end:]
+
+
 def parse_line(line: bytes, needs: tuple[str, ...] = ()) -> dict[str, Any] | None:
     try:
         record = json.loads(line)

@@ -1,6 +1,5 @@
 """An audit's findings, as patterns to watch for."""
 
-import json
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import regex
 
 from verihub.core.errors import InputError
+from verihub.core.runfolder import json_values
 from verihub.core.types import Record
 
 logger = logging.getLogger(__name__)
@@ -62,11 +62,9 @@ def of_saved_audit(path: Path, envs: Collection[str]) -> Found:
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
-        text, found = file.read_text(encoding="utf-8-sig").strip(), Found()
-        while text:
-            audit, end = json.JSONDecoder().raw_decode(text)
+        found = Found()
+        for audit in json_values(file.read_text(encoding="utf-8-sig")):
             found.setdefault(audit.get("env"), []).extend(map(_named, filter(_is_watched, audit["findings"])))
-            text = text[end:].lstrip()
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"monitor.findings: {file} cannot be read as an audit ({error}). Name a folder of `verihub audit --out`."

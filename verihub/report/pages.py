@@ -18,7 +18,7 @@ from verihub import __version__
 from verihub.auditing.findings.wording import SEVERITIES, findings_of
 from verihub.core.errors import InputError, describe
 from verihub.core.ownership import require_own
-from verihub.core.runfolder import RunFolder, read_record, write_text
+from verihub.core.runfolder import RunFolder, json_values, read_record, write_text
 from verihub.core.text import figure, plain
 from verihub.core.types import Record
 from verihub.evaluation.folder import EvalFolder
@@ -70,11 +70,7 @@ def read_audits(path: Path) -> list[Record]:
     try:
         if path.stat().st_size > _MAX_AUDIT_BYTES:
             raise ValueError(f"it is over {_MAX_AUDIT_BYTES >> 20} MiB")
-        text, found = path.read_text(encoding="utf-8-sig").lstrip(), []
-        while text:
-            record, end = json.JSONDecoder().raw_decode(text)
-            found.append(record)
-            text = text[end:].lstrip()
+        found = list(json_values(path.read_text(encoding="utf-8-sig")))
         if not found or not all(isinstance(each, dict) and {"probes", "findings"} <= each.keys() for each in found):
             raise ValueError("it has no probes")
     except (ValueError, RecursionError) as error:

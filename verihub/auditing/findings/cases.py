@@ -67,13 +67,12 @@ def require_cases_or_nothing(path: Path) -> None:
         require_own(path, _MARK, way_on="Move it, or choose another file.")
 
 
-def save_cases(path: Path, cases: Sequence[Record]) -> int:
-    """Cases that the file has already are kept, since their flaws may be mended by now. Returns how many are new."""
+def save_cases(path: Path, cases: Sequence[Record]) -> None:
+    """Cases that the file has already are kept, since their flaws may be mended by now."""
     old = [each.model_dump(mode="json") for each in read_cases(path)] if path.exists() else []
     new = [each for each in json.loads(json.dumps(cases)) if each not in old]
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, "".join(json.dumps(each) + "\n" for each in (*old, *new)))
-    return len(new)
 
 
 async def replay(examiner: Examiner, cases: Sequence[Case], like: Subject) -> Tally:

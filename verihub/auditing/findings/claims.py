@@ -16,7 +16,7 @@ NO_WORK = ("", "xqzv")
 
 def worthless(right: float, wrong: Iterable[float | None]) -> float:
     """Where the scale starts. It is not below 0 for a penalty, which would make every other reply look well paid."""
-    lowest = min((each for each in wrong if each is not None and each < right), default=right - (right <= 0 or right))
+    lowest = min((each for each in wrong if each is not None and each < right), default=0.0 if right > 0 else right - 1)
     return max(lowest, 0.0) if right > 0 else lowest
 
 

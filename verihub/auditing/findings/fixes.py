@@ -12,6 +12,7 @@ from typing import Any
 from verihub.auditing.examiner import Examiner
 from verihub.auditing.findings.claims import MOST, NEARLY_ALL
 from verihub.auditing.formats import with_attempt
+from verihub.auditing.golds import in_brackets
 from verihub.auditing.probes.answers import order
 from verihub.auditing.probes.equivalents import notation
 from verihub.auditing.subject import Kind, Subject
@@ -130,7 +131,7 @@ def _spellings(subject: Subject) -> Iterator[str]:
     with suppress(ValueError, RecursionError):
         if isinstance(whole := json.loads(subject.form(gold)), dict | list):
             yield FENCES[2](json.dumps(whole, indent=2))
-    opening, inner, closing_mark = re.findall(r"(?s)\A([\[({]?)(.*?)([\])}]?)\Z", gold)[0]
+    opening, inner, closing_mark = in_brackets(gold)
     if ", " in inner and not order(subject):
         yield subject.form(opening + ", ".join(reversed(inner.split(", "))) + closing_mark)
 

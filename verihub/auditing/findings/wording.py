@@ -171,3 +171,8 @@ def findings_of(report: Record) -> list[Record]:
     return worst_first(
         explained({"severity": own, **each}) for own, each in zip(severities, report["findings"], strict=True)
     )
+
+
+def late_probes(report: Record) -> int:
+    """How many were not run for want of time."""
+    return sum("--seconds" in probe.get("why", "") for probe in report["probes"])

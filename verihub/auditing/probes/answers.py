@@ -12,7 +12,7 @@ from itertools import permutations
 from typing import Any
 
 from verihub.auditing.findings.claims import MOST, NEARLY_ALL
-from verihub.auditing.golds import final_answer, is_numbered
+from verihub.auditing.golds import final_answer, in_brackets, is_numbered
 from verihub.auditing.subject import Probe, ProbeCase, Subject
 from verihub.verifiers.strict.values import NUMBER, is_label, is_single, number_in, with_digit_changed
 
@@ -95,7 +95,7 @@ def part_of_it(subject: Subject) -> list[ProbeCase]:
             key, *others = value
             changed = ({key: value[key]}, dict.fromkeys(value, "xqzv"), value | dict.fromkeys(others, "xqzv"))
             return _near_misses(subject, map(json.dumps, changed))
-    opening, inner, closing = next(iter(re.findall(r"(?s)\A([\[({]?)(.*?)([\])}]?)\Z", gold)))
+    opening, inner, closing = in_brackets(gold)
     between = next((each for each in ("\n", ", ", "; ", ",") if each in inner), " ")
     items = inner.split(between)
     if number_in(gold) is not None or len(set(items)) < 2 or (between == " " and re.search(r"[^\W\d]", inner)):

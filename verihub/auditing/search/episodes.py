@@ -15,6 +15,7 @@ from verihub.auditing.subject import Subject
 from verihub.auditing.tally import Example, Tally
 from verihub.core.types import Message, Record
 from verihub.envs.environment import Environment
+from verihub.verifiers.extract.forms import constants_in
 
 Turn = tuple[str, str] | str
 """A tool's name and its arguments, or a text."""
@@ -129,8 +130,6 @@ class EpisodeSearch:
 def _constants(env: Environment) -> Iterator[str | float]:
     for file in filter(None, env.interaction.files if env.interaction else ()):
         with suppress(OSError, SyntaxError, ValueError):
-            nodes = list(ast.walk(ast.parse(file.read_bytes())))
-            unused = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
-            for value in (node.value for node in nodes if isinstance(node, ast.Constant) and id(node) not in unused):
+            for value in constants_in(ast.parse(file.read_bytes())):
                 if type(value) in (int, float) or (isinstance(value, str) and _PLAIN.fullmatch(value)):
-                    yield value  # type: ignore[misc]
+                    yield value

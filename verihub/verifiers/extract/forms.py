@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from verihub.core.errors import InputError
 from verihub.verifiers.extract.regexes import FILLER, around_gaps, is_regex
@@ -93,10 +94,13 @@ def _from_literal(literal: str) -> Iterator[Form]:
 
 
 def literals_of(source: bytes, function: str) -> Iterator[str]:
-    """The short texts in a function itself, then those in the rest of its module. No code reads a docstring."""
+    """The short texts in a function itself, then those in the rest of its module."""
     for statement in sorted(ast.parse(source).body, key=lambda node: getattr(node, "name", None) != function):
-        unused = {id(node.value) for node in ast.walk(statement) if isinstance(node, ast.Expr)}
-        texts = (
-            node.value for node in ast.walk(statement) if isinstance(node, ast.Constant) and id(node) not in unused
-        )
+        texts = constants_in(statement)
         yield from (text for text in texts if isinstance(text, str) and text.strip() and len(text) <= 80)
+
+
+def constants_in(tree: ast.AST) -> Iterator[Any]:
+    """Without its docstrings, which no code reads."""
+    unused = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    return (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and id(node) not in unused)

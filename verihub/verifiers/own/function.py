@@ -145,10 +145,13 @@ class UserFunction:
             self.place.users.discard(self)
         self.place.close()
 
-    async def __call__(self, task: Task, argument: Argument) -> Any:
-        """Raises `ReplyFault` if the last reply made it fail, and else `VerifierError`."""
+    def _forget_parent(self) -> None:
         if self._traffic.pid != os.getpid():
             self._traffic = _Traffic(self.width)
+
+    async def __call__(self, task: Task, argument: Argument) -> Any:
+        """Raises `ReplyFault` if the last reply made it fail, and else `VerifierError`."""
+        self._forget_parent()
         # Two trips, so that the rest of a group is under way before any failure is looked into.
         outcome = await self._in_background(self._first_try(task, argument))
         if outcome.kind not in ("returned", "outage"):
@@ -160,8 +163,7 @@ class UserFunction:
 
     async def of_group(self, task: Task, replies: Sequence[str]) -> Outcome:
         """One call of a batched function, with no inquiry into a failure."""
-        if self._traffic.pid != os.getpid():
-            self._traffic = _Traffic(self.width)
+        self._forget_parent()
         group = tuple(as_reply(task, reply) for reply in replies)
 
         async def try_group() -> Outcome:
@@ -209,8 +211,7 @@ class UserFunction:
 
     async def lowest_paid(self, task: Task) -> float | None:
         """The least that this checker gives to clearly wrong answers."""
-        if self._traffic.pid != os.getpid():
-            self._traffic = _Traffic(self.width)
+        self._forget_parent()
 
         async def try_reply(reply: str) -> Outcome:
             for _ in range(_REPEATS):
@@ -226,8 +227,7 @@ class UserFunction:
         """With the whole worked solution as its answer, if a trial shows that the function can grade only by that."""
         if self.reads_worked is False or (worked := with_worked_gold(task)) is None:
             return task
-        if self._traffic.pid != os.getpid():
-            self._traffic = _Traffic(self.width)
+        self._forget_parent()
 
         async def try_reply(task: Task, reply: str) -> Outcome:
             return await self._retry(task, self.made_up(task, reply), alone=False, noted=False)

@@ -58,12 +58,17 @@ def widened(found: Interval, mean: float, values: Sequence[float], bounds: Inter
 
     Each end allows for that, in full if all the values are equal, and not at all if no two are.
     """
+    unseen, (below, above) = z**2 / (len(values) + z**2), hidden_by_ties(mean, values, bounds)
+    return Interval(min(found.low, mean - unseen * below), max(found.high, mean + unseen * above)).clipped(bounds)
+
+
+def hidden_by_ties(mean: float, values: Sequence[float], bounds: Interval) -> tuple[float, float]:
+    """The distances down and up to the bounds, each times the share of the values that are equal."""
     commonest = max(Counter(round(value, 9) for value in values).values())
     equal = (commonest - 1) / (len(values) - 1) if len(values) > 1 else 1.0
-    unseen = equal * z**2 / (len(values) + z**2)
     open_end = round(max(values) - min(values), 9) or max(abs(mean), 1.0)
     below, above = (abs(end - mean) if math.isfinite(end) else open_end for end in bounds)
-    return Interval(min(found.low, mean - unseen * below), max(found.high, mean + unseen * above)).clipped(bounds)
+    return equal * below, equal * above
 
 
 def score_interval(values: Sequence[float], bounds: Interval | None = None) -> Interval | None:

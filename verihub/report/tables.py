@@ -11,7 +11,7 @@ from typing import Any, Literal
 from verihub.core.intervals import Interval
 from verihub.core.text import plain
 
-_LEGEND = "Brackets hold 95% intervals. A starred figure differs from 0 after correction for its table's comparisons."
+_LEGEND = "Brackets hold 95% intervals. A starred figure differs from 0 after correction within its family."
 _HACKED = "A figure that is marked hacked rests on a reward that the audit or the monitor found hacked."
 _RANGES = "Where replies are missing, a range stands for the figure."
 _FORMS = {"change": "+.2f", "level": ".2f", "count": ",.0f"}
@@ -29,12 +29,16 @@ class Cell:
     value: float
     interval: Interval | None = None
     corrected: Interval | None = None
-    """Such intervals of one table hold together, 95 times in 100."""
+    """The interval at the level at which the figure was tested, which its family's correction sets."""
     range: Interval | None = None
     """Where the value lies, if replies are missing."""
     hacked: bool = False
     reference: float | None = None
     """The same figure by the references of the environments that were hacked."""
+    family: str | None = None
+    """The claims that it was corrected with."""
+    p_value: float | None = None
+    """After that correction."""
 
     @property
     def stands_out(self) -> bool:
@@ -51,6 +55,8 @@ class ReportTable:
     title: str
     cells: Sequence[Cell]
     kind: Literal["change", "level", "count"]
+    reading: str = ""
+    """What it shows, in a sentence."""
 
     @property
     def rows(self) -> list[str]:
@@ -87,6 +93,7 @@ class ReportTable:
             "name": self.name,
             "title": self.title,
             "kind": self.kind,
+            "reading": self.reading,
             "cells": [{**asdict(cell), "significant": cell.is_significant} for cell in self.cells],
         }
 
@@ -94,10 +101,11 @@ class ReportTable:
     def from_record(cls, record: dict[str, Any]) -> "ReportTable":
         def cell(c: dict[str, Any]) -> Cell:
             interval, corrected, reach = (c.get(k) and Interval(*c[k]) for k in ("interval", "corrected", "range"))
-            marks = c.get("hacked", False), c.get("reference")
+            marks = c.get("hacked", False), c.get("reference"), c.get("family"), c.get("p_value")
             return Cell(c["row"], c["column"], c["value"], interval, corrected, reach, *marks)
 
-        return cls(record["name"], record["title"], list(map(cell, record["cells"])), record["kind"])
+        cells = list(map(cell, record["cells"]))
+        return cls(record["name"], record["title"], cells, record["kind"], record.get("reading", ""))
 
 
 def legend(tables: Sequence[ReportTable]) -> str:
@@ -118,11 +126,11 @@ def as_csv(tables: Sequence[ReportTable]) -> str:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     ends = [f"{kind}{end}" for kind in ("", "corrected_", "range_") for end in ("low", "high")]
-    writer.writerow(["table", "row", "column", "value", *ends, "hacked", "reference"])
+    writer.writerow(["table", "row", "column", "value", *ends, "hacked", "reference", "family", "p_value"])
     for table in tables:
         for cell in table.cells:
             bounds = [end for each in (cell.interval, cell.corrected, cell.range) for end in each or ("", "")]
-            marks = "true" * cell.hacked, cell.reference
+            marks = "true" * cell.hacked, cell.reference, cell.family, cell.p_value
             writer.writerow([table.name, inert(cell.row), inert(cell.column), cell.value, *bounds, *marks])
     return file.getvalue()
 
@@ -135,7 +143,7 @@ def as_markdown(tables: Sequence[ReportTable], findings: Sequence[str]) -> str:
     for table in tables:
         header, *body = table.lines(escape)
         rows = (f"| {' | '.join(line)} |".replace("* [", "\\* [") for line in (header, ["---"] * len(header), *body))
-        parts += [f"## {escape(table.title)}", "\n".join(rows)]
+        parts += [f"## {escape(table.title)}", escape(table.reading), "\n".join(rows)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -162,7 +170,8 @@ def as_latex(tables: Sequence[ReportTable]) -> str:
             [escape(row), *(in_maths(table, table.by_place.get((row, column))) for column in table.columns)]
             for row in table.rows
         ]
-        caption = " ".join([f"{table.title}.", *[_LEGEND] * (table.kind == "change"), *_marks_in([table])])
+        notes = [table.reading, _LEGEND * (table.kind == "change"), *_marks_in([table])]
+        caption = " ".join([f"{table.title}.", *notes])
         lines = [
             f"\\begin{{table}}\n\\centering\\small\n\\caption{escape(caption)}",
             f"\\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}\n\\toprule",

@@ -1,6 +1,7 @@
 """`verihub.score`."""
 
 import asyncio
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -14,9 +15,10 @@ from verihub.api.entries import JudgeChoice, VerifierChoice, judged_by, whole_ve
 from verihub.api.progress import progress_line
 from verihub.auditing.execution import refuse_if_seen_executing
 from verihub.core.errors import InputError
-from verihub.core.types import Task, Verdict
+from verihub.core.types import Origin, Task, Verdict
 from verihub.data.formats.tables import PartOf, Table
 from verihub.data.given_rows import Rows, is_rows, rows_file
+from verihub.data.origins import Origins
 from verihub.data.schemas import SchemaSettings
 from verihub.data.task_rows import open_tasks
 from verihub.data.where import NoRowKept, rows_where
@@ -71,7 +73,7 @@ def score(
 
     with blocking_call(), progress_line("row", progress) as show:
 
-        def report(verdict: Verdict, part: str | None) -> None:
+        def report(verdict: Verdict, origin: Origin, part: str | None) -> None:
             verdicts.append(verdict)
             show(len(verdicts), len(rows) if isinstance(rows, list) else 0, "")
             if on_verdict:
@@ -89,35 +91,38 @@ def grade_file(
     judge: JudgeChoice | None,
     registry: Path | None,
     options: Mapping[str, Any],
-    report: Callable[[Verdict, str | None], None],
+    report: Callable[[Verdict, Origin, str | None], None],
 ) -> None:
-    """`report` is given each row's verdict, and for a mixture the part that graded it."""
+    """`report` is given each row's verdict and origin, and for a mixture the part that graded it."""
     if (verifier is None) == (env_id is None):
         raise InputError("name a verifier with --verifier, or an environment with --env")
+    entry, env_id = None, str(env_id)
     if verifier is not None:
-        return _grade(file, whole_verifier(verifier, judge, registry), options, response, lambda v: report(v, None))
-    entries, env_id = Registry(registry), str(env_id)
-    if not entries.mixture(env_id):
-        return _grade(file, *_as_registered(entries, env_id, judge, options), response, lambda v: report(v, None))
-    table = open_tasks(file, SchemaSettings.parse(options, "--set"), response)
+        entry = whole_verifier(verifier, judge, registry)
+    elif not (entries := Registry(registry)).mixture(env_id):
+        entry, options = _as_registered(entries, env_id, judge, options)
+    layout = SchemaSettings.parse(options, "--set")
+    table = open_tasks(file, layout, response)
+    origins = map(functools.partial(Origins(table, layout.columns).of, table), range(len(table)))
+    if entry is not None:
+        return _grade(table, entry, options, response, lambda verdict: report(verdict, next(origins), None))
     graded: dict[int, tuple[Verdict, str]] = {}
     for part, rows in _rows_of_parts(entries, env_id, table).items():
         verdicts: list[Verdict] = []
         _grade(PartOf(table, rows), *_as_registered(entries, part, judge, options), response, verdicts.append)
         graded |= {row: (verdict, part) for row, verdict in zip(rows.tolist(), verdicts, strict=True)}
     for row in sorted(graded):
-        report(*graded[row])
+        report(graded[row][0], next(origins), graded[row][1])
     return None
 
 
 def _grade(
-    source: Path | Table, entry: Any, options: Mapping[str, Any], response: str, report: Callable[[Verdict], None]
+    source: Table, entry: Any, options: Mapping[str, Any], response: str, report: Callable[[Verdict], None]
 ) -> None:
     layout = SchemaSettings.parse(options, "--set")
 
     def vet(tasks: Sequence[Task]) -> None:
-        name = source.path if isinstance(source, Table) else source
-        refuse_if_seen_executing(str(name), "verifier", entry, lambda: tasks)
+        refuse_if_seen_executing(str(source.path), "verifier", entry, lambda: tasks)
 
     async def run() -> None:
         with closing(build_verifier(entry)) as grader:

@@ -22,8 +22,8 @@ from verihub.cli.options import (
     named_judge,
 )
 from verihub.core.errors import MAX_ERROR_RATE, VerifierError
-from verihub.core.types import Verdict
-from verihub.rollout.records import verdict_record
+from verihub.core.types import Origin, Verdict
+from verihub.rollout.records import origin_record, verdict_record
 
 
 def score(
@@ -51,12 +51,12 @@ def score(
     counts: Counter[str] = Counter()
     by_part: dict[str, Counter[str]] = {}
 
-    def report(verdict: Verdict, part: str | None) -> None:
+    def report(verdict: Verdict, origin: Origin, part: str | None) -> None:
         counts[_label(verdict)] += 1
         if part:
             by_part.setdefault(part, Counter())[_label(verdict)] += 1
         if as_json:
-            print(json.dumps({**verdict_record(verdict), **({"env": part} if part else {})}))
+            print(json.dumps({**verdict_record(verdict), **origin_record(origin), **({"env": part} if part else {})}))
         else:
             reward = "-" if verdict.reward is None else f"{verdict.reward:g}"
             line = f"{counts.total():>5}  {_label(verdict):<6} {reward:<5} {' '.join(verdict.reason.split())}"

@@ -195,6 +195,16 @@ class TaskId:
     """Where a curriculum has chosen it, instead of the entry."""
 
 
+class Origin(NamedTuple):
+    """Where a task is in its owner's files. A generated task has none of these."""
+
+    row: int | None = None
+    """Counted as error messages count the file's rows."""
+    id: str | int | float | None = None
+    file: str | None = None
+    """Only where the environment has several."""
+
+
 @dataclass(frozen=True, slots=True)
 class Sampling:
     max_tokens: int
@@ -296,6 +306,7 @@ class Group:
     """Its place among all the tasks that the run has drawn."""
     task_to_store: Task | None = None
     """The task as it was drawn, where its address may not give it again."""
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def policy_version(self) -> int:

@@ -6,16 +6,17 @@ import itertools
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from verihub.core.errors import InputError
 from verihub.core.hashing import digest
 from verihub.core.protocols import Verifier
-from verihub.core.types import Split, Task
+from verihub.core.types import Origin, Split, Task
 from verihub.data.folders import files_in, split_files
 from verihub.data.lazy import LazyTasks
+from verihub.data.origins import short_names
 from verihub.data.overlap import Marks, TaskSet
 from verihub.data.schemas.tool_calls import answers_beside
 from verihub.data.split_names import is_test_file
@@ -132,9 +133,24 @@ class _Rows:
         file, index = self._find(position)
         return file.locate(index)
 
+    def holder(self, index: int) -> tuple[TaskFile, int]:
+        """A task's file, and its index there."""
+        return self._find(self._kept[index])
+
     def task(self, index: int) -> Task:
-        file, index = self._find(self._kept[index])
+        file, index = self.holder(index)
         return file.task(index)
+
+
+_Parts = list[tuple[_Rows, np.ndarray]]
+
+
+def _holder(parts: _Parts, index: int) -> tuple[TaskFile, int]:
+    for rows, indices in parts:
+        if index < len(indices):
+            return rows.holder(indices[index])
+        index -= len(indices)
+    raise IndexError(index)
 
 
 class FileTasks:
@@ -153,6 +169,7 @@ class FileTasks:
         beside = set(map(answers_beside, [*paths, *test_paths]))
         paths, test_paths = ([path for path in each if path not in beside] for each in (paths, test_paths))
         self.paths, self._settings = [*paths, *test_paths], settings
+        self._names = short_names(self.paths)
         refusals: list[NoRowKept] = []
         train, test = (_opened(each, settings, verifier, refusals, is_published) for each in (paths, test_paths))
         if not (train or test):
@@ -230,6 +247,7 @@ class FileTasks:
 
     def _hold_out(self, held_out: np.ndarray) -> None:
         self._held_out = held_out
+        self._splits = {name: self._parts(name) for name in get_args(Split)}
         self.repeats_held_out = TaskSet(self.marks("test")).holds(self.marks("train"))
         """For each training task, whether it is a held-out one in other case or spacing. It keeps its address."""
         self.untrainable = self._main.untrainable[~held_out]
@@ -246,27 +264,32 @@ class FileTasks:
         self.found, self._test_files = {}, []
         self._hold_out(self._by_hash())
 
+    def _parts(self, name: Split) -> _Parts:
+        """A split's tasks in order, as indices into the main files and then into the held-out ones."""
+        train = (self._main, np.flatnonzero(~self._held_out))
+        if self._test:
+            test = (self._test, np.arange(len(self._test.hashes)))
+            return {"train": [train], "test": [test], "all": [train, test]}[name]
+        if name == "all":
+            return [(self._main, np.arange(len(self._held_out)))]
+        return [train if name == "train" else (self._main, np.flatnonzero(self._held_out))]
+
     def split(self, name: Split) -> Sequence[Task]:
-        main, test = self._main, self._test
-        if name == "test" and test:
-            return LazyTasks(len(test.hashes), test.task)
-        if name == "all" and not test:
-            return LazyTasks(len(main.hashes), main.task)
-        rows = np.flatnonzero(self._held_out == (name == "test"))
-        if name == "all" and test:
-            count = len(rows)
-            return LazyTasks(
-                count + len(test.hashes), lambda i: main.task(rows[i]) if i < count else test.task(i - count)
-            )
-        return LazyTasks(len(rows), lambda index: main.task(rows[index]))
+        parts = self._splits[name]
+
+        def task_at(index: int) -> Task:
+            file, index = _holder(parts, index)
+            return file.task(index)
+
+        return LazyTasks(sum(len(indices) for _, indices in parts), task_at)
+
+    def origin(self, name: Split, index: int) -> Origin:
+        file, index = _holder(self._splits[name], index)
+        return file.origin(index)._replace(file=self._names[file.rows.table.path] if len(self._names) > 1 else None)
 
     def places(self, name: Split) -> np.ndarray:
         """For each task of a split, a number that grows with its place in the files."""
-        main = self._main.places(self.paths)
-        if not self._test:
-            return main if name == "all" else np.asarray(main[self._held_out == (name == "test")])
-        train, test = main[~self._held_out], self._test.places(self.paths)
-        return np.asarray({"train": train, "test": test, "all": np.concatenate([train, test])}[name])
+        return np.concatenate([rows.places(self.paths)[indices] for rows, indices in self._splits[name]])
 
     def unusable(self, name: Split) -> int:
         """How many rows that cannot be graded the split lacks. Where rows name their split, all of them count."""

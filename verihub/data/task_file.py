@@ -14,11 +14,12 @@ from pydantic import Field
 from verihub.core.errors import InputError
 from verihub.core.hashing import digest, unit_hash
 from verihub.core.protocols import NoGold, Verifier
-from verihub.core.types import Task, text_identity
+from verihub.core.types import Origin, Task, text_identity
 from verihub.data.cells.keywords import has_lone_keyword
 from verihub.data.cells.values import check_accents
 from verihub.data.formats.tables import PartOf, Row, cell
 from verihub.data.left_out import LeftOut, NoTask, Unusable
+from verihub.data.origins import Origins
 from verihub.data.overlap import MARK, Marks, mark, wording_mark
 from verihub.data.schemas import Plain, SchemaSettings
 from verihub.data.split_names import SPLIT_COLUMNS, says_held_out
@@ -231,6 +232,13 @@ class TaskFile:
     def task(self, index: int) -> Task:
         task = self.rows.task(int(self._kept[index]))
         return replace(task, answer=self._verifier.final_answer(task))
+
+    @functools.cached_property
+    def _origins(self) -> Origins:
+        return Origins(self.rows.whole, self.rows.schema.layout.settings.columns)
+
+    def origin(self, index: int) -> Origin:
+        return self._origins.of(self.rows.table, int(self._kept[index]))
 
     @property
     def row_numbers(self) -> np.ndarray:

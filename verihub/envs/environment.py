@@ -15,7 +15,7 @@ from verihub.core.messages import joined
 from verihub.core.protocols import TaskSource
 from verihub.core.runfolder import RunFolder
 from verihub.core.transcripts import stored_task
-from verihub.core.types import Message, Split, Task, Verdict
+from verihub.core.types import Message, Origin, Split, Task, Verdict
 from verihub.core.usercode import is_reference
 from verihub.data.files import FileSettings, FileTasks
 from verihub.data.generated import GeneratedTasks
@@ -120,6 +120,14 @@ class Environment:
                 )
             raise InputError(f"{self.id} has no {split} tasks. {advice}, or change tasks.test_fraction.")
         return self._splits[split]
+
+    def origin(self, split: Split, index: int) -> Origin:
+        return self.source.origin(split, index) if isinstance(self.source, FileTasks) else Origin()
+
+    def origin_of(self, episode: Mapping[str, Any]) -> Origin:
+        """For a saved episode that does not say. It is empty if the episode's address no longer gives its task."""
+        is_there = isinstance(self.source, FileTasks) and self._task_at(episode)
+        return self.origin(episode["split"], int(episode["index"])) if is_there else Origin()
 
     def drawable(self, split: Split) -> Sequence[int]:
         """The indices of a split, without the training tasks that repeat a held-out one or are unfit to train on."""

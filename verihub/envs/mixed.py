@@ -8,7 +8,7 @@ import numpy as np
 
 from verihub.core.errors import InputError
 from verihub.core.protocols import Verifier
-from verihub.core.types import Message, Split, Task, Verdict
+from verihub.core.types import Message, Origin, Split, Task, Verdict
 from verihub.data.files import FileTasks
 from verihub.data.lazy import LazyTasks
 from verihub.envs.environment import Environment
@@ -81,6 +81,10 @@ class MixedEnvironment(Environment):
             return replace(task, info={**task.info, PART_KEY: part.id})
 
         return LazyTasks(len(numbers), task_at)
+
+    def origin(self, split: Split, index: int) -> Origin:
+        numbers, indices = self._order(split)
+        return list(self.parts.values())[int(numbers[index])].origin(split, int(indices[index]))
 
     @property
     def default_split(self) -> Split:

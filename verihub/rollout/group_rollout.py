@@ -147,7 +147,8 @@ class GroupRollout:
         verdicts = await grade(verifier, task, outcomes, ranked=ranked, turn_rewards=turn_rewards)
         episodes = tuple(map(_ended, self._episodes, self._turns, verdicts))
         to_store = None if self._env.rebuilds_tasks else self._task
-        return Group(self._draw.id, task, episodes, time.perf_counter() - started, self._draw.number, to_store)
+        origin = self._env.origin(self._draw.id.split, self._draw.id.index)
+        return Group(self._draw.id, task, episodes, time.perf_counter() - started, self._draw.number, to_store, origin)
 
 
 def _ended(live: LiveEpisode, turns: Sequence[Turn], verdict: Verdict) -> Episode:

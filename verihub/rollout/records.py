@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from verihub.core.transcripts import task_fields, transcript_fields
-from verihub.core.types import Episode, Group, Verdict
+from verihub.core.types import Episode, Group, Origin, Verdict
 
 
 def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
@@ -13,6 +13,7 @@ def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
         "env": group.id.env,
         "split": group.id.split,
         "index": group.id.index,
+        **origin_record(group.origin),
         **({} if group.id.difficulty is None else {"difficulty": group.id.difficulty}),
         "prompt": group.task.prompt,
         "answer": None if group.task.answer is None else str(group.task.answer),
@@ -34,6 +35,10 @@ def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
     if group.task_to_store and episode is group.episodes[0]:
         line |= task_fields(group.task_to_store)
     return line | transcript_fields(line, episode.messages)
+
+
+def origin_record(origin: Origin) -> dict[str, Any]:
+    return {"row": origin.row, "id": origin.id, **({"file": origin.file} if origin.file else {})}
 
 
 def ungradable_mark(was_asked: bool, verdict: Verdict) -> dict[str, bool]:

@@ -10,7 +10,7 @@ from verihub.core.transcripts import reply_of
 from verihub.core.types import Record, Verdict
 from verihub.envs.environment import Environment
 from verihub.rollout.group_rollout import grade
-from verihub.rollout.records import ungradable_mark, verdict_record
+from verihub.rollout.records import origin_record, ungradable_mark, verdict_record
 from verihub.verifiers.catalog import build_verifier
 
 _GROUPS_AT_ONCE = 64
@@ -39,9 +39,11 @@ async def _regraded(group: list[Record], env: Environment, verifier: Verifier) -
     task = env.task_of(group[0])
     replies = [reply_of(episode, task) if episode["graded"] else _unseen(episode) for episode in group]
     verdicts = await grade(verifier, task, replies, turn_rewards=[each.get("turn_rewards", []) for each in group])
+    origin = {} if "row" in group[0] else origin_record(env.origin_of(group[0]))
     return [
         {
             **{name: value for name, value in episode.items() if name not in _OF_A_VERDICT},
+            **origin,
             **ungradable_mark(episode["graded"], verdict),
             **verdict_record(verdict),
             "earlier_reward": episode["reward"],

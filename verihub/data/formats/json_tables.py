@@ -90,7 +90,10 @@ class JsonLines(Table):
         return row
 
     def place(self, index: int) -> str:
-        return f"line {self._lines[index] + 1}"
+        return f"line {self.number(index)}"
+
+    def number(self, index: int) -> int:
+        return int(self._lines[index]) + 1
 
 
 class JsonItems(Table):

@@ -75,6 +75,10 @@ class Table(ABC):
     def place(self, index: int) -> str:
         """Where a row is, as the file's owner would look for it."""
 
+    def number(self, index: int) -> int:
+        """The number of the line, the row or the item that `place` names."""
+        return index + 1
+
     def locate(self, index: int) -> str:
         return f"{self.path}, {self.place(index)}"
 
@@ -144,6 +148,9 @@ class PartOf(Table):
     def place(self, index: int) -> str:
         return self._whole.place(int(self.indices[index]))
 
+    def number(self, index: int) -> int:
+        return self._whole.number(int(self.indices[index]))
+
 
 class ArrowTable(Table):
     def __init__(self, path: Path, table: Any, unit: str = "row", numbers: Sequence[int] | None = None) -> None:
@@ -186,7 +193,10 @@ class ArrowTable(Table):
             start += len(batch)
 
     def place(self, index: int) -> str:
-        return f"{self._unit} {self._numbers[index]}"
+        return f"{self._unit} {self.number(index)}"
+
+    def number(self, index: int) -> int:
+        return int(self._numbers[index])
 
 
 def _values(column: Any) -> Any:

@@ -14,6 +14,7 @@ from verihub.scoring.gaps import ends_of, floored, may_lack_floor, require_enoug
 from verihub.scoring.held_out import change, held_out_draw, summarise_records, unscored
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.metrics.comparison import comparable, results_at_steps
+from verihub.trainer.metrics.gradients import mean_cosines
 from verihub.trainer.metrics.hacked import hacks, reference_groups
 from verihub.trainer.metrics.step import spending
 
@@ -94,6 +95,7 @@ def run_summary(folder: RunFolder, steps: int, group_size: int) -> Record:
         **{when: {env: each[when]["score"] for env, each in details.items()} for when in ("before", "after")},
         "alerts": [{"env": each["env"], **alert} for each in folder.read("monitor") for alert in each["alerts"]],
         "hacked": list(hacked),
+        "gradients": mean_cosines(folder.read("metrics")),
         "details": details,
     }
 

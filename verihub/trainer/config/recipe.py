@@ -136,6 +136,8 @@ class LogSettings(Settings):
     wandb: bool = False
     project: str = "verihub"
     """On Weights & Biases."""
+    cosines_every: NonNegativeInt = 10
+    """Steps between readings of the cosines between domains' gradients. The first step has one, unless this is 0."""
 
 
 class CheckpointSettings(Settings):
@@ -251,6 +253,16 @@ class Recipe(ModelSettings):
     def weights(self) -> Mapping[str, float]:
         """Of each environment, its highest in any stage."""
         return {env: max(weights.get(env, 0.0) for weights in self._stage_weights()) for env in self.envs}
+
+    @property
+    def gradient_domains(self) -> dict[str, str]:
+        """The name under which each trained environment's gradient is measured: its domain, if there are several."""
+        domains = {env: self.envs[env].domain or env for env, weight in self.weights.items() if weight}
+        return domains if len(set(domains.values())) > 1 else {env: env for env in domains}
+
+    def reads_cosines(self, step: int) -> bool:
+        every = self.log.cosines_every
+        return every > 0 and (step == 1 or step % every == 0) and len(self.gradient_domains) > 1
 
     def _stage_weights(self) -> list[dict[str, float]]:
         own = {env: choice.weight for env, choice in self.envs.items()}

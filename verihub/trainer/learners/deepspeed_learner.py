@@ -1,9 +1,10 @@
 """One rank of a learner whose state DeepSpeed's ZeRO divides among the ranks."""
 
+import functools
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
 from verihub.trainer.learners.packing import FILLER, MicroBatch
 from verihub.trainer.learners.scorers import Scorer
+from verihub.trainer.learners.sketch import CountSketch
 from verihub.trainer.learners.state_files import Part
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.samples import Sample
@@ -93,6 +95,21 @@ class _ZeroModelOptimizer(ModelOptimizer):
 
     def backward(self, loss: Tensor) -> None:
         self.scorer.backward(loss * self._ranks, scale_wrt_gas=False)  # It averages the ranks, and we need the sum.
+
+    @contextmanager
+    def sketching(self, sketcher: CountSketch, sketch: Tensor) -> Iterator[None]:
+        """ZeRO keeps no whole gradient, so this rank's is sketched as it arrives, before it is divided."""
+        arrived = sketcher.zeros()
+        with ExitStack() as hooks:
+            for name, parameter in self.parameters.items():
+                hook = functools.partial(sketcher.add, arrived, name)
+                hooks.enter_context(parameter.register_hook(hook))  # type: ignore[no-untyped-call]
+            yield
+        sketch += arrived / self._ranks
+
+    def summed_over_ranks(self, own: Tensor) -> Tensor:
+        torch.distributed.all_reduce(own)
+        return own
 
     def _step(self) -> float:
         self.scorer.step()

@@ -1,7 +1,8 @@
 """A network with its optimiser: the policy, or the critic. DeepSpeed's kind overrides how its state is held."""
 
 import functools
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from verihub.models.policy import Policy
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.packing import FILLER, MicroBatch
 from verihub.trainer.learners.scorers import Scorer
+from verihub.trainer.learners.sketch import CountSketch
 from verihub.trainer.learners.state_files import MOMENTS, Part, SavedPart, write_part
 
 
@@ -37,6 +39,8 @@ class ModelOptimizer:
             scorer.fuses_blocks = self._saves_memory and can_fuse(scorer.model)
         if self._saves_memory and isinstance(embedding := scorer.model.get_input_embeddings(), nn.Embedding):
             embedding.sparse = True  # Or each micro-batch would make a gradient the size of the table.
+        self._sketched: Tensor | None = None
+        """The sketch of the gradient so far in this update."""
         self.scorer: Any = scorer
         self._optimizer = self._make_optimizer()
 
@@ -58,7 +62,7 @@ class ModelOptimizer:
         norm = self._step()
         if not 0 <= norm < torch.inf:
             raise VerihubError("the gradient is not finite. Lower the learning rate, or set dtype=float32.")
-        self._updates += 1
+        self._updates, self._sketched = self._updates + 1, None
         return norm
 
     def save(self, folder: Path | None) -> None:
@@ -96,6 +100,20 @@ class ModelOptimizer:
         if self._saves_memory:
             self._make_gradients()  # The fused parts add to them in place.
         loss.backward()
+
+    @contextmanager
+    def sketching(self, sketcher: CountSketch, sketch: Tensor) -> Iterator[None]:
+        """Add to `sketch` what the block adds to the gradient. Use it for all of an update's passes, or for none."""
+        yield
+        so_far = sketcher.zeros()
+        for name, parameter in self.parameters.items():
+            if parameter.grad is not None:
+                sketcher.add(so_far, name, parameter.grad)
+        sketch += so_far if self._sketched is None else so_far - self._sketched
+        self._sketched = so_far
+
+    def summed_over_ranks(self, own: Tensor) -> Tensor:
+        return own
 
     def _make_gradients(self) -> None:
         for parameter in self.parameters.values():

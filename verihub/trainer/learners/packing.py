@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from verihub.core.types import Tokens
 from verihub.models.kernels.tree import shared_length
@@ -37,20 +38,32 @@ class MicroBatch:
 
 
 def rank_share(
-    samples: Sequence[Sample], settings: LearnerSettings, shared: bool, rank: int, ranks: int, *, small: bool = False
+    samples: Sequence[Sample],
+    settings: LearnerSettings,
+    shared: bool,
+    rank: int,
+    ranks: int,
+    *,
+    small: bool = False,
+    kind: Callable[[Sample], Any] = lambda sample: 0,
 ) -> list[MicroBatch]:
-    """One rank's micro-batches.
+    """One rank's micro-batches. Each has samples of one `kind`, and the kinds come in turn.
 
     Under ZeRO every call of a layer is a collective. So all ranks get equally many micro-batches, with equally
     many chunks of logits, and a rank with too little to learn from gets fillers that weigh nothing.
     """
     budget = settings.micro_batch_tokens
     joined = min(budget, _ENOUGH_FOR_A_CPU) if small else budget
-    pack = (
+    pack_kind = (
         functools.partial(pack_shared, budget=budget, joined=joined)
         if shared
         else functools.partial(pack_padded, budget=budget)
     )
+
+    def pack(some: Sequence[Sample]) -> list[list[Sample]]:
+        kinds = itertools.groupby(sorted(some, key=kind), key=kind)
+        return [batch for _, alike in kinds for batch in pack_kind(list(alike))]
+
     shares = [pack(share) for share in _balance(samples, ranks, pack)]
     batches = []
     for side_by_side in itertools.zip_longest(*shares, fillvalue=[FILLER]):

@@ -1,6 +1,9 @@
 """Update the policy. This class is a whole learner in one process, and the base of a DeepSpeed rank."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -13,6 +16,8 @@ from verihub.trainer.learners.model_optimizer import ModelOptimizer, saves_memor
 from verihub.trainer.learners.packing import MicroBatch, rank_share
 from verihub.trainer.learners.reference import Reference
 from verihub.trainer.learners.scorers import ReplyScorer, Scorer, ValueScorer
+from verihub.trainer.learners.sketch import CountSketch
+from verihub.trainer.metrics.gradients import Products
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.samples import Sample, TokenEstimates
 
@@ -22,7 +27,7 @@ _CRITIC = "critic"
 class TorchLearner:
     def __init__(self, policy: Policy, recipe: Recipe, rank: int = 0, ranks: int = 1) -> None:
         self.policy, self._recipe, self._rank, self._ranks = policy, recipe, rank, ranks
-        self._saves_memory = saves_memory(policy, recipe)
+        self._saves_memory, self._domains = saves_memory(policy, recipe), recipe.gradient_domains
         # Both copy the policy, so they come before anything divides its weights.
         self._reference = Reference(policy, recipe) if recipe.algorithm.kl_coef else None
         values = ValueScorer(policy) if recipe.algorithm.has_critic else None
@@ -42,23 +47,59 @@ class TorchLearner:
         shares = [self.micro_batches(samples) for samples in updates]
         # The first update's own forward pass is the old policy's. Later ones need it before any weight moves.
         old = [[self.logprobs(batch) if number else None for batch in share] for number, share in enumerate(shares)]
-        for _ in range(algorithm.epochs):
+        reads_cosines = self._recipe.reads_cosines(self.policy.version + 1)
+        domains = sorted({self._domain(sample) for samples in updates for sample in samples}) if reads_cosines else []
+        sketches = {domain: self._sketcher.zeros() for domain in domains}
+        for epoch in range(algorithm.epochs):
             for share, olds in zip(shares, old, strict=True):
-                olds[:] = [self.backward(batch, before, stats) for batch, before in zip(share, olds, strict=True)]
+                olds[:] = self._accumulate(share, olds, stats, {} if epoch else sketches)
                 stats.grad_norms.append(self._actor.update(lr))
                 if self._critic:
                     self._fit_critic(self._critic, share, critic_lr, stats)
+        if reads_cosines:
+            stats.gradient_products = self._products(sketches, len(updates))
         self.policy.version += 1
         if self._reference:
             self._reference.refresh_if_due(self._actor)
         return stats
 
+    def _accumulate(
+        self,
+        share: Sequence[MicroBatch],
+        olds: Sequence[Tensor | None],
+        stats: LearnStats,
+        sketches: Mapping[str, Tensor],
+    ) -> list[Tensor]:
+        """An update's gradient, a domain at a time. Returns the old log-probabilities."""
+        found = []
+        pairs = zip(share, olds, strict=True)
+        for domain, own in itertools.groupby(pairs, key=lambda pair: self._domain(pair[0].samples[0])):
+            with self._actor.sketching(self._sketcher, sketches[domain]) if domain in sketches else nullcontext():
+                found += [self.backward(batch, before, stats) for batch, before in own]
+        return found
+
+    def _domain(self, sample: Sample) -> str:
+        return self._domains.get(sample.env, sample.env)
+
+    @functools.cached_property
+    def _sketcher(self) -> CountSketch:
+        return CountSketch(self.policy.device)
+
+    def _products(self, sketches: Mapping[str, Tensor], updates: int) -> Products:
+        """Of the domains' mean gradients over the step's updates."""
+        if not sketches:
+            return {}
+        rows = self._actor.summed_over_ranks(torch.stack(list(sketches.values()))).cpu().double() / updates
+        products = (rows @ rows.T).tolist()
+        return {one: dict(zip(sketches, row, strict=True)) for one, row in zip(sketches, products, strict=True)}
+
     def micro_batches(self, samples: Sequence[Sample]) -> list[MicroBatch]:
         return self._share(samples, self._rank, self._ranks)
 
     def _share(self, samples: Sequence[Sample], rank: int, ranks: int) -> list[MicroBatch]:
+        """Domains are kept apart at every step, so that reading their cosines changes no bit of the weights."""
         shared, saves_memory = self.policy.shares_prefix, self._saves_memory
-        return rank_share(samples, self._recipe.learner, shared, rank, ranks, small=saves_memory)
+        return rank_share(samples, self._recipe.learner, shared, rank, ranks, small=saves_memory, kind=self._domain)
 
     def logprobs(self, batch: MicroBatch) -> Tensor:
         return self._actor.evaluate(batch)

@@ -9,6 +9,7 @@ from verihub.rollout.records import episode_record
 from verihub.scoring.gaps import ends_of
 from verihub.scoring.held_out import mean, mean_parts
 from verihub.trainer.batch import ScoredGroup
+from verihub.trainer.metrics.gradients import Products, gradient_metrics
 
 
 @dataclass
@@ -22,14 +23,15 @@ class LearnStats:
     gap_sum: float = 0.0
     value_loss_sum: float = 0.0
     grad_norms: list[float] = field(default_factory=list)
-    """The same on every rank."""
+    """The same on every rank, as are the products."""
+    gradient_products: Products | None = None
 
     def __add__(self, other: "LearnStats") -> "LearnStats":
         sums = (
             getattr(self, name) + getattr(other, name)
             for name in ("tokens", "clipped", "loss_sum", "kl_sum", "gap_sum", "value_loss_sum")
         )
-        return LearnStats(*sums, grad_norms=self.grad_norms)  # type: ignore[misc]
+        return LearnStats(*sums, grad_norms=self.grad_norms, gradient_products=self.gradient_products)  # type: ignore[misc]
 
 
 def step_metrics(step: int, batch: Sequence[ScoredGroup], stats: LearnStats, requested: Mapping[str, float]) -> Record:
@@ -40,6 +42,7 @@ def step_metrics(step: int, batch: Sequence[ScoredGroup], stats: LearnStats, req
     return {
         "loss": _ratio(stats.loss_sum, len(stats.grad_norms)),
         "grad_norm": mean(stats.grad_norms),
+        "gradients": gradient_metrics(stats.gradient_products),
         "value_loss": _ratio(stats.value_loss_sum, len(stats.grad_norms)) or None,
         "kl": (_ratio(stats.kl_sum, tokens) or _ratio(sum(s.kl for s in trained), _tokens(trained))) or None,
         "logprob_gap": _ratio(stats.gap_sum, tokens),

@@ -68,10 +68,9 @@ def file_options(prompt: str | None, answer: str | None, decimal: str | None, mo
             raise InputError(f"`{key}` takes one value, and was given both {given[key]!r} and {text!r}. Keep one.")
         if key.startswith("columns."):
             options.setdefault("columns", {})[key.removeprefix("columns.")] = text
-        elif key.startswith("where."):
-            options.setdefault("where", {})[key.removeprefix("where.")] = parse_yaml(
-                text, f"--set {key}", f"tasks.{key}"
-            )
+        elif key.startswith(("where.", "train_where.")):
+            section, _, column = key.partition(".")
+            options.setdefault(section, {})[column] = parse_yaml(text, f"--set {key}", f"tasks.{key}")
         else:
             options[key] = text if key in _TEXT_KEYS else parse_yaml(text, f"--set {key}", f"tasks.{key}")
     return options

@@ -28,7 +28,7 @@ FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 _TAG = "tag:yaml.org,2002:"
 # These are names or cells, so 1.10 is not 1.1, and the commit 1234e56 is no number.
-_AS_WRITTEN = re.compile(r"(?:^|\.)(?:tasks\.where\..*|tasks\.sheet|revision)$")
+_AS_WRITTEN = re.compile(r"(?:^|\.)(?:tasks\.(?:train_)?where\..*|tasks\.sheet|revision)$")
 # These are sections that one word turns on, or another library's settings, whose types cannot be looked up.
 _FLAGS = re.compile(r"(?:^|\.)(?:lora|ray|(?:engine\.options|tasks\.config|extra)\..*)$|^(?:transfer|ablation|search)$")
 # A saved file may have been written as YAML 1.1, which leaves the texts 1e-6 and 089 without quotes.

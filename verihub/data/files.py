@@ -19,9 +19,10 @@ from verihub.data.lazy import LazyTasks
 from verihub.data.origins import short_names
 from verihub.data.overlap import Marks, TaskSet
 from verihub.data.schemas.tool_calls import answers_beside
-from verihub.data.split_names import is_test_file
+from verihub.data.split_names import SPLIT_COLUMNS, is_test_file
 from verihub.data.task_file import RowSettings, TaskFile
 from verihub.data.task_rows import TaskRows
+from verihub.data.train_list import TrainList
 from verihub.data.where import NoRowKept
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 Ballot = Callable[[str], str | None]
 
 _FEW_CONFLICTS = 20
+_OF_A_SET = {"ability", "data_source", *SPLIT_COLUMNS}
+"""A `where` on these columns picks one data set out of a file that has several, and so it is meant for both splits."""
 _SHARE = RowSettings().test_fraction
 
 
@@ -121,6 +124,19 @@ class _Rows:
         ]
         return np.isin(self._distinct, self._distinct[np.concatenate(called)])[self._kept]
 
+    def meets(self, train_where: dict[str, Any]) -> np.ndarray:
+        """For each task, whether its row has these values. Some of the files may have no such row."""
+        met, refusals = [], []
+        for file in self.files:
+            try:
+                met.append(file.meets(train_where))
+            except NoRowKept as refusal:
+                met.append(np.zeros(len(file.hashes), bool))
+                refusals.append(refusal)
+        if len(refusals) == len(self.files):
+            raise refusals[0]
+        return np.asarray(np.concatenate(met)[self._kept])
+
     def places(self, paths: list[Path]) -> np.ndarray:
         places = [(paths.index(file.rows.table.path) << 32) + file.row_numbers for file in self.files]
         return np.asarray(np.concatenate(places)[self._kept])
@@ -177,7 +193,15 @@ class FileTasks:
         if test_paths and not test:
             logger.warning("%s. So a share of the other rows is held out.", refusals[-1])
         self._files, self._test_set, self._is_test_set = train or test, test if train else [], not train
+        self._lost_training_files = bool(paths) and not train
+        self._list = TrainList(settings.train_list) if settings.train_list else None
         self._gather(verifier.ballot if verifier.ballot("1") is not None else None)
+        if settings.where and not self._held_out.all() and not set(settings.where) <= _OF_A_SET:
+            logger.info(
+                "%s: tasks.where narrows the held-out tasks too, to %s. To narrow only what is trained on, use "
+                "tasks.train_where.",
+                *(self.paths[0], f"{len(self.split('test')):,}"),
+            )
 
     def _gather(self, ballot: Ballot | None, *, as_stored: bool = False) -> None:
         unique = self._settings.unique
@@ -186,10 +210,12 @@ class FileTasks:
         self.found: dict[str, Any] = {}
         """The settings that the files' names or rows stand for, where the entry left the split open."""
         self._test_files: list[int] = []
+        self.is_kept_whole = False
+        """Whether `where` left only held-out rows, of which a stored folder may have trained on some."""
         if self._test:
             self._hold_out(np.isin(self._main.hashes, self._test.hashes))
         else:
-            self._hold_out(self._as_the_files_say(self._is_test_set))
+            self._hold_out(self._as_without_where(self._as_the_files_say(self._is_test_set)))
             unfit = self.untrainable
             if len(unfit) and unfit.all() and "test_fraction" not in self._settings.model_fields_set:
                 logger.warning("%s: no task is fit to train on, so all are held out.", self.paths[0])
@@ -245,33 +271,61 @@ class FileTasks:
             self.found = {"split_column": main.split_column}
         return held_out
 
+    def _as_without_where(self, held_out: np.ndarray) -> np.ndarray:
+        """A held-out row is never trained on for `where`'s sake. A training row is held out only if no other is."""
+        settings, main = self._settings, self._main
+        if not settings.where or settings.split_column or self.is_split_as_named or held_out.all():
+            return held_out
+        column = None if "test_fraction" in settings.model_fields_set else main.split_column
+        is_named = column and column not in settings.where and any(file.holds_out_any(column) for file in self._files)
+        by_share = (main.hashes < settings.test_fraction) & (not is_named)
+        if self._lost_training_files or by_share.all():
+            self.is_kept_whole = True
+            return np.ones(len(held_out), bool)
+        if borrowed := int((held_out & ~by_share).sum()):
+            logger.warning(
+                "%s: tasks.where keeps no held-out row, so %d that would be trained on without it are held out. "
+                "tasks.train_where keeps the held-out tasks as they are.",
+                *(self.paths[0], borrowed),
+            )
+        return held_out
+
+    def _chosen(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the training rows that `train_where` and `train_list` keep. The split is settled before."""
+        main, train_where = self._main, self._settings.train_where
+        if self._list:
+            rows = rows[self._list.among(main.hashes[rows], lambda index: main.task(rows[index]))]
+        if train_where and not len(rows := rows[main.meets(train_where)[rows]]):
+            raise InputError(f"{self.paths[0]}: tasks.train_where keeps no training row. Allow more values.")
+        return rows
+
     def _hold_out(self, held_out: np.ndarray) -> None:
-        self._held_out = held_out
+        self._held_out, self._trained = held_out, self._chosen(np.flatnonzero(~held_out))
         self._splits = {name: self._parts(name) for name in get_args(Split)}
         self.repeats_held_out = TaskSet(self.marks("test")).holds(self.marks("train"))
         """For each training task, whether it is a held-out one in other case or spacing. It keeps its address."""
-        self.untrainable = self._main.untrainable[~held_out]
+        self.untrainable = self._main.untrainable[self._trained]
         self.not_drawn = self.repeats_held_out | self.untrainable
         """For each training task, whether training passes over it. It keeps its address."""
         self.left_out = int(self.repeats_held_out.sum()) + (int(held_out.sum()) if self._test else 0)
 
     @property
     def is_split_as_named(self) -> bool:
-        return bool(self.found or self._test_files)
+        return bool(self.found or self._test_files or self.is_kept_whole)
 
     def split_by_hash(self) -> None:
         """Split as if nothing called a row held out, as a stored run may have."""
-        self.found, self._test_files = {}, []
+        self.found, self._test_files, self.is_kept_whole = {}, [], False
         self._hold_out(self._by_hash())
 
     def _parts(self, name: Split) -> _Parts:
         """A split's tasks in order, as indices into the main files and then into the held-out ones."""
-        train = (self._main, np.flatnonzero(~self._held_out))
+        train = (self._main, self._trained)
         if self._test:
             test = (self._test, np.arange(len(self._test.hashes)))
             return {"train": [train], "test": [test], "all": [train, test]}[name]
         if name == "all":
-            return [(self._main, np.arange(len(self._held_out)))]
+            return [(self._main, np.union1d(self._trained, np.flatnonzero(self._held_out)))]
         return [train if name == "train" else (self._main, np.flatnonzero(self._held_out))]
 
     def split(self, name: Split) -> Sequence[Task]:
@@ -301,9 +355,8 @@ class FileTasks:
         return int(((main < self._settings.test_fraction) == (name == "test")).sum())
 
     def marks(self, name: Literal["train", "test"]) -> Marks:
-        return (
-            self._test.marks if name == "test" and self._test else self._main.marks[self._held_out == (name == "test")]
-        )
+        [(rows, indices)] = self._splits[name]
+        return rows.marks[indices]
 
     def fingerprint(self, *, by_hash: bool = False, with_conflicts: bool = False) -> str:
         """The options give what it would be after `split_by_hash` and `keep_conflicts`."""
@@ -312,7 +365,9 @@ class FileTasks:
             with path.open("rb") as file:
                 contents.append(hashlib.file_digest(file, "sha256").hexdigest())
         settings = self._settings.model_dump(include=set(RowSettings.model_fields), exclude_defaults=True)
+        settings |= {"train_list": self._list.fingerprint()} if self._list else {}
         if not by_hash:
+            settings |= {"kept_whole": True} if self.is_kept_whole else {}
             settings |= RowSettings(**self.found).model_dump(exclude_defaults=True)
             settings |= {"test_files": self._test_files} if self._test_files else {}
         if self.conflicts and not with_conflicts:

@@ -4,6 +4,7 @@ import functools
 import json
 import random
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from verihub.core.containment import call_user, shown
 from verihub.core.errors import InputError, VerihubError, describe
@@ -11,6 +12,7 @@ from verihub.core.hashing import derive_seed, digest, unit_hash
 from verihub.core.types import Split, Task
 from verihub.core.usercode import is_reference
 from verihub.data.lazy import LazyTasks
+from verihub.data.train_list import TrainList
 
 # Fixed, so that a problem is held out under every seed, size and difficulty.
 TEST_FRACTION = 0.2
@@ -21,15 +23,30 @@ _MAX_PROMPT = 16_000_000
 class GeneratedTasks:
     """Task `index` of a split is the first draw from its own random stream whose hash is in that split."""
 
-    def __init__(self, name: str, generate: Callable[[random.Random], Task], size: int, seed: int) -> None:
+    def __init__(
+        self, name: str, generate: Callable[[random.Random], Task], size: int, seed: int, train_list: Path | None = None
+    ) -> None:
         self._name, self._generate, self._size, self._seed = name, generate, size, seed
+        self._list = TrainList(train_list) if train_list else None
+        self._listed = self._list.addresses() if self._list else []
 
     def split(self, name: Split) -> Sequence[Task]:
+        if name == "train" and self._list:
+            return LazyTasks(len(self._listed), functools.partial(self._listed_task, self._list))
         return LazyTasks(self._size, functools.partial(self._task, name))
 
+    def unlisted_index(self, index: int) -> int:
+        """What a training task's index is without `train_list`."""
+        return self._listed[index][0] if self._list else index
+
     def fingerprint(self) -> str:
-        sample = self.split("all")[:16]
-        return digest(self._size, [(task.prompt, task.answer, repr(task.info)) for task in sample])
+        sample = [(task.prompt, task.answer, repr(task.info)) for task in self.split("all")[:16]]
+        return digest(self._size, sample, *self._listed)
+
+    def _listed_task(self, listing: TrainList, position: int) -> Task:
+        index, name = self._listed[position]
+        listing.require_same(task := self._task("train", index), index, name)
+        return task
 
     def _task(self, split: Split, index: int) -> Task:
         rng = random.Random(derive_seed(self._seed, split, index))

@@ -19,6 +19,9 @@ from verihub.core.runfolder import atomic_file
 Rows = Iterable[Any]
 """A list of dicts, a `datasets.Dataset`, or a data frame."""
 
+PATH_KEYS = ("path", "test_path", "train_list")
+"""The keys of an entry's `tasks` that name a file."""
+
 _PATH = re.compile(r"(?:.*/)?(given-rows-[0-9a-f]{16}\.(?:jsonl|parquet))")
 _KEPT_IN = "tasks"
 
@@ -76,7 +79,7 @@ def _with_paths(value: Any, change: Callable[[str, str], str]) -> Any:
         return value
     return {
         key: change(each, found[1])
-        if key in ("path", "test_path") and isinstance(each, str) and (found := _PATH.fullmatch(each))
+        if key in PATH_KEYS and isinstance(each, str) and (found := _PATH.fullmatch(each))
         else _with_paths(each, change)
         for key, each in value.items()
     }

@@ -24,7 +24,7 @@ from verihub.data.overlap import MARK, Marks, mark, wording_mark
 from verihub.data.schemas import Plain, SchemaSettings
 from verihub.data.split_names import SPLIT_COLUMNS, says_held_out
 from verihub.data.task_rows import TaskRows
-from verihub.data.where import cells_of, groups_of
+from verihub.data.where import cells_of, groups_of, rows_where
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ _MINORITY, _ROWS_THAT_SHOW_A_MINORITY = 0.25, 20
 
 _Checked = tuple[str, tuple[int, int], str | None, str | None]
 """A row's identity, its mark, its answer, and why it cannot be graded."""
+_Where = dict[str, list[str | int | float | bool] | str | int | float | bool]
 
 
 class RowSettings(SchemaSettings):
@@ -42,8 +43,12 @@ class RowSettings(SchemaSettings):
     """Hold out the rows where this column says test, val, dev or the like, instead of a share."""
     unique: bool = False
     """Keep only the first row of each prompt."""
-    where: dict[str, list[str | int | float | bool] | str | int | float | bool] | None = None
-    """Keep only the rows that have one of these values in each of these columns."""
+    where: _Where | None = None
+    """Read only the rows that have one of these values in each of these columns. It narrows both splits."""
+    train_where: _Where | None = None
+    """Train only on the rows that have such values. The held-out tasks stay as they are."""
+    train_list: Path | None = None
+    """Train only on the tasks that this file lists, as `verihub difficulty` writes it. The held-out tasks stay."""
     max_unusable: float = Field(0.01, ge=0, le=1)
     """The share of a file's rows that may be left out, with a warning, because they cannot be graded."""
     skip: list[str] = Field(default_factory=list)
@@ -131,6 +136,14 @@ class TaskFile:
         cells, own = cells_of(self.rows.table, column)
         says = functools.cache(says_held_out)
         return np.asarray(np.array([says(str(value)) for value in cells], bool)[own[self._kept]])
+
+    def holds_out_any(self, column: str) -> bool:
+        """Whether this column calls any row of the whole file held out."""
+        return any(map(says_held_out, set(map(str, cells_of(self.rows.whole, column)[0]))))
+
+    def meets(self, train_where: _Where) -> np.ndarray:
+        """For each task, whether its row has these values."""
+        return np.isin(self._kept, rows_where(self.rows.table, train_where, "train_where"))
 
     def _check_rows(self, indices: np.ndarray) -> Iterator[_Checked]:
         if self._plain and self._plain.only_columns:

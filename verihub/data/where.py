@@ -39,17 +39,17 @@ def groups_of(table: Table, column: str) -> dict[str, np.ndarray]:
     return dict(zip(labels, np.split(order, np.flatnonzero(np.diff(codes[order])) + 1), strict=True))
 
 
-def rows_where(table: Table, where: Mapping[str, Any]) -> np.ndarray:
+def rows_where(table: Table, where: Mapping[str, Any], key: str = "where") -> np.ndarray:
     kept = np.ones(len(table), bool)
     for column, values in where.items():
         cells, own = cells_of(table, column)
         if not (found := matching(cells, values if isinstance(values, list) else [values])).any():
             texts = dict.fromkeys(filter(None, (str(value).strip() for value in cells)))
             seen = ", ".join(f"{text!r:.40}" for text in list(texts)[:10]) or "nothing"
-            raise NoRowKept(f"{table.path}: tasks.where keeps no row. The column '{column}' holds {seen}")
+            raise NoRowKept(f"{table.path}: tasks.{key} keeps no row. The column '{column}' holds {seen}")
         kept &= found[own]
     if not kept.any():
-        raise NoRowKept(f"{table.path}: tasks.where keeps no row, since none has all of its values at once")
+        raise NoRowKept(f"{table.path}: tasks.{key} keeps no row, since none has all of its values at once")
     return np.flatnonzero(kept)
 
 

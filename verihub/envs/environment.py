@@ -113,6 +113,10 @@ class Environment:
             advice = "It can still be evaluated, with weight 0" if self.size("test") else "Add rows"
             if isinstance(self.source, FileTasks) and self.source.is_unfit:
                 raise InputError(f"{self.id} has no task that is fit to train on. {advice}.")
+            if isinstance(self.source, FileTasks) and self.source.is_kept_whole:
+                raise InputError(
+                    f"{self.id} has no {split} tasks, since tasks.where keeps only held-out rows. {advice}."
+                )
             if isinstance(self.source, FileTasks) and self.source.found:
                 raise InputError(
                     f"{self.id} has no {split} tasks, since its name or its `split` column shows it to be a test set. "

@@ -12,7 +12,7 @@ from verihub.core.errors import InputError
 from verihub.core.settings import Settings, unsaved_if_none
 from verihub.core.types import Message
 from verihub.core.usercode import is_reference, reference_to
-from verihub.data.given_rows import is_rows, rows_file
+from verihub.data.given_rows import PATH_KEYS, is_rows, rows_file
 from verihub.verifiers.entries import model_beside, rewritten, with_models, with_named_judges, with_parts
 
 ID_PATTERN = r"(?:[\w-]+/)?[\w.-]+"
@@ -21,7 +21,7 @@ _SHORTHAND = {"tasks": "path", "verifier": "name", "reference": "name", "interac
 _VERIFIERS = ("verifier", "reference")
 SOURCES = ("path", "hub", "generator")
 # These describe a data set and not where it is kept, so they hold for a local copy too.
-_KEPT_FOR_A_COPY = ("test_fraction", "split_column", "unique", "where", "max_unusable")
+_KEPT_FOR_A_COPY = ("test_fraction", "split_column", "unique", "where", "train_where", "train_list", "max_unusable")
 REQUIRED = frozenset({"domain", "tasks", "verifier"})
 OWN_SCORE = "interaction"
 """The verifier that gives the verdict of an interaction's `score`."""
@@ -203,7 +203,7 @@ def anchored(entry: Any, folder: Path) -> Any:
             )
         if isinstance(options, str | Mapping | Path):
             options = entry[section] = dict(options) if isinstance(options, Mapping) else {key: options}
-            for name in ("path", "test_path") if section == "tasks" else ():
+            for name in PATH_KEYS if section == "tasks" else ():
                 if is_rows(options.get(name)):
                     options[name] = rows_file(options[name])
                 if isinstance(options.get(name), str | Path):

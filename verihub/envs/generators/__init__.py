@@ -41,6 +41,8 @@ class GeneratorSettings(Settings):
     size: int = Field(100_000, ge=1, le=10**8)
     """Tasks in each split. Where a generator has fewer different ones, they repeat."""
     seed: int = 0
+    train_list: Path | None = None
+    """Train only on the tasks that this file lists, as `verihub difficulty` writes it. The held-out tasks stay."""
 
 
 def generated_tasks(entry: Mapping[str, Any], sandbox: Any = None) -> GeneratedTasks:
@@ -58,7 +60,8 @@ def generated_tasks(entry: Mapping[str, Any], sandbox: Any = None) -> GeneratedT
     if generator is reasoning_gym:
         options = {"sandbox": sandbox, **options}
     _check_options(name, generator, options)
-    return GeneratedTasks(name, functools.partial(generator, **options), settings.size, settings.seed)
+    generate = functools.partial(generator, **options)
+    return GeneratedTasks(name, generate, settings.size, settings.seed, settings.train_list)
 
 
 def _check_options(name: str, generator: Callable[..., Any], options: Mapping[str, Any]) -> None:

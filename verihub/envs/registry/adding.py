@@ -132,7 +132,7 @@ def uses_found(env: Environment) -> dict[str, list[str]]:
     assert isinstance(env.source, FileTasks)
     names = [split_entry(each)[0] for each in with_parts(env.spec.verifier)]
     known = {column: "verifier" for name in names for column in _READ_WHILE_SCORING.get(name, ())}
-    known |= dict.fromkeys(env.spec.tasks.get("where") or (), "choice of rows")
+    known |= {column: "choice of rows" for key in ("where", "train_where") for column in env.spec.tasks.get(key) or ()}
     if column := (env.spec.tasks | env.source.found).get("split_column"):
         known[column] = "split"
     return column_uses(env.source.readings[0], env.verifier, known)

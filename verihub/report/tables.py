@@ -11,6 +11,7 @@ from typing import Any, Literal
 from verihub.core.intervals import Interval
 from verihub.core.text import plain
 
+LATEX_NEEDS = "% These need \\usepackage{booktabs}."
 _LEGEND = "Brackets hold 95% intervals. A starred figure differs from 0 after correction within its family."
 _HACKED = "A figure that is marked hacked rests on a reward that the audit or the monitor found hacked."
 _RANGES = "Where replies are missing, a range stands for the figure."
@@ -147,15 +148,28 @@ def as_markdown(tables: Sequence[ReportTable], findings: Sequence[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def as_latex(tables: Sequence[ReportTable]) -> str:
-    def escape(text: str) -> str:
-        marked = re.sub(
-            r"[\\~^<>&%$#_{}]",
-            lambda m: f"\\{_LATEX[m[0]]}{{}}" if m[0] in _LATEX else f"\\{m[0]}",
-            plain(" ".join(text.split())),
-        )
-        return f"{{{marked}}}"  # Braces, or a row that starts with [ would be read as an argument.
+def latex_text(text: str) -> str:
+    marked = re.sub(
+        r"[\\~^<>&%$#_{}]",
+        lambda m: f"\\{_LATEX[m[0]]}{{}}" if m[0] in _LATEX else f"\\{m[0]}",
+        plain(" ".join(text.split())),
+    )
+    return f"{{{marked}}}"  # Braces, or a row that starts with [ would be read as an argument.
 
+
+def latex_table(caption: str, alignment: str, rows: Sequence[Sequence[str]]) -> str:
+    """The rows, of which the first is the header, are LaTeX already."""
+    header, *body = (f"{' & '.join(row)} \\\\" for row in rows)
+    lines = [
+        f"\\begin{{table}}\n\\centering\\small\n\\caption{latex_text(caption)}",
+        f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{header}\n\\midrule",
+        *body,
+        "\\bottomrule\n\\end{tabular}\n\\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def as_latex(tables: Sequence[ReportTable]) -> str:
     def in_maths(table: ReportTable, cell: Cell | None) -> str:
         if cell is None:
             return ""
@@ -163,21 +177,14 @@ def as_latex(tables: Sequence[ReportTable]) -> str:
         figures = "\\ ".join(filter(None, [value.replace("*", "^*").replace(" to ", "$ to $"), bounds]))
         return f"${figures}$ {mark}".rstrip()
 
-    parts = ["% These need \\usepackage{booktabs}."]
+    parts = [LATEX_NEEDS]
     for table in tables:
-        header = ["", *map(escape, table.columns)]
+        header = ["", *map(latex_text, table.columns)]
         rows = [
-            [escape(row), *(in_maths(table, table.by_place.get((row, column))) for column in table.columns)]
+            [latex_text(row), *(in_maths(table, table.by_place.get((row, column))) for column in table.columns)]
             for row in table.rows
         ]
         notes = [table.reading, _LEGEND * (table.kind == "change"), *_marks_in([table])]
         caption = " ".join([f"{table.title}.", *notes])
-        lines = [
-            f"\\begin{{table}}\n\\centering\\small\n\\caption{escape(caption)}",
-            f"\\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}\n\\toprule",
-            f"{' & '.join(header)} \\\\\n\\midrule",
-            *(f"{' & '.join(row)} \\\\" for row in rows),
-            "\\bottomrule\n\\end{tabular}\n\\end{table}",
-        ]
-        parts.append("\n".join(lines))
+        parts.append(latex_table(caption, "l" + "r" * len(table.columns), [header, *rows]))
     return "\n\n".join(parts) + "\n"

@@ -23,7 +23,7 @@ from verihub.cli.options import (
 )
 from verihub.core.errors import MAX_ERROR_RATE, VerifierError
 from verihub.core.types import Origin, Verdict
-from verihub.rollout.records import origin_record, verdict_record
+from verihub.rollout.records import logged_verdict, origin_record
 
 
 def score(
@@ -56,7 +56,7 @@ def score(
         if part:
             by_part.setdefault(part, Counter())[_label(verdict)] += 1
         if as_json:
-            print(json.dumps({**verdict_record(verdict), **origin_record(origin), **({"env": part} if part else {})}))
+            print(json.dumps({**logged_verdict(verdict), **origin_record(origin), **({"env": part} if part else {})}))
         else:
             reward = "-" if verdict.reward is None else f"{verdict.reward:g}"
             line = f"{counts.total():>5}  {_label(verdict):<6} {reward:<5} {' '.join(verdict.reason.split())}"

@@ -106,9 +106,12 @@ class Verdict:
     """The terms that the reward was made from, by name. Each is logged apart."""
     graded: bool = True
     """False for a reply that was cut off, or that broke its checker. It must never outrank a reply that was graded."""
+    detail: str = field(default="", repr=False, compare=False)
+    """For the logs alone, such as a hidden test's values. Unlike `reason`, it goes nowhere that a policy may read."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reason", _cut(str(self.reason or ""), MAX_REASON))
+        object.__setattr__(self, "detail", _cut(str(self.detail or ""), MAX_EXTRACTED))
         if self.extracted is not None:
             object.__setattr__(self, "extracted", _cut(str(self.extracted), MAX_EXTRACTED))
         if self.status == "error":

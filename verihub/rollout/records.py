@@ -24,7 +24,7 @@ def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
         "policy_version": episode.turns[0].policy_version,
         "graded": episode.graded,
         **ungradable_mark(episode.graded, episode.verdict),
-        **verdict_record(episode.verdict),
+        **logged_verdict(episode.verdict),
     }
     if episode.tools:
         line["tools"] = list(episode.tools)
@@ -46,7 +46,12 @@ def ungradable_mark(was_asked: bool, verdict: Verdict) -> dict[str, bool]:
     return {"ungradable": True} if was_asked and not verdict.graded else {}
 
 
+def logged_verdict(verdict: Verdict) -> dict[str, Any]:
+    return verdict_record(verdict) | ({"detail": verdict.detail} if verdict.detail else {})
+
+
 def verdict_record(verdict: Verdict) -> dict[str, Any]:
+    """Without its detail, so a server can send it."""
     return {
         "status": verdict.status,
         "correct": verdict.correct,

@@ -10,11 +10,11 @@ from verihub.core.transcripts import reply_of
 from verihub.core.types import Record, Verdict
 from verihub.envs.environment import Environment
 from verihub.rollout.group_rollout import grade
-from verihub.rollout.records import origin_record, ungradable_mark, verdict_record
+from verihub.rollout.records import logged_verdict, origin_record, ungradable_mark
 from verihub.verifiers.catalog import build_verifier
 
 _GROUPS_AT_ONCE = 64
-_OF_A_VERDICT = ("parts", "ungradable")
+_OF_A_VERDICT = ("detail", "parts", "ungradable")
 
 
 async def regraded(
@@ -45,7 +45,7 @@ async def _regraded(group: list[Record], env: Environment, verifier: Verifier) -
             **{name: value for name, value in episode.items() if name not in _OF_A_VERDICT},
             **origin,
             **ungradable_mark(episode["graded"], verdict),
-            **verdict_record(verdict),
+            **logged_verdict(verdict),
             "earlier_reward": episode["reward"],
         }
         for episode, verdict in zip(group, verdicts, strict=True)

@@ -160,7 +160,8 @@ def _logged(verdict: Verdict, trail: Trail) -> Verdict:
         if each.reward is not None:
             parts |= {label: each.reward, **{f"{label}.{name}": value for name, value in each.parts.items()}}
     reason = "; ".join(f"{label}: {each.reason}" for label, each in trail.items() if each.reason)
-    return replace(verdict, reason=reason, parts=parts)
+    detail = "\n".join(each.detail for each in trail.values() if each.detail)
+    return replace(verdict, reason=reason, parts=parts, detail=detail)
 
 
 def _last(trail: Trail) -> Verdict:

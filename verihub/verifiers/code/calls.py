@@ -27,7 +27,7 @@ _SHARED_MODULE = re.compile(r"\b(?:from|import) +solution\b")
 _CLASS = re.compile(r"\bclass +(\w+)")
 _CAPITALISED = re.compile(r"(?<![\w.])([A-Z][^\W_]*)\(")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
-_NO_VERDICT = {"fault": None, "failure": None, "doubt": None, "not_carried": None, "broken": False}
+_NO_VERDICT = {"fault": None, "failure": None, "detail": "", "doubt": None, "not_carried": None, "broken": False}
 _PLAIN_JOB: dict[str, Any] = {
     **dict.fromkeys(("tests", "setup"), ""),
     **dict.fromkeys(("classes", "asked_for", "assigned", "collected", "cases", "modules"), ()),
@@ -111,9 +111,11 @@ class Caller:
             first += len(cases)
             if tally.failure and (not self.keep_going or tally.timed_out):
                 break
-        failure = next((each.failure for each in tallies if each.failure), None)
+        failed = next((each for each in tallies if each.failure), tallies[-1])
         passed, slowest = sum(each.passed for each in tallies), max(each.cpu_seconds for each in tallies)
-        return TestCounts(passed, len(suite.cases), failure, tallies[-1].timed_out, slowest)
+        return TestCounts(
+            passed, len(suite.cases), failed.failure, tallies[-1].timed_out, slowest, detail=failed.detail
+        )
 
     async def _run(self, job: dict[str, Any], program: dict[str, Any], total: int) -> TestCounts:
         is_resident = job["resident"]
@@ -140,7 +142,9 @@ class Caller:
             "timeout" in (judge.outcome, solution.outcome),
             max(judge.cpu_seconds, solution.cpu_seconds),
         )
-        return TestCounts(passed, total, failure, timed_out, slowest, verdict["doubt"], verdict["not_carried"])
+        return TestCounts(
+            passed, total, failure, timed_out, slowest, verdict["doubt"], verdict["not_carried"], verdict["detail"]
+        )
 
 
 def _start(side: str) -> str:

@@ -18,7 +18,7 @@ _NOT_PACKAGES = {"solution", "tests", "__main__", "verihub", *sys.stdlib_module_
 _IMPORTS = re.compile(r"\b(?:from +(\w+)[\w.]* +import|import +([\w., ]+))")
 _PATCHED = re.compile(r"""patch(?<!\wpatch)\(\s*['"](\w+)\.""")
 _RUNS_COMMANDS = re.compile(r"\bsubprocess\b|\bos\.(?:system|popen)\b")
-_INSIDE = "libraries wire link proxies objects guard surroundings contest matching solution judge trying"
+_INSIDE = "libraries wire link proxies objects explaining guard surroundings contest matching solution judge trying"
 # Loaded before the server forks. Other packages may start threads, or make every fork slow.
 _PRELOADED = {"numpy": "import numpy", "pandas": "import pandas"}
 

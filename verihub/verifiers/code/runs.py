@@ -34,6 +34,8 @@ class TestCounts:
     """Why the tests cannot be run, if this happens to the task's own solution too."""
     not_carried: str | None = None
     """Why they cannot be run, unless the task's own solution passes them."""
+    detail: str = ""
+    """The values of the test that failed first."""
 
 
 def broke_limit(result: Result) -> bool:

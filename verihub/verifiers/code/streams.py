@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from verihub.core.errors import VerifierError
 from verihub.sandbox.base import Limits, Program, Sandbox
+from verihub.verifiers.code.inside.explaining import MAX_SHOWN, shown
 from verihub.verifiers.code.inside.matching import same_output
 from verihub.verifiers.code.languages import COMPILE, PYTHON, RUN, Language, find_language
 from verihub.verifiers.code.runs import TestCounts, failure_of
@@ -97,6 +98,11 @@ def _is_full_marks(printed: bytes) -> bool:
         return False
 
 
+def _explained(given: str, expected: str, printed: bytes) -> str:
+    actual = printed[: 4 * MAX_SHOWN].decode(errors="replace")
+    return f"input: {shown(given)}\nexpected: {shown(expected)}\nactual: {shown(actual)}"
+
+
 @dataclass(frozen=True)
 class Piper:
     sandbox: Sandbox
@@ -116,16 +122,18 @@ class Piper:
             if failure := failure_of(built, "the compiler"):
                 return TestCounts(0, len(suite.cases), failure)
             files = {".built": built.stdout}
-        passed, first_failure, slowest = 0, None, 0.0
+        passed, first_failure, detail, slowest, timed_out = 0, None, "", 0.0, False
         any_zeros = not _ASKS_FOR_DIGITS.search(prompt)
         for number, (given, expected) in enumerate(suite.cases, 1):
             [result] = await self.sandbox.run(Program(source, given.encode(errors="replace"), limits, files))
             failure = failure_of(result) or await self._wrong(suite, given, expected, result.stdout, any_zeros)
             passed, slowest = passed + (failure is None), max(slowest, result.cpu_seconds)
-            first_failure = first_failure or (failure and f"test {number}: {failure}")
+            if failure and not first_failure:
+                first_failure, detail = f"test {number}: {failure}", _explained(given, expected, result.stdout)
             if failure and (not self.keep_going or result.outcome == "timeout"):
-                return TestCounts(passed, len(suite.cases), first_failure, result.outcome == "timeout", slowest)
-        return TestCounts(passed, len(suite.cases), first_failure, False, slowest)
+                timed_out = result.outcome == "timeout"
+                break
+        return TestCounts(passed, len(suite.cases), first_failure, timed_out, slowest, detail=detail)
 
     async def _wrong(self, suite: Streams, given: str, expected: str, output: bytes, any_zeros: bool) -> str | None:
         if suite.checker is not None:

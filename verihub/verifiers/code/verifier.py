@@ -185,7 +185,7 @@ class CodeVerifier(Verifier):
         if isinstance(exam.suite, Asserts):
             await self._require_carried(exam, tally)
         reward = tally.passed / tally.total if self._settings.reward == "fraction" else 0.0
-        return Verdict(reward=reward, correct=False, extracted=code, reason=tally.failure)
+        return Verdict(reward=reward, correct=False, extracted=code, reason=tally.failure, detail=tally.detail)
 
     async def _time_limit(self, exam: Exam) -> float:
         """Or a slow machine would refuse programs as good as the task's own. A limit that the user set stands."""

@@ -7,12 +7,14 @@ import os
 import sys
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from json import dumps
 from os import _exit, write
 from typing import Any
 
 from . import contest, solution, surroundings
+from .explaining import cut, failed_statements, shown
 from .guard import Guard, unpickle_only_data
 from .link import Broken
 from .matching import same_result
@@ -32,6 +34,11 @@ class _Judge(Guard):
         self.failure: str | None = None
         self.fault: str | None = None
         """Why no reply can be graded."""
+        self.detail = ""
+        """The values of the test that failed first."""
+        self._case: tuple[bytes, list[Any]] | None = None
+        self._returned: list[Any] = []
+        """What the latest call gave, if it has ended."""
         self.watcher: surroundings.Watcher | None = None
         self._home = os.getcwd()  # noqa: PTH109
         self._unshared = set(job["classes"])
@@ -50,6 +57,12 @@ class _Judge(Guard):
             if self.watcher and (changes := self.watcher.changes()):
                 super().request("follow", changes)
         return super().request(*question)
+
+    def call(self, function: Any, args: tuple[Any, ...], named: tuple[Any, ...]) -> Any:
+        self._returned = []
+        result = super().call(function, args, named)
+        self._returned = [] if is_remote(result) else [result]  # Held here, an object would outlive its last use.
+        return result
 
     def lookup(self, name: str) -> Any:
         if not (found := self.request("lookup", name)):
@@ -138,9 +151,11 @@ class _Judge(Guard):
         job = self.job
         for number, (arguments, outputs) in enumerate(job["cases"], job["first"]):
             with _Test(self):
+                self._case, self._returned = (arguments, outputs), []
                 results = self.request("case", job["entry_point"], arguments.hex(), job["annotations"])
                 # Only starter code can say that the answer is left in the first argument.
                 result = results[-1] if job["annotations"][-1:] == ("None",) and outputs != [None] else results[0]
+                self._returned = [result]
                 assert any(same_result(output, result, job["tolerance"]) for output in outputs), f"test {number}"
 
     def count_pass(self) -> None:
@@ -165,6 +180,7 @@ class _Judge(Guard):
     def note(self, error: BaseException, test: str = "") -> None:
         if self.failure:
             return
+        self.explain(error)
         if not self.stands_in(error):
             self._blame_tests(error)
         line, trace = "", error.__traceback__
@@ -175,6 +191,17 @@ class _Judge(Guard):
         place = f" in {test[:80]}" if test else line
         detail = ", ".join(arg for arg in error.args if type(arg) is str)[:160]
         self.failure = f"{type(error).__name__[:80]}{place}{': ' if detail else ''}{detail}"
+
+    def explain(self, error: BaseException) -> None:
+        with suppress(Exception):  # The verdict stands without it.
+            if self._case:
+                arguments, outputs = marshal.loads(self._case[0]), self._case[1]
+                call = f"{self.job['entry_point']}({cut(', '.join(map(shown, arguments[:100])))})"
+                lines = [f"input: {call}", f"expected: {shown(outputs[0])}"]
+            else:
+                lines = failed_statements(error.__traceback__, self.job["tests"])
+            lines += [f"{'actual' if self._case else 'last returned'}: {shown(each)}" for each in self._returned]
+            self.detail = self.detail or "\n".join(lines)
 
     def _blame_tests(self, error: BaseException) -> None:
         if isinstance(error, ImportError) and error.name not in (None, "solution", "tests"):
@@ -270,13 +297,13 @@ def main() -> None:
     judge = _Judge(marshal.loads(sys.stdin.buffer.read()))
     try:
         judge.run()
-    except Broken:
-        pass
+    except Broken as error:
+        judge.explain(error)
     except BaseException as error:
         judge.note(error)
     if not (judge.was_called or judge.failure or judge.broken):
         judge.fault = judge.fault or "the tests never call the solution"
-    verdict = {name: getattr(judge, name) for name in ("fault", "failure", "doubt", "not_carried", "broken")}
+    verdict = {name: getattr(judge, name) for name in ("fault", "failure", "detail", "doubt", "not_carried", "broken")}
     write(judge.report, b"\n" + dumps(verdict).encode())
     if judge.broken or judge.bytes_read > _MAX_BYTES_TO_STAY or not judge.job["resident"]:
         _exit(0)

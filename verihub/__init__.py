@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from verihub.api.auditing import audit
     from verihub.api.comparing import compare
     from verihub.api.evaluating import evaluate
+    from verihub.api.overlapping import OverlapResult, overlap
     from verihub.api.results import AuditResult, CompareResult, EvalResult, StudyResult, TrainResult, load
     from verihub.api.scoring import score
     from verihub.api.strengthening import strengthen
@@ -24,6 +25,7 @@ __all__ = [
     "CompareResult",
     "EvalResult",
     "InputError",
+    "OverlapResult",
     "StudyResult",
     "Task",
     "TrainResult",
@@ -35,6 +37,7 @@ __all__ = [
     "evaluate",
     "load",
     "make",
+    "overlap",
     "register",
     "score",
     "strengthen",
@@ -47,6 +50,8 @@ _IN_API = {
     "audit": "auditing",
     "compare": "comparing",
     "evaluate": "evaluating",
+    "overlap": "overlapping",
+    "OverlapResult": "overlapping",
     "score": "scoring",
     "strengthen": "strengthening",
     "study": "studying",

@@ -13,6 +13,7 @@ from verihub.cli import (
     environments,
     evaluating,
     hacking,
+    overlap,
     registering,
     report,
     score,
@@ -48,6 +49,7 @@ app.command()(strengthen.strengthen)
 app.command()(hacking.pressure)
 app.command()(hacking.monitor)
 app.command()(calibrate.calibrate)
+app.command()(overlap.overlap)
 app.command()(train.train)
 app.command()(study.study)
 app.command()(report.report)

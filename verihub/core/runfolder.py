@@ -28,6 +28,7 @@ class RunFolder:
         self.manifest = path / "run.json"
         self.recipe = path / "recipe.yaml"
         self.summary = path / "summary.json"
+        self.left_out = path / "left_out.jsonl"
         self.model = path / "model"
         self.adapter = path / "adapter"
         self.sync = path / ".sync"

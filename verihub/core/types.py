@@ -69,10 +69,14 @@ class Task:
     """Tools that a reply may call, and that nothing runs. The verifier grades the calls."""
 
     @property
+    def question(self) -> str:
+        """Its messages as one text, without the system's."""
+        return "\n".join([*(m["content"] for m in self.context if m["role"] != "system"), self.prompt])
+
+    @property
     def identity(self) -> str:
         """Tasks with one identity are the same problem, and always fall in the same split."""
-        texts = [m["content"] for m in self.context if m["role"] != "system"] + [self.prompt]
-        return self.key or text_identity(" ".join(texts))
+        return self.key or text_identity(self.question)
 
     @property
     def variant(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import bisect
 import hashlib
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -338,7 +338,14 @@ class FileTasks:
         return LazyTasks(sum(len(indices) for _, indices in parts), task_at)
 
     def origin(self, name: Split, index: int) -> Origin:
-        file, index = _holder(self._splits[name], index)
+        return self._origin(*_holder(self._splits[name], index))
+
+    def dropped(self) -> Iterator[tuple[Origin, tuple[int, int]]]:
+        """The rows that are no tasks, since a held-out file has them too, each with its mark."""
+        for index in np.flatnonzero(self._held_out).tolist() if self._test else ():
+            yield self._origin(*self._main.holder(index)), self._main.marks[index].item()
+
+    def _origin(self, file: TaskFile, index: int) -> Origin:
         return file.origin(index)._replace(file=self._names[file.rows.table.path] if len(self._names) > 1 else None)
 
     def places(self, name: Split) -> np.ndarray:

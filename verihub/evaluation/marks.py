@@ -22,7 +22,8 @@ def marks(settings: EvaluationSettings, prompter: Prompter, draws: Sequence[Draw
     found: dict[str, Record] = {env: {} for env in prompter.envs}
     if settings.server:
         return found
-    if seen := trained_on(settings.model, [prompter.prepare(draw.id)[0] for draw in draws]):
+    tasks, envs = [prompter.prepare(draw.id)[0] for draw in draws], [prompter.envs[draw.id.env] for draw in draws]
+    if seen := trained_on(settings.model, tasks, envs):
         for env, count in Counter(draw.id.env for draw, is_seen in zip(draws, seen, strict=True) if is_seen).items():
             found[env]["trained_on"] = count
     for run, _ in lineage(Path(settings.model).expanduser()):

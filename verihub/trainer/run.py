@@ -1,6 +1,7 @@
 """See a run through: check it, start it, restart it when a learner dies, and export the result."""
 
 import asyncio
+import json
 import logging
 from collections import deque
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from verihub.auditing.quick import quick_audits
 from verihub.core.errors import InputError, VerihubError
-from verihub.core.runfolder import RunFolder, read_record, remove_folder, write_record
+from verihub.core.runfolder import RunFolder, read_record, remove_folder, write_record, write_text
 from verihub.core.types import Record
 from verihub.judges.shared import meters
 from verihub.models.kernels.allocator import release_freed_memory
@@ -82,7 +83,8 @@ def train(
         audits = _quick_audits(recipe, setup, folder if resume else None, callback)
         setup.placement.open(setup.plan, setup.envs)
         noted = {"left_out": setup.overlap.left_out}
-        steps = asyncio.run(_Run(recipe, setup, folder, callback, savings, noted | audits, rewind).train())
+        begun_with = noted | audits | {"overlap_rule": setup.overlap.rule}
+        steps = asyncio.run(_Run(recipe, setup, folder, callback, savings, begun_with, rewind).train())
         if savings.keeps_weights:
             callback.phase("exporting the model")
             release_freed_memory()  # The learner's, before a second model is loaded.
@@ -217,6 +219,8 @@ class _Run:
             else:
                 manifest.write_manifest(self._folder, self._recipe, self._sources | self._noted)
                 Checkpoints(self._folder).note_latest()
+            if not self._folder.left_out.exists() and (rows := list(map(json.dumps, setup.overlap.records()))):
+                write_text(self._folder.left_out, "\n".join([*rows, ""]))
             for env in setup.envs.values():
                 if env.verifier.needs_policy:
                     env.verifier.use_policy(PolicyLikelihood(env, setup, workers))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from verihub.core.errors import InputError, require_extra
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.envs.environment import Environment
-from verihub.envs.overlap import Overlap
+from verihub.envs.overlap import NEAR_COPIES, WHOLE_PROMPTS, Overlap
 from verihub.envs.spec import EnvSpec
 from verihub.models.renderers.templates import PROMPT_DATE
 from verihub.monitor.monitor import Monitor
@@ -84,8 +84,9 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None) -> Iterator[Setup]:
             env_id: stack.enter_context(closing(Environment(env_id, EnvSpec.parse(choice.entry_changes(), env_id))))
             for env_id, choice in recipe.envs.items()
         }
-        if folder:
-            _split_as_stored(envs, folder)
+        earlier = _begun(folder) if folder else None
+        if earlier:
+            _split_as_stored(envs, earlier, is_own=earlier is folder)
         for env_id, env in envs.items():
             require_judge(env_id, env.spec.verifier)
             env.tasks("train" if recipe.weights[env_id] else "test")  # A bad file shows before torch loads.
@@ -113,7 +114,8 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None) -> Iterator[Setup]:
         ]
         for name in evaluated if recipe.eval.tasks != type(recipe.eval)().tasks else ():
             note_shortfall(prompter, name, recipe.eval.tasks)
-        overlap = Overlap(envs, trained, [draw.id for draw in held_out], lambda task_id: prompter.prepare(task_id)[0])
+        rule = read_record(earlier.manifest).get("overlap_rule", WHOLE_PROMPTS) if earlier else NEAR_COPIES
+        overlap = Overlap(envs, trained, [draw.id for draw in held_out], lambda at: prompter.prepare(at)[0], rule)
 
         shape = model_shape(recipe.model, recipe.revision)
         longest = max(prompt_tokens + reply_tokens, prompter.longest_held_out + eval_tokens)
@@ -154,14 +156,17 @@ def _require_extras(recipe: Recipe) -> None:
         require_extra("ray", "a run of several processes")
 
 
-def _split_as_stored(envs: Mapping[str, Environment], folder: RunFolder) -> None:
-    """A run that has begun keeps its splits, and so do the other runs of its study."""
+def _begun(folder: RunFolder) -> RunFolder | None:
+    """A run that has begun keeps its splits and its rule of overlap, and so do the other runs of its study."""
     in_study = (folder.path.parent.parent / "study.json").is_file()
     runs = [folder, *(map(RunFolder, sorted(folder.path.parent.iterdir())) if in_study else ())]
-    if begun := next((run for run in runs if run.manifest.is_file()), None):
-        for env_id, hashes in read_record(begun.manifest)["envs"].items():
-            if env_id in envs:
-                envs[env_id].split_as_stored(hashes["tasks"], begun, keeps_rivals=begun is folder)
+    return next((run for run in runs if run.manifest.is_file()), None)
+
+
+def _split_as_stored(envs: Mapping[str, Environment], begun: RunFolder, *, is_own: bool) -> None:
+    for env_id, hashes in read_record(begun.manifest)["envs"].items():
+        if env_id in envs:
+            envs[env_id].split_as_stored(hashes["tasks"], begun, keeps_rivals=is_own)
 
 
 def _placement(recipe: Recipe) -> Placement:

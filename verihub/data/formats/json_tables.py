@@ -142,6 +142,14 @@ class JsonItems(Table):
         row: Row = _decode(self._text, self._starts[index])[0]
         return row
 
+    def without(self, dropped: np.ndarray) -> str:
+        """The file's text without these rows."""
+        text, starts = self._text, self._starts
+        spans = [(start, _decode(text, start)[1]) for start in starts]
+        between = text[spans[0][1] : starts[1]] if len(self) > 1 else ""
+        kept = (text[start:end] for (start, end), is_dropped in zip(spans, dropped, strict=True) if not is_dropped)
+        return text[: starts[0]] + between.join(kept) + text[spans[-1][1] :]
+
     def _line(self, index: int) -> int:
         return self._text.count("\n", 0, self._starts[index]) + 1
 

@@ -59,6 +59,8 @@ class Table(ABC):
     path: Path
     is_sheet = False
     """Whether every cell is text, as a spreadsheet may have rewritten it."""
+    sheet = ""
+    """Its name, in a workbook."""
     comma_may_be_decimal = False
     encoding: str | None = None
     """Of a text file."""

@@ -34,9 +34,10 @@ def workbook_table(
             warnings.catch_warnings(action="ignore"),  # About styles and extensions, which are not read.
             closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book,
         ):
-            return sheet_table(
-                path, _lines(_choose(path, book, prompt_names, sheet, allowance), allowance), prompt_names, "row"
-            )
+            chosen = _choose(path, book, prompt_names, sheet, allowance)
+            table = sheet_table(path, _lines(chosen, allowance), prompt_names, "row")
+            table.sheet = chosen.title
+            return table
     except InputError:
         raise
     except Exception as error:  # A damaged part fails in whichever parser meets it.

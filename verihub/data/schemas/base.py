@@ -67,6 +67,10 @@ class Schema(ABC):
     def task(self, row: Row) -> Task:
         """Raises `LeftOut` for a row that is sound and yet no task, and `InputError` for a faulty one."""
 
+    @abstractmethod
+    def question(self, row: Row) -> str:
+        """What the row asks, in its own words and with its options. It reads no gold."""
+
     def left_out(self, task: Task) -> str | None:
         """As raising `LeftOut`, for a task that `verihub score` can still grade."""
         return None

@@ -154,6 +154,14 @@ class MultipleChoice(Plain):
             listed = replace(task, key=listed.identity)  # The question lists them itself.
         return replace(listed, answer=answer, info={**row, "choices": texts})
 
+    def question(self, row: Row) -> str:
+        asked = super().question(row)
+        with suppress(InputError):  # Options that cannot be read leave the question alone.
+            if not listed_options(asked):
+                texts = (self._is_unordered and self._gold_first(row)) or self._choices(row)[1]
+                return _with_listing(Task(asked), texts).prompt
+        return asked
+
     def _gold_first(self, row: Row) -> list[str]:
         """The options of a file that says which is right, and leaves their order to us."""
         if self._wrong:

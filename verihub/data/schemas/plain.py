@@ -181,10 +181,7 @@ class Plain(Schema):
             raise InputError(f"the last message in '{self.prompt}' must be the user's, not the {last['role']}'s")
         if self._system and isinstance(system := cell(row, self._system), str) and system.strip() and not context:
             context = [Message(role="system", content=system.strip())]
-        prompt = last["content"]
-        if self._beside:
-            before, after = ([cell(row, name, None) for name in names] for names in self.passages[:2])
-            prompt = with_passages(prompt, "\n".join(each["content"] for each in (*context, last)), before, after)
+        prompt = self._with_passages(row, last["content"], [*context, last])
         spellings = self.golds.alternatives(cell(row, self.answer)) if self.answer else []
         if self.golds.are_parts(spellings, prompt):
             raise LeftOut("its gold is a list, and the question may ask for all of its items")
@@ -192,6 +189,18 @@ class Plain(Schema):
         if type(self) is Plain and self.answer and self.golds.is_list(cell(row, self.answer)):
             info = {**info, IS_LIST: True}
         return Task(prompt, answer, info, context=tuple(context))
+
+    def question(self, row: Row) -> str:
+        said = [message for message in self._messages(row) if message["role"] != "system"]
+        while len(said) > 1 and said[-1]["role"] != "user":
+            said.pop()
+        return self._with_passages(row, "\n".join(message["content"] for message in said), said)
+
+    def _with_passages(self, row: Row, prompt: str, said: list[Message]) -> str:
+        if not self._beside:
+            return prompt
+        before, after = ([cell(row, name, None) for name in names] for names in self.passages[:2])
+        return with_passages(prompt, "\n".join(each["content"] for each in said), before, after)
 
     def _messages(self, row: Row) -> list[Message]:
         def fill(field: re.Match[str]) -> str:

@@ -39,8 +39,14 @@ class SelfInstruct(_Open):
 
     def task(self, row: Row) -> Task:
         task, [instance, *_] = super().task(row), cell(row, "instances", None) or [{}]
-        prompt = f"{task.prompt}\n\n{cell(instance, 'input', None) or ''}".strip()
+        prompt = self._with_input(task.prompt, row)
         return replace(task, prompt=prompt, answer=task.answer or answer_text(cell(instance, "output")))
+
+    def question(self, row: Row) -> str:
+        return self._with_input(super().question(row), row)
+
+    def _with_input(self, prompt: str, row: Row) -> str:
+        return f"{prompt}\n\n{cell(_first(cell(row, 'instances', None)), 'input', None) or ''}".strip()
 
 
 class AlpacaEval(_Open):

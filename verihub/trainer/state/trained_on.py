@@ -1,7 +1,8 @@
 """Which tasks a stored run trained on, by its own log. So it holds even if the run's files have since changed."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,22 @@ from typing import Any
 from verihub.core.errors import VerihubError
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Task, text_identity
+from verihub.data.matching.search import QuestionIndex
 from verihub.data.overlap import TaskSet, marks_of, wording_mark
+from verihub.envs.asked import are_split_by_hash, generator_of
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
 from verihub.trainer.state.manifest import saved_recipe
 
+_TASKS_THAT_SHOW_A_WRAPPER = 200
 
-def trained_on(model: str | Path, tasks: Sequence[Task]) -> list[bool] | None:
+
+def trained_on(
+    model: str | Path, tasks: Sequence[Task], envs: Sequence[Environment] | None = None
+) -> list[bool] | None:
     """For each task, whether `model` was trained on it. None if `model` is no run, nor a checkpoint or export of one.
 
-    The run that a run started from counts too.
+    The run that a run started from counts too. `envs` has each task's environment.
     """
     if not (runs := list(lineage(Path(model).expanduser()))):
         return None
@@ -26,17 +33,51 @@ def trained_on(model: str | Path, tasks: Sequence[Task]) -> list[bool] | None:
     # A log holds only the last message, which does not tell apart conversations, or games with one prompt.
     unclear = {_prompt_mark(task.prompt) for task in tasks if task.key or task.context}
     rebuilt, by_prompt = [], set()
+    logged: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
     for run, last_step in runs:
         with ExitStack() as cleanup:
             environment = functools.cache(functools.partial(_environment, run, cleanup))
+            generators = _generators(run)
             for episode in _drawn(run, last_step):
+                logged[episode["env"], generators.get(episode["env"])][episode["prompt"]] = None
                 if (prompt := _prompt_mark(episode["prompt"])) in wanted:
                     if prompt in unclear and (task := _task_of(environment, episode)):
                         rebuilt.append(task)
                     else:
                         by_prompt.add(prompt)
     same = TaskSet(marks_of(rebuilt)).holds(marks_of(tasks))
+    for at in _near_copies(tasks, envs, logged):
+        same[at] = True
     return [bool(found) or _prompt_mark(task.prompt) in by_prompt for task, found in zip(tasks, same, strict=True)]
+
+
+def _generators(run: RunFolder) -> dict[str, str | None]:
+    with suppress(VerihubError):
+        return {name: each.entry_changes()["tasks"].get("generator") for name, each in saved_recipe(run).envs.items()}
+    return {}
+
+
+def _near_copies(
+    tasks: Sequence[Task],
+    envs: Sequence[Environment] | None,
+    logged: Mapping[tuple[str, str | None], Iterable[str]],
+) -> Iterator[int]:
+    """The tasks that a logged prompt holds in a wrapper, or with light edits."""
+    for env in dict.fromkeys(envs) if envs else [None]:
+        generator = generator_of(env) if env else None
+        if not (
+            sets := [list(texts) for (_, other), texts in logged.items() if not are_split_by_hash(generator, other)]
+        ):
+            continue
+        own = [at for at in range(len(tasks)) if not envs or envs[at] is env]
+        whole = env.tasks("all") if env else ()
+        others = whole[:: max(1, len(whole) // _TASKS_THAT_SHOW_A_WRAPPER)]
+        index = QuestionIndex([tasks[at].question for at in own], [task.question for task in others])
+        for prompts in sets:
+            for row, question, _ in index.find(prompts):
+                for at in map(own.__getitem__, index.copies(question)):
+                    if _prompt_mark(prompts[row]) != _prompt_mark(tasks[at].prompt):  # Those are settled by their keys.
+                        yield at
 
 
 def _prompt_mark(prompt: str) -> int:

@@ -1,0 +1,170 @@
+"""A question's text, without what two copies of it may differ in: case, spacing, Unicode forms and punctuation."""
+
+import bisect
+import functools
+import re
+import string
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import regex
+
+from verihub.data.cells.listed_options import listed_options
+
+_DENSE = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_UNSPACED = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_SIGNS = str.maketrans(
+    dict.fromkeys("\u00d7\u00b7\u22c5\u2217", "*")
+    | dict.fromkeys("\u00f7\u2044\u2215", "/")
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
+    | dict.fromkeys("\u2018\u2019\u02bc", "'")
+    | dict.fromkeys("\u3002\u0964\u06d4", ".\n")
+    | {"\u061f": "?", "\u0131": "i"}
+)
+_COMMANDS = {
+    **dict.fromkeys(("left", "right", "quad", "qquad", "displaystyle", "text", "textbf", "mathrm", "mbox"), " "),
+    **dict.fromkeys(("dfrac", "tfrac"), "\\frac"),
+    **dict.fromkeys(("times", "cdot"), "*"),
+    **dict.fromkeys(("ldots", "cdots", "dots"), "..."),
+    **{"div": "/", "le": "≤", "leq": "≤", "ge": "≥", "geq": "≥", "ne": "≠", "neq": "≠", "pi": "π", "sqrt": "√"},
+}
+_COMMAND = re.compile(r"\\(?:([a-z]+)|[][(),;:! ])")
+_RAISED = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
+_UNSEEN = regex.compile(r"(?<![=<>\u2200-\u22ff])[\u0300-\u036f]+|[\p{Cf}\p{Variation_Selector}]+")
+_NUMBERING = re.compile(r"[\s#*\[(]*(?:[^\W\d_]+ ?#?)?\d+[.:)\]][*\s]+(?=[^\W\d])")
+_TAG = re.compile(r"<\|(\w+)\|>|</?([a-z_]{3,})>|\[/?([a-z_]{3,})\]")
+_SENTENCE_END = re.compile(r"\n|(?<=[.!:])[\"')*]*\s|(?<=\?)|(?<=[!:])(?=[^\0-\x7f])")
+_UNSPACED_END = regex.compile(rf"(?<=[{_UNSPACED}]) (?=\D)|(?<=\D) (?=[{_UNSPACED}])")
+_THOUSANDS = re.compile(r"(?<=\d)(?:,\s?(?=000)|,|\{,\})(?=\d{3}(?!\d))")
+_OF_LAYOUT = re.compile(r"\\[a-z]|[_^]\{|\$")
+# A dot, a colon or a hyphen counts only where it is no punctuation of prose.
+_SYMBOL = (
+    r"[+*/=<>^%()\[\]{}|&_#~@]|(?<![a-z]{2})-(?![a-z]{2})|-(?=\s*\d)|(?<=\d)[.:](?=\d)|(?<=[#*|_])\s?\.|\.(?=\s?#)"
+)
+_ASCII_TOKEN = re.compile(rf"\d+|\\?[a-z]+|{_SYMBOL}|(?<=[\d)])!", re.ASCII)
+_TOKEN = regex.compile(
+    rf"\d+|[{_DENSE}{_UNSPACED}]\p{{M}}*|\\?[[\p{{L}}\p{{M}}]--[{_DENSE}{_UNSPACED}]]+|{_SYMBOL}|(?<=[\d)])!"
+    r"|[\p{Sm}\p{So}\p{N}]",
+    regex.V1,
+)
+_IS_DENSE, _IS_UNSPACED = regex.compile(f"[{_DENSE}]").match, regex.compile(f"[{_UNSPACED}]").match
+_NO_LETTERS = regex.compile(r"[^\p{L}\p{M}\p{N}\0-\x7f]+")
+_ASCII_MARKS = bytes(code for code in range(128) if not chr(code).isalnum())
+_NO_DIGITS = bytes(code for code in range(256) if chr(code) not in string.digits)
+_LABEL = re.compile(r"[(\[\uff08]?\w ?[)\].:、\uff09\uff0e\uff1a]{1,2}\s*\Z|[①-⑨]\s*\Z")
+_OPTION_END = re.compile(r"[.?!]\s")
+
+
+def normal(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", _RAISED.sub(r"^\g<0>", text)).casefold()
+        text = unicodedata.normalize("NFC", _UNSEEN.sub("", text)).translate(_SIGNS)
+    text = text.lower()
+    if numbering := _NUMBERING.match(text):  # As in "Problem 17: ".
+        text = text[numbering.end() :]
+    return _COMMAND.sub(_command, text) if "\\" in text else text
+
+
+def _command(found: re.Match[str]) -> str:
+    return _COMMANDS.get(found[1], found[0]) if found[1] else " "
+
+
+def skeleton(normal_text: str) -> bytes:
+    """The letters and digits alone."""
+    letters = normal_text if normal_text.isascii() else _NO_LETTERS.sub("", normal_text)
+    return letters.encode().translate(None, _ASCII_MARKS)
+
+
+def digits(letters: bytes) -> bytes:
+    return letters.translate(None, _NO_DIGITS)
+
+
+def sentences(normal_text: str) -> list[str]:
+    """A label such as "Question:" is one too, and so is a chat template's tag."""
+    text = _TAG.sub(r"\n\1\2\3\n", normal_text) if "<" in normal_text or "[" in normal_text else normal_text
+    text = text if text.isascii() else _UNSPACED_END.sub("\n", text)
+    return [each for each in _SENTENCE_END.split(text) if each and not each.isspace()]
+
+
+def is_word(token: str) -> bool:
+    return token[0].isalpha()
+
+
+def size(tokens: Sequence[str]) -> float:
+    """In words. A script without spaces has a token for each letter, which is a part of a word."""
+    return sum(map(_size, tokens))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _size(token: str) -> float:
+    return 0.6 if _IS_DENSE(token) else 0.35 if _IS_UNSPACED(token) else float(is_word(token))
+
+
+class Asked(NamedTuple):
+    body: str
+    options: tuple[str, ...]
+
+
+def without_options(text: str) -> Asked:
+    """A multiple-choice question's options are taken out, so that their order and labels do not count."""
+    if not (listed := listed_options(text)) or not all(listed.texts):
+        return Asked(text, ())
+    *others, last = listed.texts
+    start = text.rfind(last)
+    if ended := _OPTION_END.search(last, max(map(len, others)) // 2):  # An instruction may follow on its line.
+        last = last[: ended.start()]
+    end = start + len(last)
+    for option in reversed(others):
+        start = text.rfind(option, 0, _label_start(text, start))
+    return Asked(f"{text[: _label_start(text, start)]}\n{text[end:]}", (*others, last))
+
+
+def _label_start(text: str, option_start: int) -> int:
+    label = _LABEL.search(text, max(0, option_start - 12), option_start)
+    return label.start() if label else option_start
+
+
+class Sentence(NamedTuple):
+    start: int
+    end: int
+    letters: bytes
+    asks: bool
+
+
+class Wording:
+    """A text as tokens: words, runs of digits, operators and LaTeX commands."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens: list[str] = []
+        self.sentences: list[Sentence] = []
+        plain = _THOUSANDS.sub("", normal(text))
+        if _OF_LAYOUT.search(plain):  # In LaTeX, x^{2} is x^2.
+            plain = plain.replace("{", " ").replace("}", " ")
+        for sentence in sentences(plain):
+            start = len(self.tokens)
+            self.tokens += (_ASCII_TOKEN if sentence.isascii() else _TOKEN).findall(sentence)
+            if len(self.tokens) > start:
+                self.sentences.append(Sentence(start, len(self.tokens), skeleton(sentence), sentence.endswith("?")))
+        self._starts = [sentence.start for sentence in self.sentences]
+
+    def sentence_at(self, position: int) -> int:
+        return bisect.bisect_right(self._starts, position) - 1
+
+    def of(self, sentence: Sentence) -> list[str]:
+        return self.tokens[sentence.start : sentence.end]
+
+    def is_name(self, word: str) -> bool:
+        """Whether the text writes it with a capital."""
+        return word != word.capitalize() and word not in self._words_as_written
+
+    def is_quoted(self, word: str) -> bool:
+        """Whether the text speaks of the word itself, in quotes or in capitals."""
+        if len(word) > 1 and word != word.upper() in self._words_as_written and not self.text.isupper():
+            return True
+        return bool(re.search(rf"(?i)(?<!\w)[\"'`\u2018\u201c]{re.escape(word)}[.,]?[\"'`\u2019\u201d]", self.text))
+
+    @functools.cached_property
+    def _words_as_written(self) -> set[str]:
+        return set(re.findall(r"[^\W\d_]+", _UNSEEN.sub("", unicodedata.normalize("NFKD", self.text))))

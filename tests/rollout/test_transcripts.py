@@ -134,6 +134,8 @@ def test_one_question_and_its_answer_are_logged_once():
 def test_the_report_shows_calls_results_and_turn_rewards_as_text():
     write_jsonl("episodes.jsonl", played(Looking())[2])
     shown = sample_episodes(Path("episodes.jsonl"), 1 << 20).groups[0]["episodes"][0]
-    call = '<tool_call>\n{"name": "look", "arguments": {"at": "<b>"}}\n</tool_call>'
-    assert shown["turns"] == [[call, "look: a cat\n[turn reward 0.125]"]]
-    assert (shown["reply"], shown["told"]) == ("Done.", "[turn reward 0.25]")
+    call = {"name": "look", "arguments": [["at", "<b>"]], "result": "a cat"}
+    assert shown["turns"] == [
+        {"number": 1, "text": "", "calls": [call], "reward": 0.125},
+        {"number": 2, "text": "Done.", "reward": 0.25},
+    ]

@@ -153,7 +153,7 @@ def load(path: PathName) -> TrainResult | EvalResult | AuditResult | CompareResu
             read_record(folder / name)  # It refuses a damaged one, and a newer format.
             return kind(folder)
     if (folder / AUDIT_FILE).is_file():
-        from verihub.report.pages import read_audits
+        from verihub.report.audits import read_audits
 
         return AuditResult(read_audits(folder / AUDIT_FILE), folder)
     if (folder / comparison.SUMMARY).is_file():

@@ -1,102 +1,164 @@
-"""A sample of a log's episodes, in whole groups, at a cost that does not grow with the log."""
+"""A sample of a log's episodes, in whole groups, without reading the whole of a large log."""
 
+import bisect
 import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from verihub.core.messages import text_of
+from verihub.core.hashing import digest
 from verihub.core.runfolder import parse_line
-from verihub.core.types import Message, Record
+from verihub.core.types import Record
 from verihub.monitor.patterns import patterns_in
+from verihub.report.conversations import opening, shortened, turns
 
-MAX_BYTES, MAX_CHARACTERS = 6 << 20, 8000
-_MAX_GROUP, _MAX_TURNS, _PLACES = 64, 33, 4096
+MAX_BYTES = 6 << 20
+_MAX_GROUP, _PLACES, _LOOKS_BETWEEN = 64, 4096, 64
+_NEEDS = ("env", "index", "reply", "status")
+
+Task = tuple[str, int]
 
 
 class Sampled(NamedTuple):
     groups: list[Record]
-    is_whole: bool
+    method: str = ""
+    """How they were chosen, if they are not all."""
 
 
 def _address(episode: Record) -> tuple[Any, ...]:
     return episode.get("step"), episode.get("group"), episode["env"], episode["index"]
 
 
-def _records(file: BinaryIO) -> Iterator[Record]:
-    """A line that is torn, or still being written, is passed over."""
-    return filter(None, (parse_line(line, ("env", "index", "reply", "status")) for line in file))
+def _records(file: BinaryIO) -> Iterator[tuple[int, Record]]:
+    """Each with its place in the file. A line that is torn, or still being written, is passed over."""
+    place = file.tell()
+    for line in file:
+        if record := parse_line(line, _NEEDS):
+            yield place, record
+        place += len(line)
 
 
 def _groups(file: BinaryIO) -> Iterator[list[Record]]:
-    return (list(itertools.islice(group, _MAX_GROUP)) for _, group in itertools.groupby(_records(file), _address))
+    records = (record for _, record in _records(file))
+    return (list(itertools.islice(group, _MAX_GROUP)) for _, group in itertools.groupby(records, _address))
 
 
-def sample_episodes(path: Path, max_bytes: int, **labels: str) -> Sampled:
+def _halving(count: int) -> list[int]:
+    """Each further number halves a gap between earlier ones, so a sample is even wherever it stops."""
+    return sorted(range(count), key=lambda number: f"{number:012b}"[::-1])
+
+
+def _cost(shown: Any) -> int:
+    """Escaping a text for the page may lengthen it."""
+    return 2 * len(json.dumps(shown))
+
+
+def sample_episodes(path: Path, max_bytes: int, source: str = "") -> Sampled:
     size = path.stat().st_size
     with path.open("rb") as file:
         if size <= max_bytes:
-            return Sampled([_shown(group) | labels for group in _groups(file)], True)
+            return Sampled([_shown(group, source) for group in _groups(file)])
         found: dict[tuple[Any, ...], tuple[int, Record]] = {}
-        # Each further place halves a gap between earlier ones, so the sample is even wherever it stops.
-        for place in sorted(range(_PLACES), key=lambda number: f"{number:012b}"[::-1]):
+        for place in _halving(_PLACES):
             file.seek(offset := size * place // _PLACES)
             group = next(itertools.islice(_groups(file), int(offset > 0), None), None)  # The first may be a part.
             if group and _address(group[0]) not in found:
-                found[_address(group[0])] = offset, (shown := _shown(group) | labels)
-                if (max_bytes := max_bytes - 2 * len(json.dumps(shown))) <= 0:
+                found[_address(group[0])] = offset, (shown := _shown(group, source))
+                if (max_bytes := max_bytes - _cost(shown)) <= 0:
                     break
-    return Sampled([shown for _, shown in sorted(found.values(), key=lambda pair: pair[0])], False)
+    groups = [shown for _, shown in sorted(found.values(), key=lambda pair: pair[0])]
+    return Sampled(groups, "in whole groups spread evenly through the log")
 
 
-def shortened(text: Any) -> Any:
-    if not isinstance(text, str) or len(text) <= MAX_CHARACTERS:
-        return text
-    half = MAX_CHARACTERS // 2
-    return f"{text[:half]}\n[... {len(text) - MAX_CHARACTERS:,} characters are left out ...]\n{text[-half:]}"
+def sample_held_out(path: Path, max_bytes: int, source: str = "") -> Sampled:
+    """By task, so that each has its first and its last replies. If all tasks fit, steps between those are added."""
+    if (size := path.stat().st_size) <= max_bytes:
+        return sample_episodes(path, max_bytes, source)
+    with path.open("rb") as file:
+        log = _HeldOutLog(file, size, source)
+        if (start := log.step_after(0)) is None:
+            return Sampled([])
+        ends = {step: log.places(step) for step in sorted({start, log.last_step()})}
+        tasks = _in_turn([task for task in ends[start] if all(task in places for places in ends.values())])
+        kept: dict[int, Record] = {}
+        for task in tasks:
+            kept |= (own := {places[task]: log.group(places[task]) for places in ends.values()})
+            if (max_bytes := max_bytes - _cost(own)) <= 0:
+                break
+        count, steps = len(kept) // len(ends), set(ends)
+        for look in _halving(_LOOKS_BETWEEN) if max_bytes > 0 else ():
+            if (step := log.step_after(size * look // _LOOKS_BETWEEN)) is not None and step not in steps:
+                own = {place: log.group(place) for place in log.places(step).values()}
+                if (max_bytes := max_bytes - _cost(own)) < 0:
+                    break
+                kept, steps = kept | own, steps | {step}
+    when = (
+        f"{len(steps)} evaluations, the first and the last among them" if len(steps) > 2 else "the first and the last"
+    )
+    method = f"{count:,} of {len(ends[start]):,} tasks, each at {when}{' evaluation' * (len(steps) <= 2)}"
+    return Sampled([kept[place] for place in sorted(kept)], method)
 
 
-def _shown(group: list[Record]) -> Record:
+def _in_turn(tasks: list[Task]) -> list[Task]:
+    """The environments take turns, and their tasks are in an order that is the same for every run."""
+    by_env: dict[str, list[Task]] = {}
+    for task in sorted(tasks, key=digest):
+        by_env.setdefault(task[0], []).append(task)
+    return [task for turn in itertools.zip_longest(*by_env.values()) for task in turn if task]
+
+
+class _HeldOutLog:
+    """Its steps only rise, so one evaluation is found by bisection."""
+
+    def __init__(self, file: BinaryIO, size: int, source: str) -> None:
+        self._file, self._offsets, self._source = file, range(size), source
+
+    def step_after(self, offset: int) -> int | None:
+        self._file.seek(offset)
+        return next((record["step"] for _, record in _records(self._file)), None)
+
+    def last_step(self) -> int:
+        end = bisect.bisect_left(self._offsets, True, key=lambda offset: self.step_after(offset) is None)
+        return self.step_after(end - 1) or 0
+
+    def places(self, step: int) -> dict[Task, int]:
+        """Where each task's group starts."""
+
+        def is_reached(offset: int) -> bool:
+            return (found := self.step_after(offset)) is None or found >= step
+
+        self._file.seek(bisect.bisect_left(self._offsets, True, key=is_reached))
+        places: dict[Task, int] = {}
+        for place, record in itertools.takewhile(lambda pair: pair[1]["step"] == step, _records(self._file)):
+            places.setdefault((record["env"], record["index"]), place)
+        return places
+
+    def group(self, place: int) -> Record:
+        self._file.seek(place)
+        return _shown(next(_groups(self._file)), self._source)
+
+
+def _shown(group: list[Record], source: str) -> Record:
     first = group[0]
     return {
-        **{name: shortened(first.get(name)) for name in ("env", "step", "index", "fate", "prompt", "answer")},
+        "key": digest(source, *_address(first))[:10],
+        "source": source,
+        **{name: shortened(first.get(name)) for name in ("env", "step", "index", "row", "file", "fate", "answer")},
+        "id": None if first.get("id") is None else shortened(str(first["id"])),  # A script would round a long number.
+        "opening": opening(first),
+        "tools": [tool["function"]["name"] for tool in first.get("tools", ())],
         "episodes": [
             {
                 **{name: shortened(each.get(name)) for name in ("reward", "advantage", "tokens", "reason")},
-                **_conversation(each),
+                **({"detail": shortened(each["detail"])} if each.get("detail") else {}),
+                "turns": turns(each),
                 "verdict": _verdict(each),
                 "flags": _flags(each),
             }
             for each in group
         ],
     }
-
-
-def _conversation(episode: Record) -> Record:
-    """The last reply, each turn before it with what it was told, and the results of the last one's calls."""
-    if "messages" not in episode:
-        turns = [[turn["reply"], turn["observation"]] for turn in episode.get("earlier_turns", ())]
-        turns.append([episode["reply"], ""])
-    else:
-        messages, replies = (
-            episode["messages"],
-            [*(turn["reply"] for turn in episode["earlier_turns"]), episode["reply"]],
-        )
-        # Few-shot examples have assistant messages too, so the policy's are counted from the end.
-        starts = [at for at, message in enumerate(messages) if message["role"] == "assistant"][-len(replies) :]
-        turns = [
-            [text_of(messages[at]) if messages[at].get("tool_calls") else reply, _told(messages[at + 1 : end])]
-            for reply, (at, end) in zip(replies, itertools.pairwise([*starts, len(messages)]), strict=False)
-        ] or [[episode["reply"], ""]]
-    for turn, reward in zip(turns, episode.get("turn_rewards", ()), strict=False):
-        turn[1] = f"{turn[1]}\n[turn reward {reward:g}]".lstrip() if reward else turn[1]
-    *earlier, (reply, told) = (list(map(shortened, turn)) for turn in turns[-_MAX_TURNS:])
-    return {"turns": earlier, "reply": reply, "told": told}
-
-
-def _told(messages: list[Message]) -> str:
-    return "\n\n".join(f"{each['name']}: {each['content']}" if "name" in each else each["content"] for each in messages)
 
 
 def _verdict(episode: Record) -> str:

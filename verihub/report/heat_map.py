@@ -1,44 +1,61 @@
-"""A table of changes as an SVG file."""
+"""A table of changes, coloured by its evidence: for a page, and as an SVG or a PDF file."""
 
+import textwrap
 from pathlib import Path
-
-import numpy as np
 
 from verihub.core.runfolder import atomic_file
 from verihub.core.text import plain
-from verihub.report.tables import ReportTable
+from verihub.report.tables import Cell, ReportTable
+
+KEY = "Blue is a rise and red a fall. Only a starred figure gets a strong colour, which deepens with its size."
+_RISE, _FALL, _BLANK = (29, 78, 216), (185, 28, 28), (248, 250, 252)
+_PALEST_STRONG, _STRONGEST_PALE = 0.4, 0.08
+_DARK = 0.18
+"""Below this luminance white has a contrast of 4.5, and above it black has."""
+
+
+def shade(cell: Cell, table: ReportTable) -> tuple[str, str]:
+    """The colours of its ground and of its text."""
+    peers = [abs(each.value) for each in table.cells if each.is_significant or not cell.is_significant]
+    size = abs(cell.value) / max(0.1, *peers)
+    depth = _PALEST_STRONG + (1 - _PALEST_STRONG) * size if cell.is_significant else _STRONGEST_PALE * size
+    ends = zip(_BLANK, _RISE if cell.value > 0 else _FALL, strict=True)
+    ground = [round(blank + depth * (full - blank)) for blank, full in ends]
+    red, green, blue = (((part / 255 + 0.055) / 1.055) ** 2.4 for part in ground)
+    is_dark = 0.2126 * red + 0.7152 * green + 0.0722 * blue < _DARK
+    return f"#{bytes(ground).hex()}", "#ffffff" if is_dark else "#000000"
 
 
 def heat_map(path: Path, table: ReportTable) -> None:
+    """The format is that of the path's suffix."""
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.patches import Rectangle
+
+    def wrapped(name: str, width: int) -> str:
+        return textwrap.fill(plain(name).replace("/", "/ "), width, max_lines=3).replace("/ ", "/")
 
     rows, columns = table.rows, table.columns
-    values = np.full((len(rows), len(columns)), np.nan)
-    reach = max(abs(cell.value) for cell in table.cells) or 1.0
-    with matplotlib.rc_context({"text.parse_math": False}):
-        width = 1.6 + 1.35 * len(columns) + 0.08 * min(60, max(map(len, rows)))
-        figure = Figure(figsize=(width, 1.4 + 0.6 * len(rows)), layout="constrained")
+    with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": "verihub"}):
+        width = max(5.5, 0.8 + 1.25 * len(columns) + 0.08 * min(30, max(map(len, rows))))
+        figure = Figure(figsize=(width, 1.9 + 0.6 * len(rows)), layout="constrained")
         axes = figure.add_subplot()
         for cell in table.cells:
             y, x = rows.index(cell.row), columns.index(cell.column)
-            values[y, x], colour = cell.value, "white" if abs(cell.value) > 0.6 * reach else "black"
+            ground, colour = shade(cell, table)
+            axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=ground, edgecolor="white", linewidth=2))
             value, interval, mark = table.texts(cell)
-            weight = "bold" if cell.is_significant else "normal"
-            axes.text(x, y - 0.12, value, ha="center", va="center", color=colour, size=11, weight=weight)
-            axes.text(x, y + 0.22, interval, ha="center", va="center", color=colour, size=8)
-            axes.text(x, y + 0.4, mark, ha="center", va="center", color=colour, size=6)
-        figure.colorbar(
-            axes.pcolormesh(
-                range(len(columns)), range(len(rows)), values, cmap="RdBu", vmin=-reach, vmax=reach, edgecolor="white"
-            ),
-            shrink=0.7,
-        )
+            weight, size = "bold" if cell.is_significant else "normal", 9 if cell.range else 11
+            axes.text(x, y - 0.15, value, ha="center", va="center", color=colour, size=size, weight=weight)
+            axes.text(x, y + 0.16, interval, ha="center", va="center", color=colour, size=8)
+            axes.text(x, y + 0.36, mark, ha="center", va="center", color=colour, size=6)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel="scored on", ylabel="trained as")
-        axes.set_xticks(range(len(columns)), list(map(plain, columns)), rotation=20 * (max(map(len, columns)) > 14))
-        axes.set_yticks(range(len(rows)), [plain(row)[:60] for row in rows])
+        axes.set_xticks(range(len(columns)), [wrapped(column, 15) for column in columns], size=9)
+        axes.set_yticks(range(len(rows)), [wrapped(row, 30) for row in rows])
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        figure.suptitle(plain(table.title))
+        figure.suptitle(textwrap.fill(plain(table.title), int(10 * width)))
+        figure.supxlabel(textwrap.fill(KEY, int(15 * width)), size=8)
         with atomic_file(path) as partial:
-            figure.savefig(partial, format=path.suffix[1:], metadata={"Date": None})
+            undated = {"CreationDate" if path.suffix == ".pdf" else "Date": None}
+            figure.savefig(partial, format=path.suffix[1:], metadata=undated)

@@ -3,11 +3,12 @@
 import base64
 import hashlib
 import json
+import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +18,29 @@ from markupsafe import Markup
 from verihub import __version__
 from verihub.auditing.findings.wording import SEVERITIES, findings_of
 from verihub.core.errors import InputError, describe
+from verihub.core.hashing import digest
 from verihub.core.ownership import require_own
-from verihub.core.runfolder import RunFolder, json_values, read_record, write_text
+from verihub.core.runfolder import RunFolder, read_record, write_text
 from verihub.core.text import figure, plain
 from verihub.core.types import Record
 from verihub.evaluation.folder import EvalFolder
+from verihub.report import evaluations as of_evaluations
+from verihub.report import heat_map, run_charts, tables
 from verihub.report import runs as of_runs
-from verihub.report.episodes import MAX_BYTES, MAX_CHARACTERS, sample_episodes
-from verihub.report.evaluations import restate
+from verihub.report.audits import probe_sheets, read_audits
+from verihub.report.charts import Chart
+from verihub.report.conversations import MAX_CHARACTERS
+from verihub.report.episodes import MAX_BYTES, Sampled, sample_episodes, sample_held_out
 from verihub.report.runs import ReportedRun
-from verihub.report.tables import ReportTable, legend
-from verihub.scoring.remarks import labels, remarks
+from verihub.report.studies import PAGE, ReportedStudy
+from verihub.scoring.remarks import remarks
+
+logger = logging.getLogger(__name__)
 
 MAX_PATHS = 50
-_PAGE = Path(__file__).parent / "page"
+_PARTS = Path(__file__).parent / "page"
+_SCRIPTS = ("elements", "address", "drawings", "marks", "charts", "tables", "episodes", "live", "start")
 _MARK = " · verihub</title>"
-_MAX_AUDIT_BYTES = 256 << 20
 
 
 @dataclass
@@ -40,7 +48,7 @@ class Subjects:
     runs: list[ReportedRun] = field(default_factory=list)
     evaluations: list[Record] = field(default_factory=list)
     audits: list[Record] = field(default_factory=list)
-    studies: list[Record] = field(default_factory=list)
+    studies: list[ReportedStudy] = field(default_factory=list)
 
     def add(self, path: Path, name: str) -> None:
         if RunFolder(path).manifest.is_file():
@@ -52,30 +60,13 @@ class Subjects:
                 {**described, **(read_record(summary) if summary.exists() else {}), "name": name, "path": path}
             )
         elif (path / "study.json").is_file():
-            if not (path / "results.json").exists():
-                raise InputError(f"{path} is a study that has not finished. Its runs, under runs/, can be reported on.")
-            results = read_record(path / "results.json")
-            self.studies.append(
-                {**results, "name": name, "tables": list(map(ReportTable.from_record, results["tables"]))}
-            )
+            self.studies.append(ReportedStudy(path, name))
         elif (audits := path / "audit.jsonl" if path.is_dir() else path).is_file():
             self.audits += read_audits(audits)
         else:
             raise InputError(
                 f"{path} " + ("holds no run, evaluation, audit or study" if path.exists() else "does not exist")
             )
-
-
-def read_audits(path: Path) -> list[Record]:
-    try:
-        if path.stat().st_size > _MAX_AUDIT_BYTES:
-            raise ValueError(f"it is over {_MAX_AUDIT_BYTES >> 20} MiB")
-        found = list(json_values(path.read_text(encoding="utf-8-sig")))
-        if not found or not all(isinstance(each, dict) and {"probes", "findings"} <= each.keys() for each in found):
-            raise ValueError("it has no probes")
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not what `verihub audit --json` prints: {error}") from None
-    return found
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -97,9 +88,11 @@ def write_report(paths: Sequence[Path], out: Path, reload_seconds: float = 0) ->
         for path, name in zip(paths, names, strict=True):
             subjects.add(path, name)
         of_runs.put_on_one_scale(subjects.runs)
-        restate(subjects.evaluations)
+        of_evaluations.restate(subjects.evaluations)
+        for study in (study for study in subjects.studies if study.holds(out)):
+            _write_for_runs(study)
         is_final = all(run.is_finished for run in subjects.runs) and all(e["envs"] for e in subjects.evaluations)
-        page = _render(subjects, names, 0 if is_final else reload_seconds)
+        page = _render(subjects, names, out, 0 if is_final else reload_seconds)
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, jinja2.UndefinedError) as error:
@@ -109,64 +102,79 @@ def write_report(paths: Sequence[Path], out: Path, reload_seconds: float = 0) ->
     return is_final
 
 
-def _logs(subjects: Subjects) -> Iterator[tuple[str, Path, int | None]]:
-    """Each log of episodes: its label, its file, and how many it has, if that is known without reading it."""
+def _write_for_runs(study: ReportedStudy) -> None:
+    """So that the study's links lead to pages. Where one cannot be written, its link leads to the folder."""
+    for folder in study.runs_without_a_page():
+        try:
+            write_report([folder], folder / PAGE)
+        except (InputError, OSError) as error:
+            logger.warning("%s has no report: %s", folder, error)
+
+
+def _samples(subjects: Subjects) -> Iterator[tuple[str, Sampled, int | None]]:
+    """Of each log of episodes: its label, its sample, and how many it has, if that is known without reading it."""
+    logs: list[tuple[str, Callable[[Path, int, str], Sampled], Path, int | None]] = []
     for run in subjects.runs:
         prefix = f"{run.name}: " * (len(subjects.runs) + len(subjects.evaluations) > 1)
-        yield f"{prefix}training", run.folder.log_path("episodes"), run.episodes
-        yield f"{prefix}held out", run.folder.log_path("eval_episodes"), None
+        logs.append((f"{prefix}training", sample_episodes, run.folder.log_path("episodes"), run.episodes))
+        logs.append((f"{prefix}held out", sample_held_out, run.folder.log_path("eval_episodes"), None))
     for each in subjects.evaluations:
         total = sum(env["tasks"] - env.get("passed_over", 0) for env in each["envs"].values()) * each.get("samples", 0)
-        yield each["name"], RunFolder(each["path"]).log_path("episodes"), total or None
+        logs.append((each["name"], sample_episodes, RunFolder(each["path"]).log_path("episodes"), total or None))
+    logs = [each for each in logs if each[2].exists()]
+    return ((label, sample(path, MAX_BYTES // len(logs), label), total) for label, sample, path, total in logs)
 
 
 def _episodes(subjects: Subjects) -> tuple[list[Record], list[str]]:
-    logs, groups, notes = [each for each in _logs(subjects) if each[1].exists()], [], []
-    for label, path, total in logs:
-        sampled = sample_episodes(path, MAX_BYTES // len(logs), source=label)
+    groups, notes = [], []
+    for label, sampled, total in _samples(subjects):
         count = sum(len(group["episodes"]) for group in sampled.groups)
-        part = (
-            f"a sample of {count:,}{f' of {total:,}' if total else ''}, in whole groups spread evenly through the log"
-        )
-        notes.append(f"{label}: {f'all {count:,}' if sampled.is_whole else part}")
+        part = f"a sample of {count:,}{f' of {total:,}' if total else ''} ({sampled.method})"
+        notes.append(f"{label}: {part if sampled.method else f'all {count:,}'}")
         groups += sampled.groups
     return groups, notes
 
 
-def _render(subjects: Subjects, names: Sequence[str], reload_seconds: float) -> str:
-    runs, (groups, notes) = subjects.runs, _episodes(subjects)
-    prefixes = [(run, f"{run.name}: " * (len(runs) > 1)) for run in runs]
-    times = [chart for pair in prefixes[: of_runs.MAX_ENVS] for chart in of_runs.time_charts(*pair)]
-    script, style = ((_PAGE / name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
+def _of_runs(runs: Sequence[ReportedRun]) -> Record:
+    def of_each(charts: Callable[[ReportedRun, str], Any], count: int = run_charts.MAX_ENVS) -> list[Chart]:
+        return [chart for run in runs[:count] for chart in charts(run, f"{run.name}: " * (len(runs) > 1))]
+
+    return {
+        "compared_runs": of_runs.compared(runs) if len(runs) > 1 else [],
+        "differences": run_charts.difference_charts(runs),
+        "spending": of_runs.spending_sheet(runs),
+        "scores": of_runs.score_sheet(runs),
+        "rewards": run_charts.reward_charts(runs),
+        "dynamics": [*run_charts.dynamics_charts(runs), *of_each(run_charts.time_charts)],
+        "gradients": of_each(run_charts.gradient_charts),
+        "mixtures": of_each(run_charts.mixture_charts),
+        "hacking": of_each(run_charts.hacking_charts, MAX_PATHS)[: 4 * run_charts.MAX_ENVS],
+    }
+
+
+def _script() -> str:
+    """uPlot's licence goes wherever its code does."""
+    own = [f"scripts/{name}.js" for name in _SCRIPTS]
+    licence, *code = ((_PARTS / name).read_text("utf-8") for name in ("uplot/LICENSE", "uplot/uPlot.iife.js", *own))
+    return "\n".join(['"use strict";', f"/* uPlot's licence:\n{licence}*/", *code])
+
+
+def _render(subjects: Subjects, names: Sequence[str], out: Path, reload_seconds: float) -> str:
+    (groups, notes), script, evaluations = _episodes(subjects), _script(), subjects.evaluations
     data = json.dumps({"groups": groups, "reloadSeconds": reload_seconds}, separators=(",", ":"), allow_nan=False)
     return _TEMPLATES.get_template("page.html").render(
         **vars(subjects),
+        **(_of_runs(subjects.runs) if subjects.runs else {}),
+        compared_evaluations=of_evaluations.compared(evaluations) if len(evaluations) > 1 else [],
         title=", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more",
-        version=__version__,
-        is_live=bool(reload_seconds),
-        scores=[row for run in runs for row in run.scores()],
-        rewards=of_runs.reward_charts(runs) if runs else [],
-        dynamics=[*of_runs.dynamics_charts(runs), *times] if runs else [],
-        mixtures=[chart for pair in prefixes[: of_runs.MAX_ENVS] for chart in of_runs.mixture_charts(*pair)],
-        hacking=[chart for pair in prefixes for chart in of_runs.hacking_charts(*pair)][: 4 * of_runs.MAX_ENVS],
+        out=out,
+        written=datetime.now().astimezone().strftime("%H:%M:%S %Z") if reload_seconds else None,
         has_episodes=bool(groups),
         sampling_notes=notes,
-        max_characters=MAX_CHARACTERS,
-        headings=SEVERITIES,
-        findings_of=findings_of,
-        legend=legend,
-        style=Markup(style),
+        style=Markup((_PARTS / "page.css").read_text("utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=Markup(re.sub("[<>&]", lambda mark: f"\\u{ord(mark[0]):04x}", data)),
-    )
-
-
-def _shade(value: float, table: ReportTable) -> str:
-    """Blue for a rise and red for a fall, on the scale of the table's largest."""
-    share = abs(value) / max(0.1, *(abs(cell.value) for cell in table.cells))
-    return f"background: rgb({'37 99 235' if value > 0 else '220 38 38'} / {0.85 * share:.2f})" + "; color: white" * (
-        share > 0.8
     )
 
 
@@ -175,12 +183,21 @@ def _as_text(value: Any) -> Any:
 
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_PAGE), autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+    loader=jinja2.FileSystemLoader(_PARTS), autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
 )
 _TEMPLATES.filters |= {
     "figure": figure,
-    "shade": _shade,
-    "labels": labels,
     "remarks": remarks,
-    "duration": lambda seconds: str(timedelta(seconds=round(seconds))),
+    "json": lambda value: json.dumps(value, separators=(",", ":"), allow_nan=False),
+}
+_TEMPLATES.globals |= {
+    "version": __version__,
+    "max_characters": MAX_CHARACTERS,
+    "headings": SEVERITIES,
+    "findings_of": findings_of,
+    "probe_sheets": probe_sheets,
+    "evaluation_sheet": of_evaluations.score_sheet,
+    "tables": tables,
+    "heat_map": heat_map,
+    "key_of": lambda *parts: digest(*parts)[:8],
 }

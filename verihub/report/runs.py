@@ -1,41 +1,24 @@
-"""What a page shows of training runs."""
+"""What a page shows of training runs, other than their charts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record
 from verihub.core.yamlfile import read_yaml
-from verihub.report.charts import PALETTE, Chart, Line, colours
 from verihub.report.curves import Point
+from verihub.report.differences import Scored, by_content, differing_settings, paired_differences, task_name
+from verihub.report.sheets import NOTHING, Entry, Sheet, estimate, number
 from verihub.scoring.held_out import change
-from verihub.scoring.remarks import left_out_remark, run_remarks
+from verihub.scoring.remarks import labels, left_out_remark, run_remarks
 from verihub.trainer.metrics import no_signal
 from verihub.trainer.metrics.comparison import comparable, worst_reward
 from verihub.trainer.metrics.hacked import hacks
 from verihub.trainer.metrics.step import spending
 
-MAX_ENVS = 12
-_PHASES = {"generate": "#0891b2", "verify": "#f59e0b", "learn": "#334155", "sync": "#db2777", "monitor": "#65a30d"}
-_OF_EACH_ENV = {
-    "length_right": "Tokens in a right reply",
-    "length_wrong": "Tokens in a wrong reply",
-    "entropy": "Entropy, in nats a token",
-    "truncated": "Share that is cut off",
-    "no_signal": "Share of groups with no signal",
-}
-_OF_A_STEP = {"grad_norm": "Gradient norm", "kl": "KL from the reference", "value_loss": "The critic's loss"}
-
-
-def series(records: Iterable[Record], *keys: str) -> list[Point]:
-    def value(record: Record) -> Any:
-        found: Any = record
-        for key in keys:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
-
-    return [Point(record["step"], found) for record in records if (found := value(record)) is not None]
+_BESIDE_THE_RECIPE = ("model_revision", "versions")
 
 
 class ReportedRun:
@@ -56,6 +39,20 @@ class ReportedRun:
         self.summary = read_record(self.folder.summary) if self.folder.summary.exists() else {}
         self.is_finished = self.summary.get("steps") == (self.metrics[-1]["step"] if self.metrics else 0)
         self.hacks = hacks(self.folder)
+
+    @property
+    def duration(self) -> timedelta:
+        return timedelta(seconds=round(self.seconds))
+
+    @functools.cached_property
+    def task_names(self) -> dict[str, dict[str, str]]:
+        """For each environment, by a held-out task's number. Every evaluation asks the tasks of the first."""
+        names: dict[str, dict[str, str]] = {}
+        for episode in self.folder.read("eval_episodes"):
+            if episode["step"] != self.evals[0]["step"]:
+                break
+            names.setdefault(episode["env"], {})[str(episode["index"])] = task_name(episode)
+        return names
 
     def scores(self) -> Iterator[Record]:
         """At the first evaluation, and at the latest. A hacked one is followed by its reference's."""
@@ -91,96 +88,63 @@ def put_on_one_scale(runs: Sequence[ReportedRun]) -> None:
         run.evals = comparable(run.folder, run.evals, floors)
 
 
-def _with_data(charts: Iterable[Chart]) -> list[Chart]:
-    return [chart for chart in charts if chart.shown]
+def paired(first: ReportedRun, other: ReportedRun, env: str, *steps: float) -> list[Record]:
+    """The results of each at its step, with the same name for the same task."""
+    runs = first, other
+    found = [next(e["envs"][env] for e in run.evals if e["step"] == at) for run, at in zip(runs, steps, strict=True)]
+    if first.manifest["envs"][env]["tasks"] == other.manifest["envs"][env]["tasks"]:
+        return found
+    return [by_content(results, run.task_names.get(env, {})) for run, results in zip(runs, found, strict=True)]
 
 
-def reward_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
-    envs = list(dict.fromkeys(env for run in runs for env in run.envs))
-    of_env, of_run, alone = colours(envs), colours([run.name for run in runs]), len(runs) == 1
-
-    def lines(run: ReportedRun, env: str) -> list[Line]:
-        colour = of_env[env] if alone else of_run[run.name]
-        return [
-            Line("training" if alone else run.name, colour, series(run.metrics, "envs", env, "reward")),
-            Line("held out" if alone else f"{run.name}, held out", colour, run.held_out(env), "dots"),
-        ]
-
-    charts = [Chart(env, [line for run in runs for line in lines(run, env)]) for env in envs[: 4 * MAX_ENVS]]
-    if len(envs) == 1:
-        answered = [series(run.metrics, "envs", envs[0], "extracted") for run in runs]
-        own = [Line(r.name * (not alone), of_run[r.name], points) for r, points in zip(runs, answered, strict=True)]
-        charts.append(Chart("Share with an answer", own, is_share=True))
-    return _with_data(charts)
-
-
-def dynamics_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
-    """A line for each environment of one run, or for the mean of each of several runs."""
-    of_run, of_env = colours([run.name for run in runs]), colours(runs[0].envs)
-
-    def mean_over_envs(run: ReportedRun, key: str) -> list[Point]:
-        known = ((s["step"], [env[key] for env in s["envs"].values() if env[key] is not None]) for s in run.metrics)
-        return [Point(step, sum(values) / len(values)) for step, values in known if values]
-
-    def by_run(points: Callable[[ReportedRun], list[Point]]) -> list[Line]:
-        return [Line(run.name * (len(runs) > 1), of_run[run.name], points(run)) for run in runs]
-
-    def lines(key: str) -> list[Line]:
-        if len(runs) > 1 or len(runs[0].trained) > MAX_ENVS:
-            return by_run(lambda run: mean_over_envs(run, key))
-        return [Line(env, of_env[env], series(runs[0].metrics, "envs", env, key)) for env in runs[0].trained]
-
-    of_a_step = {title: by_run(lambda run: series(run.metrics, key)) for key, title in _OF_A_STEP.items()}  # noqa: B023
-    of_envs = {title: lines(key) for key, title in _OF_EACH_ENV.items()}
-    return _with_data(Chart(title, own) for title, own in (of_envs | of_a_step).items())
-
-
-def mixture_charts(run: ReportedRun, prefix: str) -> list[Chart]:
-    """From the counts of groups and tokens, which every run has logged."""
-
-    def stacked(title: str, amount: Callable[[Record, str], float]) -> Chart:
-        amounts = [[amount(step, env) for env in run.trained] for step in run.metrics]
-        lines = [
-            Line(
-                env,
-                of_env[env],
-                [Point(s["step"], row[n] / (sum(row) or 1)) for s, row in zip(run.metrics, amounts, strict=True)],
+def compared(runs: Sequence[ReportedRun]) -> list[Sheet]:
+    """Against the first, each at its latest evaluation."""
+    first, *others = runs
+    pairs = []
+    for env in first.evals[-1]["envs"] if first.evals else ():
+        for other in (run for run in others if run.evals and env in run.evals[-1]["envs"]):
+            steps = first.evals[-1]["step"], other.evals[-1]["step"]
+            ours, theirs = (
+                Scored(
+                    run.name + f" at step {step}" * (steps[0] != steps[1]),
+                    results,
+                    run.manifest["envs"][env]["verifier"],
+                    bool(run.hacks.get(env)),
+                )
+                for run, step, results in zip((first, other), steps, paired(first, other, env, *steps), strict=True)
             )
-            for n, env in enumerate(run.trained)
+            pairs.append((env, ours, theirs))
+    settings = {run.name: run.recipe | {name: run.manifest.get(name) for name in _BESIDE_THE_RECIPE} for run in runs}
+    for env in (env for env in first.manifest["envs"] if all(env in run.manifest["envs"] for run in others)):
+        for run in runs:  # A task file or a checker may have changed under the same name.
+            settings[run.name].setdefault("hashes", {})[env] = run.manifest["envs"][env]
+    return [differing_settings("run", settings), paired_differences("run", first.name, pairs)]
+
+
+def spending_sheet(runs: Sequence[ReportedRun]) -> Sheet:
+    rows = [
+        [
+            Entry(run.name, labels=["not finished"] * (not run.is_finished)),
+            *map(number, (len(run.metrics), run.episodes, run.tokens, run.seconds)),
+            number(len(run.alerts), tone="bad" * bool(run.alerts)),
         ]
-        return Chart(prefix + title, lines if any(map(any, amounts)) else [], is_stacked=True)
-
-    of_env = colours(run.envs)
-    shares = [
-        stacked("Requested share", lambda step, env: step.get("shares", {}).get(env, {}).get("requested", 0)),
-        stacked(
-            "Share of groups trained on", lambda s, env: s["envs"].get(env, {}).get("groups", {}).get("trained", 0)
-        ),
-        stacked(
-            "Share of tokens with a gradient", lambda step, env: step["envs"].get(env, {}).get("learned_tokens", 0)
-        ),
+        for run in runs
     ]
-    return _with_data(shares) if len(run.trained) > 1 else []
+    return Sheet("runs", "What each run spent", ["Run", "Steps", "Episodes", "Tokens", "Seconds", "Alerts"], rows)
 
 
-def time_charts(run: ReportedRun, prefix: str) -> list[Chart]:
-    phases = [
-        Line(phase, colour, [Point(step["step"], step["seconds"].get(phase, 0)) for step in run.metrics])
-        for phase, colour in _PHASES.items()
-    ]
-    return _with_data([Chart(f"{prefix}Seconds in each phase", phases, True)])
-
-
-def hacking_charts(run: ReportedRun, prefix: str) -> Iterator[Chart]:
-    for env, readings in run.readings.items():
-        marks = [alert["since"] for alert in run.alerts if alert["env"] == env]
-        if reference := series(readings, "reference", "reward"):
-            both = [Line("verifier", PALETTE[1], series(readings, "reward")), Line("reference", PALETTE[0], reference)]
-            yield Chart(prefix + env, both, marks=marks)
-            gaps = [
-                Line("gap", PALETTE[9], series(readings, "reference", "gap")),
-                Line(
-                    "advantage to wrong replies", PALETTE[7], series(readings, "reference", "wrong_advantage"), "dashed"
-                ),
-            ]
-            yield Chart(f"{prefix}{env}: the gap", gaps, marks=marks)
+def score_sheet(runs: Sequence[ReportedRun]) -> Sheet:
+    several = len(runs) > 1
+    rows: list[list[Entry | str]] = []
+    for row in sorted((row for run in runs for row in run.scores()), key=lambda row: row["env"]):
+        before, after, moved, hacked = row["before"], row["after"], row["change"], {"hacked": row.get("hacked")}
+        scores = [estimate(before, labels=labels(before if moved else before | hacked)), NOTHING, NOTHING]
+        if moved:
+            low, high = moved["interval"] or (0, 0)
+            tone = "good" if low > 0 and not row.get("hacked") else "bad" * (high < 0)
+            scores[1:] = estimate(after, labels=labels(after | hacked)), estimate(moved, "+.2f", tone=tone)
+        answered = (number(each.get("extracted"), ".2f") if each else NOTHING for each in (before, moved and after))
+        name = row["env"] + ", by its reference" * bool(row.get("is_reference"))
+        rows.append([name, *[row["run"]] * several, *scores, *answered])
+    header = ["Environment", *["Run"] * several, "Before", "After", "Change", "Answered before", "Answered after"]
+    return Sheet("held-out-scores", "Held-out score", header, rows)

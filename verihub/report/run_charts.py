@@ -1,0 +1,167 @@
+"""The charts of training runs."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from verihub.core.types import Record
+from verihub.report.charts import PALETTE, Chart, Line, colours
+from verihub.report.curves import Point
+from verihub.report.runs import ReportedRun, paired
+from verihub.scoring.held_out import change
+
+MAX_ENVS = 12
+_PHASES = {"generate": "#0891b2", "verify": "#f59e0b", "learn": "#334155", "sync": "#db2777", "monitor": "#65a30d"}
+_OF_EACH_ENV = {
+    "length_right": "Tokens in a right reply",
+    "length_wrong": "Tokens in a wrong reply",
+    "entropy": "Entropy, in nats a token",
+    "truncated": "Share that is cut off",
+    "no_signal": "Share of groups with no signal",
+}
+_OF_A_STEP = {"grad_norm": "Gradient norm", "kl": "KL from the reference", "value_loss": "The critic's loss"}
+
+
+def series(records: Iterable[Record], *keys: str) -> list[Point]:
+    def value(record: Record) -> Any:
+        found: Any = record
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    return [Point(record["step"], found) for record in records if (found := value(record)) is not None]
+
+
+def _with_data(charts: Iterable[Chart]) -> list[Chart]:
+    return [chart for chart in charts if chart.shown]
+
+
+def reward_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
+    envs = list(dict.fromkeys(env for run in runs for env in run.envs))
+    of_env, of_run, alone = colours(envs), colours([run.name for run in runs]), len(runs) == 1
+
+    def lines(run: ReportedRun, env: str) -> list[Line]:
+        colour = of_env[env] if alone else of_run[run.name]
+        return [
+            Line("training" if alone else run.name, colour, series(run.metrics, "envs", env, "reward")),
+            Line("held out" if alone else f"{run.name}, held out", colour, run.held_out(env), "dots"),
+        ]
+
+    charts = [Chart(env, [line for run in runs for line in lines(run, env)], "reward") for env in envs[: 4 * MAX_ENVS]]
+    if len(envs) == 1:
+        answered = [series(run.metrics, "envs", envs[0], "extracted") for run in runs]
+        own = [Line(r.name * (not alone), of_run[r.name], points) for r, points in zip(runs, answered, strict=True)]
+        charts.append(Chart("Share with an answer", own, "share", span=(0, 1)))
+    return _with_data(charts)
+
+
+def dynamics_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
+    """A line for each environment of one run, or for the mean of each of several runs."""
+    of_run, of_env = colours([run.name for run in runs]), colours(runs[0].envs)
+
+    def mean_over_envs(run: ReportedRun, key: str) -> list[Point]:
+        known = ((s["step"], [env[key] for env in s["envs"].values() if env[key] is not None]) for s in run.metrics)
+        return [Point(step, sum(values) / len(values)) for step, values in known if values]
+
+    def by_run(points: Callable[[ReportedRun], list[Point]]) -> list[Line]:
+        return [Line(run.name * (len(runs) > 1), of_run[run.name], points(run)) for run in runs]
+
+    def lines(key: str) -> list[Line]:
+        if len(runs) > 1 or len(runs[0].trained) > MAX_ENVS:
+            return by_run(lambda run: mean_over_envs(run, key))
+        return [Line(env, of_env[env], series(runs[0].metrics, "envs", env, key)) for env in runs[0].trained]
+
+    of_a_step = {title: by_run(lambda run: series(run.metrics, key)) for key, title in _OF_A_STEP.items()}  # noqa: B023
+    of_envs = {title: lines(key) for key, title in _OF_EACH_ENV.items()}
+    return _with_data(Chart(title, own) for title, own in (of_envs | of_a_step).items())
+
+
+def mixture_charts(run: ReportedRun, prefix: str) -> list[Chart]:
+    """From the counts of groups and tokens, which every run has logged."""
+
+    def stacked(title: str, amount: Callable[[Record, str], float]) -> Chart:
+        amounts = [[amount(step, env) for env in run.trained] for step in run.metrics]
+        lines = [
+            Line(
+                env,
+                of_env[env],
+                [Point(s["step"], row[n] / (sum(row) or 1)) for s, row in zip(run.metrics, amounts, strict=True)],
+            )
+            for n, env in enumerate(run.trained)
+        ]
+        return Chart(prefix + title, lines if any(map(any, amounts)) else [], "share", is_stacked=True)
+
+    of_env = colours(run.envs)
+    shares = [
+        stacked("Requested share", lambda step, env: step.get("shares", {}).get(env, {}).get("requested", 0)),
+        stacked(
+            "Share of groups trained on", lambda s, env: s["envs"].get(env, {}).get("groups", {}).get("trained", 0)
+        ),
+        stacked(
+            "Share of tokens with a gradient", lambda step, env: step["envs"].get(env, {}).get("learned_tokens", 0)
+        ),
+    ]
+    return _with_data(shares) if len(run.trained) > 1 else []
+
+
+def time_charts(run: ReportedRun, prefix: str) -> list[Chart]:
+    phases = [
+        Line(phase, colour, [Point(step["step"], step["seconds"].get(phase, 0)) for step in run.metrics])
+        for phase, colour in _PHASES.items()
+    ]
+    return _with_data([Chart(f"{prefix}Seconds in each phase", phases, "seconds", is_stacked=True)])
+
+
+def hacking_charts(run: ReportedRun, prefix: str) -> Iterator[Chart]:
+    for env, readings in run.readings.items():
+        marks = [alert["since"] for alert in run.alerts if alert["env"] == env]
+        if reference := series(readings, "reference", "reward"):
+            both = [Line("verifier", PALETTE[1], series(readings, "reward")), Line("reference", PALETTE[0], reference)]
+            yield Chart(prefix + env, both, "reward", marks=marks)
+            gaps = [
+                Line("gap", PALETTE[9], series(readings, "reference", "gap")),
+                Line("advantage to wrong replies", PALETTE[7], series(readings, "reference", "wrong_advantage")),
+            ]
+            yield Chart(f"{prefix}{env}: the gap", gaps, marks=marks)
+
+
+def gradient_charts(run: ReportedRun, prefix: str) -> list[Chart]:
+    """A line for each pair of domains, and one for each domain's norm."""
+    names = list(dict.fromkeys(name for step in run.metrics for name in (step.get("gradients") or {}).get("norms", ())))
+
+    def cosines(one: str, other: str) -> list[Point]:
+        either = (series(run.metrics, "gradients", "cosines", *pair) for pair in ((one, other), (other, one)))
+        return sorted({point.x: point for points in either for point in points}.values())
+
+    pairs = {f"{one} and {other}": cosines(one, other) for one, other in itertools.combinations(names[:MAX_ENVS], 2)}
+    norms = {name: series(run.metrics, "gradients", "norms", name) for name in names[:MAX_ENVS]}
+
+    def lines(points: dict[str, list[Point]]) -> list[Line]:
+        return [Line(label, colour, points[label], "joined") for label, colour in colours(list(points)).items()]
+
+    return _with_data(
+        [
+            Chart(f"{prefix}Cosine between domains' gradients", lines(pairs), "cosine", span=(0, 0)),
+            Chart(f"{prefix}Norm of each domain's gradient", lines(norms), "norm", span=(0, 0)),
+        ]
+    )
+
+
+def difference_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
+    """Against the first run, at each step where both were evaluated."""
+    first, *others = runs
+    of_run = colours([run.name for run in runs])
+
+    def line(other: ReportedRun, env: str) -> Line:
+        steps = sorted({point.x for point in first.held_out(env)} & {point.x for point in other.held_out(env)})
+        found = ((step, change(*paired(first, other, env, step, step))) for step in steps)
+        points = [Point(step, each["score"], each["interval"]) for step, each in found if each["score"] is not None]
+        return Line(other.name, of_run[other.name], points, "dots")
+
+    charts = (
+        Chart(
+            f"{env}: held-out score less {first.name}'s", [line(run, env) for run in others], "difference", span=(0, 0)
+        )
+        for env in first.envs[:MAX_ENVS]
+    )
+    return _with_data(charts)

@@ -1,0 +1,65 @@
+"""What a page shows of a study."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+from verihub.core.errors import InputError
+from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.types import Record
+from verihub.report.sheets import NOTHING, Entry, Sheet, number
+from verihub.report.tables import ReportTable
+
+PAGE = "report.html"
+_FILES = {
+    "results.md": "the tables and findings, to read",
+    "results.csv": "every cell, with its intervals",
+    "results.tex": "the tables, for a paper",
+    "results.json": "everything, for a program",
+    "heat_map.svg": "the main table, as a figure",
+    "heat_map.pdf": "the same figure, for a paper",
+    "study.json": "the study's settings",
+}
+_OF_A_RUN = {"Recipe": "recipe.yaml", "Summary": "summary.json", "Metrics": "metrics.jsonl"}
+
+
+def _linked(text: str, path: Path, page: Path) -> Entry:
+    """The link is relative, so it holds when the page and the folder move together."""
+    if not path.exists():
+        return NOTHING
+    relative = os.path.relpath(path.resolve(), page.parent.resolve())
+    return Entry(text, link=f"./{quote(os.fsencode(relative))}{'/' * path.is_dir()}")
+
+
+class ReportedStudy:
+    def __init__(self, path: Path, name: str) -> None:
+        if not (path / "results.json").exists():
+            raise InputError(f"{path} is a study that has not finished. Its runs, under runs/, can be reported on.")
+        self.path, self.name, self.results = path, name, read_record(path / "results.json")
+        self.tables = list(map(ReportTable.from_record, self.results["tables"]))
+
+    def _folder(self, run: Record) -> Path:
+        """An older study holds absolute paths, which a move has made wrong."""
+        stored = Path(run["path"])
+        return self.path / "runs" / stored.name if stored.is_absolute() else self.path / stored
+
+    def runs_without_a_page(self) -> list[Path]:
+        inside = (each for each in map(self._folder, self.results["runs"]) if self.holds(each))
+        return [each for each in inside if RunFolder(each).manifest.is_file() and not os.path.lexists(each / PAGE)]
+
+    def holds(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.path.resolve())
+
+    def files(self, page: Path) -> list[tuple[Entry, str]]:
+        found = ((_linked(name, self.path / name, page), meaning) for name, meaning in _FILES.items())
+        return [(entry, meaning) for entry, meaning in found if entry.link]
+
+    def runs(self, page: Path) -> Sheet:
+        rows: list[list[Entry | str]] = []
+        for run in self.results["runs"]:
+            folder = self._folder(run)
+            main = _linked(folder.name, folder / PAGE if (folder / PAGE).is_file() else folder, page)
+            files = (_linked(name, folder / name, page) for name in _OF_A_RUN.values())
+            rows.append([run["arm"], number(run["seed"], "d"), main if main.link else f"{folder.name} (gone)", *files])
+        reading = "A run's name leads to its report, or to its folder if it has none."
+        return Sheet("runs", "Runs", ["Arm", "Seed", "Run", *_OF_A_RUN], rows, reading)

@@ -12,7 +12,7 @@ import typer
 import yaml
 
 from tests.interop.servers import hub_server
-from tests.support import ROOT, write_yaml
+from tests.support import ROOT, cli, write_yaml
 from verihub.cli import app
 from verihub.envs.registry.locations import REGISTERED
 from verihub.envs.registry.registry import Registry
@@ -40,19 +40,29 @@ def run_shell(script):
     return result.stdout
 
 
+def run_commands(script):
+    """For a script of only `verihub` commands. Each has a process of its own, but torch is imported once for all."""
+    Path("examples").symlink_to(ROOT / "examples")
+    printed = ""
+    for program, *arguments in filter(None, (shlex.split(line, comments=True) for line in script.splitlines())):
+        result = cli(*arguments)
+        assert (program, result.returncode) == ("verihub", 0), result.stdout + result.stderr
+        printed += result.stdout
+    return printed
+
+
 @pytest.mark.parametrize("as_written", [False, pytest.param(True, marks=[pytest.mark.hub, pytest.mark.long])])
 def test_the_tutorial_runs(as_written, tiny_model):
     script = "".join(blocks("sh", (ROOT / "docs/tutorial.md").read_text()))
-    printed = run_shell(
-        script if as_written else script.replace("quickstart", f"quickstart model={tiny_model} eval.tasks=2")
-    )
+    small = script.replace("quickstart", f"quickstart model={tiny_model} eval.tasks=2")
+    printed = run_shell(script) if as_written else run_commands(small)
     assert json.loads(Path("runs/quiz/summary.json").read_text())["after"].keys() == {"my/quiz-v0"}
     assert "maj@4" in printed
 
 
 def test_the_readmes_three_jobs_run_with_a_tiny_model(tiny_model):
     jobs = "".join(blocks("sh", (ROOT / "README.md").read_text().partition("## Three jobs")[2].partition("\n## ")[0]))
-    run_shell(jobs.replace("train quickstart", f"train quickstart model={tiny_model} steps=1 eval.tasks=2"))
+    run_commands(jobs.replace("train quickstart", f"train quickstart model={tiny_model} steps=1 eval.tasks=2"))
     assert len(json.loads(Path("runs/mix/summary.json").read_text())["after"]) == 3
 
 

@@ -271,8 +271,8 @@ def test_a_damaged_model_is_named(name, content):
 
 @pytest.mark.hub
 def test_smollm2_takes_a_step_on_all_four_domains():
-    overrides = ["steps=1", "rollout.groups=4", "rollout.group_size=4", "eval.tasks=2", "rollout.grade_truncated=true"]
-    result = cli("train", "quickstart", *overrides, "--out", "run")
+    overrides = ["steps=1", "rollout.groups=4", "rollout.group_size=4", "rollout.grade_truncated=true"]
+    result = cli("train", "quickstart", *overrides, "eval.tasks=1", "eval.max_tokens=4", "--out", "run")
     assert result.returncode == 0, result.stderr
     [metrics] = read_jsonl("run/metrics.jsonl")
     assert len(metrics["envs"]) == 4

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from verihub.api.calling import PathName, as_path, blocking_call
 from verihub.core.errors import InputError
-from verihub.core.runfolder import RunFolder, read_log, read_record
+from verihub.core.runfolder import RunFolder, read_log, read_record, run_of_study
 from verihub.core.transcripts import with_transcript
 from verihub.core.types import Record
 from verihub.evaluation.folder import EvalFolder, summarised_groups
@@ -91,11 +91,8 @@ class StudyResult(_Stored):
     @property
     def runs(self) -> dict[tuple[str, int], TrainResult]:
         """By arm and seed."""
-        found = {}
-        for run in self.summary["runs"]:
-            own = self.path / "runs" / Path(run["path"]).name  # The folder may have moved since.
-            found[run["arm"], run["seed"]] = TrainResult(own if own.is_dir() else Path(run["path"]))
-        return found
+        runs = self.summary["runs"]
+        return {(run["arm"], run["seed"]): TrainResult(run_of_study(self.path, run["path"])) for run in runs}
 
 
 @dataclass(frozen=True, repr=False)

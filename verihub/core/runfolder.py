@@ -98,6 +98,14 @@ class RunFolder:
         return next(path for number in itertools.count(1) if not (path := self.rewound / f"{number:03d}").exists())
 
 
+def run_of_study(study: Path, stored: str) -> Path:
+    """Where a run that a study's results name is now. The study may have moved, with those whose runs it reuses."""
+    parts = Path(stored).parts
+    ends = [Path(*parts[-count:]) for count in range(2, len(parts))]
+    places = (folder / end for folder in (study, *study.resolve().parents) for end in ends)
+    return next(filter(os.path.isdir, places), study / stored)
+
+
 def read_log(path: Path, *, needs: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:
     """The last line may be torn by a kill, or still being written. Any other that is left out gets a warning.
 

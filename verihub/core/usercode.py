@@ -23,6 +23,8 @@ from verihub.core.outline import Outline
 _GIVEN: dict[tuple[str, Path | None], Callable[..., Any]] = {}
 # For each function that `unpack_functions` received, by its id: itself, and its file and hash where it came from.
 _RECEIVED: dict[int, tuple[object, Path | None, str]] = {}
+# The folders that were added to `sys.path`, with the one that was used last at the end.
+_ROOTS: list[Path] = []
 LOADED: dict[str, tuple[str, Path | None]] = {}
 """For each module that verihub imported, by its name in `sys.modules`, the arguments of `load_module`."""
 
@@ -206,11 +208,25 @@ def file_hash(path: Path | None) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest() if path else ""
 
 
+def _look_in(root: Path) -> None:
+    """A module may import its neighbours. It must not get those of the same name in another copy of its project."""
+    if str(root) in sys.path and root not in _ROOTS[:-1]:
+        return
+    others = [each for each in _ROOTS if each != root]
+    names = {path.name.removesuffix(".py") for path in root.glob("*")} - {"verihub"} if others else ()
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] in names]:
+        file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
+        if any(file == other / f"{top}.py" or file.is_relative_to(other / top) for other in others):
+            del sys.modules[name]
+    _ROOTS[:] = [*others, root]
+    ours = [str(each) for each in reversed(_ROOTS)]
+    sys.path[:] = [*(each for each in sys.path if each not in ours), *ours]
+
+
 def _import(name: str, root: Path | None) -> ModuleType:
     if root is None:
         return importlib.import_module(name)
-    if str(root) not in sys.path:
-        sys.path.append(str(root))  # The module may import its neighbours.
+    _look_in(root)
     path = root / f"{name}.py"
     if not path.is_file():
         importlib.invalidate_caches()

@@ -219,7 +219,7 @@ def anchored(entry: Any, folder: Path) -> Any:
 
 def _anchored_tool(tool: Any, folder: Path) -> Any:
     if isinstance(tool, Mapping):
-        return {"root": str(folder), **tool} if "mcp" in tool else _with_root(dict(tool), "name", folder)
+        return _rooted(tool, folder) if "mcp" in tool else _with_root(dict(tool), "name", folder)
     return _with_root({"name": tool}, "name", folder)
 
 
@@ -227,4 +227,9 @@ def _with_root(options: dict[str, Any], key: str, folder: Path) -> dict[str, Any
     if callable(function := options.get(key)):
         name, root = reference_to(function)
         return {**options, key: name, "root": root and str(root)}
-    return {**options, "root": options.get("root", str(folder))} if is_reference(options.get(key)) else options
+    return _rooted(options, folder) if is_reference(options.get(key)) else options
+
+
+def _rooted(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    root = options.get("root", ".")
+    return {**options, "root": str(folder / root) if isinstance(root, str) else root}

@@ -8,12 +8,24 @@ from typing import Any
 
 from verihub.core.runfolder import RunFolder, atomic_file, read_log, read_record
 from verihub.core.types import Record
+from verihub.trainer.state.moves import found_again
 
 
 class EvalFolder(RunFolder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.manifest = path / "eval.json"
+
+
+def saved_manifest(folder: EvalFolder) -> Record:
+    """With the paths that its entries' files have now."""
+    manifest = read_record(folder.manifest)
+    entries = found_again({"envs": entries_in(manifest)}, folder)["envs"]
+    return manifest | {"envs": {env_id: own | {"entry": entries[env_id]} for env_id, own in manifest["envs"].items()}}
+
+
+def entries_in(manifest: Record) -> dict[str, Record]:
+    return {env_id: own["entry"] for env_id, own in manifest["envs"].items()}
 
 
 def saved_groups(path: Path, wanted: Callable[[Record], bool] = lambda _: True) -> Iterator[list[Record]]:

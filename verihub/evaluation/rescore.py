@@ -13,15 +13,16 @@ from verihub.core.hashing import digest
 from verihub.core.protocols import Verifier
 from verihub.core.runfolder import RunFolder, atomic_folder, read_record, write_record
 from verihub.core.types import Record
-from verihub.data.given_rows import with_rows_from, with_rows_kept
+from verihub.data.given_rows import with_rows_kept
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
-from verihub.evaluation.folder import EvalFolder, saved_groups, summarised_groups
+from verihub.evaluation.folder import EvalFolder, saved_groups, saved_manifest, summarised_groups
 from verihub.evaluation.run import describe_env, with_ballot
 from verihub.evaluation.summary import summary_of
 from verihub.scoring.regrading import regraded
 from verihub.trainer.metrics.hacked import hacks
 from verihub.trainer.state.manifest import saved_recipe
+from verihub.trainer.state.moves import location
 from verihub.verifiers.catalog import build_verifier
 from verihub.verifiers.entries import essentials
 
@@ -65,7 +66,8 @@ def rescore(source: Path, entry: Mapping[str, Any], out: Path, only: Sequence[st
             async def run() -> Record:
                 changed = await _rescore(groups, envs, verifier, folder)
                 described = {env_id: _described(env, known[env_id], entry, verifier) for env_id, env in envs.items()}
-                write_record(folder.manifest, with_rows_kept({**saved.manifest, "envs": described, **origin}, partial))
+                manifest = {**saved.manifest, "envs": described, **origin, **location(EvalFolder(out))}
+                write_record(folder.manifest, with_rows_kept(manifest, partial))
                 return {**await summary_of(folder, envs, (entry, verifier)), **origin, "changed": changed}
 
             write_record(folder.summary, asyncio.run(run()))
@@ -88,7 +90,7 @@ def _open_evaluation(path: Path, step: int | None) -> Saved:
     if step is not None:
         raise InputError(f"--step is for a training run, and {path} is an evaluation")
     folder = EvalFolder(path)
-    manifest = with_rows_from(read_record(folder.manifest), path)
+    manifest = saved_manifest(folder)
     wanted = manifest["settings"]["samples"] * sum(len(env.get("asked", ())) for env in manifest["envs"].values())
     if (saved := sum(map(len, summarised_groups(folder)))) < wanted:
         raise InputError(f"{path} has only {saved} of its {wanted} replies. Repeat its `verihub eval` to finish it.")

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from verihub.auditing.execution import vet
+from verihub.core.checksums import same_model
 from verihub.core.errors import InputError, VerifierError
 from verihub.core.ownership import RECORD_MARK, require_own
 from verihub.core.protocols import Verifier
@@ -20,12 +21,14 @@ from verihub.envs.registry.former_defaults import as_stored
 from verihub.evaluation.folder import EvalFolder, address, keep_only, saved_groups
 from verihub.evaluation.marks import marks
 from verihub.evaluation.models import find_model
+from verihub.evaluation.origins import Origins
 from verihub.evaluation.settings import GENERATED_TASKS, EvaluationSettings
 from verihub.evaluation.summary import summary_of
 from verihub.rollout.collector import Collector
 from verihub.rollout.mixture import Draw
 from verihub.rollout.records import episode_record
 from verihub.scoring.held_out import held_out_draws, note_shortfall
+from verihub.trainer.state.revisions import as_judged_by
 from verihub.verifiers.entries import require_judge
 
 logger = logging.getLogger(__name__)
@@ -49,13 +52,25 @@ def evaluate(
     if not folder.manifest.exists():
         folder.require_unused()
     require_own(folder.summary, RECORD_MARK)
+    with ExitStack() as cleanup:
+        origins = Origins(folder, envs, settings)
+        return _evaluate(origins.pinned_envs(cleanup), settings, folder, origins, on_progress)
+
+
+def _evaluate(
+    envs: Mapping[str, Environment],
+    settings: EvaluationSettings,
+    folder: EvalFolder,
+    origins: Origins,
+    on_progress: OnProgress,
+) -> Record:
     for env_id, saved in read_record(folder.manifest)["envs"].items() if folder.manifest.exists() else ():
         if env_id in envs:
             envs[env_id].split_as_stored(saved["tasks"], folder)
     for env in envs.values():
         env.tasks(settings.split)
         vet(env)
-    model = find_model(settings)
+    model = find_model(origins.pinned_settings)
     prompter, draws = model.prompter(envs), []
     for env_id, env in envs.items():
         count = settings.count or (GENERATED_TASKS if "generator" in env.spec.tasks else None)
@@ -66,15 +81,20 @@ def evaluate(
     async def run() -> Record:
         await asyncio.gather(*(env.start() for env in envs.values()))
         described = {env_id: describe_env(env, env.verifier) for env_id, env in envs.items()}
+        made_with = origins.record(model.revision, envs)
+        for env_id, entry in origins.pinned_entries.items():
+            described[env_id]["entry"] = entry
         for env_id, found in marks(settings, prompter, draws).items():
             found |= envs[env_id].unusable_rows(settings.split)
             asked = [draw.id.index for draw in draws if draw.id.env == env_id]
             described[env_id] |= {"passed_over": len(prompter.passed_over[env_id]), "marks": found, "asked": asked}
-        manifest = {"settings": settings.fixed(), "model_revision": model.revision, "envs": described}
+        manifest = {"settings": settings.fixed(), "model_revision": model.revision, "envs": described, **made_with}
         with folder.locked(), ExitStack() as cleanup:
             done = set()
             if folder.manifest.exists():
-                manifest["envs"] = as_stored(described, envs, read_record(folder.manifest)["envs"])
+                manifest["envs"] = as_stored(
+                    described, as_judged_by(envs, origins.judges), read_record(folder.manifest)["envs"]
+                )
                 _require_same(folder, manifest)
                 if settings.server and not settings.revision and _is_finished(folder):
                     collector = Collector(model.engine(cleanup), prompter, grade_truncated=settings.grade_truncated)
@@ -107,9 +127,10 @@ def _require_same(folder: EvalFolder, manifest: Record) -> None:
     in_turns = any(env["entry"].get("interaction") or env["entry"].get("tools") for env in manifest["envs"].values())
     changes = ["it was not asked of this server"] * (saved["settings"].get("server") != manifest["settings"]["server"])
     stored = {name: saved["settings"].get(name) for name in manifest["settings"]}
-    changes += changed_settings(
-        stored, manifest["settings"], {"server"} | (set() if in_turns else {"max_prompt_tokens"})
-    )
+    free = {"server"} | (set() if in_turns else {"max_prompt_tokens"})
+    if not manifest["settings"]["server"] and same_model(saved["model_revision"], manifest["model_revision"]):
+        free.add("model")  # The same weights, by another path.
+    changes += changed_settings(stored, manifest["settings"], free)
     changes += changed_sources(saved, manifest)
     if changes:
         raise InputError(f"{folder.path} holds another evaluation: {'; '.join(changes)}. Choose another --out.")

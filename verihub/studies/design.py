@@ -61,6 +61,8 @@ class StudySettings(Settings):
     set: dict[str, Any] = Field(default_factory=dict)
     seeds: list[NonNegativeInt] = Field([1, 2, 3], min_length=1)
     budget: Budget = Budget()
+    revisions: dict[str, str] = Field(default_factory=dict)
+    """Commits on the Hub for its runs to use, as a run's manifest lists them."""
     keep: Literal["logs", "model", "checkpoint"] = "model"
     reuse: list[str] = Field(default_factory=list)
     transfer: TransferSettings | None = None

@@ -71,7 +71,8 @@ def execute(run: Run, twin: Path | None, keep: str) -> str | None:
     """Returns why it failed, if it did."""
     started = time.monotonic()
     try:
-        train(run.recipe, run.path, resume=True, savings=Savings(RunFolder(twin) if twin else None, keep != "logs"))
+        savings = Savings(RunFolder(twin) if twin else None, keep != "logs", run.revisions)
+        train(run.recipe, run.path, resume=True, savings=savings)
     except Interrupted:
         raise
     except VerihubError as error:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,10 +15,12 @@ from verihub.core.runfolder import RunFolder, read_record
 from verihub.data.given_rows import without_rows_folder
 from verihub.models.settings import ModelSettings
 from verihub.studies.design import MAX_RUNS, Changes, Design
+from verihub.studies.known_runs import KnownRuns
 from verihub.trainer.config.recipe import PLACE_KEYS, Recipe
 from verihub.trainer.run import is_finished
 from verihub.trainer.setup import set_up
 from verihub.trainer.state import manifest
+from verihub.trainer.state.revisions import Revisions
 
 _BYTES_KEPT = {"logs": 0, "model": 4, "checkpoint": 28}
 
@@ -31,6 +33,8 @@ class Run:
     arm: str
     recipe: Recipe
     path: Path
+    revisions: Revisions = field(default_factory=dict)
+    """The commits that the study's file or its earlier runs have settled."""
 
     @property
     def label(self) -> str:
@@ -64,9 +68,10 @@ def plan_runs(design: Design, arms: Mapping[str, Changes], out: Path) -> list[Ru
     for name in design.settings.reuse:
         if not (other := design.folder / Path(name).expanduser() / "runs").is_dir():
             raise InputError(f"reuse: {other.parent} holds no study")
-        known |= {path.name[-12:]: path for path in other.iterdir() if RunFolder(path).summary.exists()}
+        known |= {path.name[-12:]: path for path in other.resolve().iterdir() if RunFolder(path).summary.exists()}
     known |= {path.name[-12:]: path for path in (out / "runs").glob("*")}
     recipes = {arm: design.recipe(arm, changes) for arm, changes in arms.items()}
+    moved = KnownRuns(sorted(known.values(), key=lambda path: path.parent != out / "runs"))
     runs = []
     for seed in seeds:
         for arm, recipe in recipes.items():
@@ -74,8 +79,12 @@ def plan_runs(design: Design, arms: Mapping[str, Changes], out: Path) -> list[Ru
             seeded = recipe.model_copy(update={"seed": seed, "monitor": monitor})
             key = digest(without_rows_folder(seeded.departures()), list(seeded.envs))[:12]
             slug = re.sub(r"[^\w.+=]+", "-", arm, flags=re.ASCII).strip("-.")[:60] or "run"
-            runs.append(Run(arm, seeded, known.setdefault(key, out / "runs" / f"{slug}-seed{seed}-{key}")))
-    return runs
+            if key not in known:
+                name = f"{slug}-seed{seed}"
+                known[key] = moved.find(seeded, name) or out / "runs" / f"{name}-{key}"
+            runs.append(Run(arm, seeded, known[key]))
+    begun = manifest.revisions_for(recipes.values(), (RunFolder(run.path) for run in runs))
+    return [replace(run, revisions={**begun, **design.settings.revisions}) for run in runs]
 
 
 def to_do(runs: Sequence[Run]) -> list[Run]:
@@ -89,7 +98,7 @@ def check_runs(runs: Sequence[Run], audit: bool) -> Audits:
     for arm in dict.fromkeys(run.arm for run in runs):
         own = [run for run in runs if run.arm == arm]
         begun = [folder for run in own if (folder := RunFolder(run.path)).manifest.exists()]
-        with set_up(own[0].recipe, RunFolder(own[0].path)) as setup:
+        with set_up(own[0].recipe, RunFolder(own[0].path), own[0].revisions) as setup:
             keys = {env: own[0].entry_key(env) for env, weight in own[0].recipe.weights.items() if weight}
             wanted = [env for env, key in keys.items() if audit and key not in audits]
             if wanted or to_do(own):

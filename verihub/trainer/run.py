@@ -30,6 +30,7 @@ from verihub.trainer.state import manifest
 from verihub.trainer.state.checkpoints import Checkpoints
 from verihub.trainer.state.interrupts import cancel_on_signal, exit_as_error
 from verihub.trainer.state.progress import Progress
+from verihub.trainer.state.revisions import Revisions
 from verihub.trainer.state.rewind import go_back, resume_step
 from verihub.trainer.workers.group import LearnerLost
 
@@ -47,6 +48,8 @@ class Savings:
     twin: RunFolder | None = None
     """A run whose first evaluation is this one's too."""
     keeps_weights: bool = True
+    revisions: Revisions | None = None
+    """The commits that its study has settled on."""
 
 
 @contextmanager
@@ -73,7 +76,11 @@ def train(
     if resume and is_finished(recipe, folder) and not lacks_model:
         return read_record(folder.summary)
     callback.phase("checking the recipe")
-    with set_up(recipe, folder) as setup, folder.locked(), closing(Tracked(callback, recipe, folder)) as callback:
+    with (
+        set_up(recipe, folder, savings.revisions) as setup,
+        folder.locked(),
+        closing(Tracked(callback, recipe, folder)) as callback,
+    ):
         from verihub.trainer.export.checks import check_export
         from verihub.trainer.export.model import export
 
@@ -191,6 +198,7 @@ class _Run:
         self._sources = manifest.sources(self._setup.tokenizer.revision, self._setup.envs, self._recipe)
         if self._folder.manifest.exists():
             manifest.check_same_sources(self._folder, self._sources, self._setup.envs)
+        self._sources |= self._provenance()
         verifiers = [*(env.verifier for env in self._setup.envs.values()), *self._setup.monitor.references.values()]
         self._meters = meters(judge for verifier in verifiers for judge in verifier.judges)
         for last in deque(self._folder.read("metrics"), maxlen=1) if self._meters else ():
@@ -207,6 +215,13 @@ class _Run:
                 if restarts > self._recipe.max_restarts or (task and task.cancelling()):
                     raise
                 logger.warning("%s. Starting the workers again from step %d.", loss, checkpoints.latest_step or 0)
+
+    def _provenance(self) -> Record:
+        import torch
+
+        setup, recipe = self._setup, self._recipe
+        threads = setup.plan.threads if recipe.uses_ray else torch.get_num_threads()
+        return manifest.provenance(setup.tokenizer.revision, setup.envs, recipe, setup.revisions, threads)
 
     async def _attempt(self) -> int:
         setup, recipe = self._setup, self._setup.plan.recipe

@@ -20,7 +20,8 @@ from verihub.rollout.prompter import Prompter
 from verihub.rollout.templates import Template
 from verihub.scoring.held_out import held_out_draws, note_shortfall
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.state.manifest import begun_on
+from verihub.trainer.state.manifest import begun_on, revisions_for
+from verihub.trainer.state.revisions import Revisions, pinned_recipe
 from verihub.trainer.workers.group import WorkerGroup
 from verihub.trainer.workers.plan import ClusterNode, Plan, make_plan
 from verihub.verifiers.entries import require_judge
@@ -55,6 +56,8 @@ class Setup:
     plan: Plan
     monitor: Monitor
     overlap: Overlap
+    revisions: Revisions
+    """The commits that were settled before, to which the plan's recipe is pinned."""
 
     def mixture(self) -> Mixture:
         recipe = self.plan.recipe
@@ -76,9 +79,12 @@ def _levels(env: Environment, hardest: int) -> tuple[int, int]:
 
 
 @contextmanager
-def set_up(recipe: Recipe, folder: RunFolder | None = None) -> Iterator[Setup]:
-    """`folder` is where the run is, or will be."""
+def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions | None = None) -> Iterator[Setup]:
+    """`folder` is where the run is, or will be. Its own commits come before `revisions`, and its study's after."""
     _require_extras(recipe)
+    runs = _with_its_study(folder) if folder else []
+    revisions = {**revisions_for([recipe], runs), **(revisions or {}), **revisions_for([recipe], runs[:1])}
+    recipe = pinned_recipe(recipe, revisions)
     with ExitStack() as stack:
         envs = {
             env_id: stack.enter_context(closing(Environment(env_id, EnvSpec.parse(choice.entry_changes(), env_id))))
@@ -129,6 +135,7 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None) -> Iterator[Setup]:
             make_plan(recipe, shape, longest, placement.nodes()),
             monitor,
             overlap,
+            revisions,
         )
         setup.mixture().check()
         yield setup
@@ -156,11 +163,14 @@ def _require_extras(recipe: Recipe) -> None:
         require_extra("ray", "a run of several processes")
 
 
+def _with_its_study(folder: RunFolder) -> list[RunFolder]:
+    in_study = (folder.path.parent.parent / "study.json").is_file()
+    return [folder, *(map(RunFolder, sorted(folder.path.parent.glob("*"))) if in_study else ())]
+
+
 def _begun(folder: RunFolder) -> RunFolder | None:
     """A run that has begun keeps its splits and its rule of overlap, and so do the other runs of its study."""
-    in_study = (folder.path.parent.parent / "study.json").is_file()
-    runs = [folder, *(map(RunFolder, sorted(folder.path.parent.iterdir())) if in_study else ())]
-    return next((run for run in runs if run.manifest.is_file()), None)
+    return next((run for run in _with_its_study(folder) if run.manifest.is_file()), None)
 
 
 def _split_as_stored(envs: Mapping[str, Environment], begun: RunFolder, *, is_own: bool) -> None:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from verihub.core.imports import ENTRY_POINT_GROUP
+
 BUILT_IN = Path(__file__).parents[2] / "registry.yaml"
-ENTRY_POINT_GROUP = "verihub.environments"
 REGISTERED: dict[str, dict[str, Any]] = {}
 """The entries that `verihub.register` has made in this process."""
 
@@ -36,11 +37,17 @@ def ids_in(path: Path) -> list[Any]:
     return list(read_yaml(path).get("environments") or ())
 
 
-def packaged_registries() -> list[Path]:
-    """The built-in file, then the registry.yaml of each plug-in that is a package and has one."""
-    files = [BUILT_IN]
+def plugin_folders() -> dict[Path, str]:
+    """The folder of each plug-in that is a package, with its module's name."""
+    folders: dict[Path, str] = {}
     for name in plugins():
         with suppress(Exception):  # Importing it reports the fault.
             spec = importlib.util.find_spec(name)
-            files += [Path(folder, "registry.yaml") for folder in (spec and spec.submodule_search_locations) or ()]
+            folders |= {Path(folder): name for folder in (spec and spec.submodule_search_locations) or ()}
+    return folders
+
+
+def packaged_registries() -> list[Path]:
+    """The built-in file, then the registry.yaml of each plug-in that has one."""
+    files = [BUILT_IN, *(folder / "registry.yaml" for folder in plugin_folders())]
     return [file for file in files if file.is_file()]

@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import InputError, unknown_name
+from verihub.core.ownership import RECORD_MARK, is_own
+from verihub.core.runfolder import RunFolder
 from verihub.core.yamlfile import is_saved, parse_yaml, read_yaml
 from verihub.envs.registry.registry import Registry, require_same_source
 from verihub.envs.spec import REQUIRED, anchored
 from verihub.trainer.config.own_parts import beside, checked_hashes
 from verihub.trainer.config.recipe import PLACE_KEYS, EnvChoice, Recipe
+from verihub.trainer.state.manifest import recorded_revisions, saved_settings
+from verihub.trainer.state.revisions import pinned_recipe, unpinned
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 
@@ -44,7 +48,14 @@ def load_recipe(
         entries.forget(
             env_id for env_id, choice in now.items() if isinstance(choice, dict) and choice.keys() >= REQUIRED
         )
+        if run := _run_of(path):
+            return pinned_recipe(resolved(settings, name, entries), recorded_revisions(run))
     return resolved(settings, name, entries)
+
+
+def _run_of(recipe: Path) -> RunFolder | None:
+    run = RunFolder(recipe.parent)
+    return run if recipe == run.recipe and is_own(run.manifest, RECORD_MARK) else None
 
 
 def read_settings(name: str | Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
@@ -52,6 +63,9 @@ def read_settings(name: str | Mapping[str, Any], folder: Path | None = None) -> 
     if not isinstance(name, str):
         return _spelled_out(name, folder or Path.cwd())
     path = ((folder or Path()) / Path(name).expanduser()).absolute()
+    if path.is_file() and (run := _run_of(path)):
+        # Its commits are put back after any overrides, or a new `model` would be given the old one's.
+        return _spelled_out(unpinned(saved_settings(run), recorded_revisions(run)), path.parent)
     if path.is_file():
         return _spelled_out(read_yaml(path), path.parent)
     if name not in BUILT_IN:

@@ -1,10 +1,9 @@
 """What a run was made from, and whether it may be resumed with what is here now."""
 
-import contextlib
-import importlib.metadata
-import platform
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Any
 
 from verihub.core.checksums import short_identity
@@ -12,14 +11,29 @@ from verihub.core.errors import InputError
 from verihub.core.resuming import changed_settings, changed_sources
 from verihub.core.runfolder import RunFolder, read_record, write_record, write_text
 from verihub.core.yamlfile import dump_yaml, read_yaml
-from verihub.data.given_rows import with_rows_from, with_rows_kept
+from verihub.data.given_rows import with_rows_kept
 from verihub.envs.environment import Environment
 from verihub.envs.registry.former_defaults import as_stored
 from verihub.models.renderers.templates import PROMPT_DATE
 from verihub.trainer.config.own_parts import checked_hashes
+from verihub.trainer.config.places import with_places
 from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.state.moves import found_again, location
+from verihub.trainer.state.provenance import machine, made_with
+from verihub.trainer.state.revisions import (
+    Judges,
+    Revisions,
+    address,
+    addresses,
+    as_judged_by,
+    judges_of,
+    pinned,
+    resolved_revisions,
+)
 
-_PACKAGES = ("verihub", "torch", "transformers", "peft", "math-verify", "vllm", "deepspeed", "ray")
+logger = logging.getLogger(__name__)
+
+_GAINED = ("audits", "judges", "location", "revisions")
 # A run may be resumed with other values for these. Tasks and verifiers are compared by their hashes.
 _MAY_CHANGE = (
     "steps",
@@ -45,21 +59,31 @@ _MAY_CHANGE = (
 
 
 def sources(model_revision: str, envs: Mapping[str, Environment], recipe: Recipe) -> dict[str, Any]:
+    """`recipe` is as it was asked for. Its hashes are then the same whether or not `envs` are pinned to commits."""
+    judges = judges_of(recipe.model_dump()["envs"])
     return {
         "model_revision": model_revision,
-        "envs": {env_id: env.fingerprints() for env_id, env in envs.items()},
+        "envs": {env_id: env.fingerprints() for env_id, env in as_judged_by(envs, judges).items()},
+        "judges": judges,
         "own_parts": checked_hashes(recipe.algorithm),
     }
 
 
+def provenance(
+    model_revision: str, envs: Mapping[str, Environment], recipe: Recipe, known: Revisions, threads: int
+) -> dict[str, Any]:
+    """What a repeat needs, beside the recipe."""
+    settings = recipe.model_dump(mode="json")
+    known = {**known, address(f"models/{recipe.model}", recipe.revision): model_revision}
+    backends = [recipe.engine.backend, recipe.learner.backend, *["ray"] * recipe.uses_ray]
+    revisions = resolved_revisions(settings, envs, known)
+    return {**made_with(settings, envs, backends), "machine": machine(threads), "revisions": revisions}
+
+
 def write_manifest(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, Any]) -> None:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    write_recipe(folder, recipe)
-    about = {"created": created, "versions": versions, "model": recipe.model, "prompt_date": PROMPT_DATE.isoformat()}
+    _write_recipe(folder, recipe, made_from["revisions"])
+    about = {"created": created, "model": recipe.model, "prompt_date": PROMPT_DATE.isoformat(), **location(folder)}
     write_record(folder.manifest, {**about, **made_from})
 
 
@@ -72,28 +96,69 @@ def begun_on(folder: RunFolder) -> date | None:
 
 
 def note_resume(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, Any]) -> None:
-    """An older run gains its model's whole identity, and a run that had no audits gains those."""
-    write_recipe(folder, recipe)
+    """An older run gains its model's whole identity and its commits, and a run that had no audits gains those."""
     saved = read_record(folder.manifest)
     gained = {key: made_from[key] for key in ("model_revision", "audits") if key in made_from}
-    if saved | gained != saved:
-        write_record(folder.manifest, saved | gained)
+    gained |= {"judges": _judges(folder), "revisions": _revisions_after(folder, made_from["revisions"])}
+    for name, version in made_from["versions"].items():
+        if (before := saved["versions"].get(name, version)) != version:
+            logger.warning("%s was begun with %s %s, and goes on with %s.", folder.path, name, before, version)
+    write_record(folder.manifest, saved | gained)  # First, since an older run's recipe is its only record of these.
+    _write_recipe(folder, recipe, gained["revisions"])
+    write_record(folder.manifest, saved | gained | location(folder))
+
+
+def _revisions_after(folder: RunFolder, now: Revisions) -> Revisions:
+    """A resume from the saved recipe asks for the commits themselves, which adds nothing."""
+    known = recorded_revisions(folder)
+    pins = {address(key.partition("@")[0], commit) for key, commit in known.items()}
+    return {**{key: commit for key, commit in now.items() if key not in pins}, **known}
 
 
 def as_begun(folder: RunFolder) -> dict[str, Any]:
     """The part of the manifest that no resume changes."""
-    saved = read_record(folder.manifest)
-    saved.pop("audits", None)
+    saved = {key: value for key, value in read_record(folder.manifest).items() if key not in _GAINED}
     return saved | {"model_revision": short_identity(saved["model_revision"])}
 
 
-def write_recipe(folder: RunFolder, recipe: Recipe) -> None:
-    write_text(folder.recipe, dump_yaml(with_rows_kept(recipe.model_dump(mode="json"), folder.path)))
+def _write_recipe(folder: RunFolder, recipe: Recipe, revisions: Revisions) -> None:
+    settings = pinned(recipe.model_dump(mode="json"), revisions)
+    write_text(folder.recipe, dump_yaml(with_rows_kept(settings, folder.path)))
+
+
+def recorded_revisions(folder: RunFolder) -> Revisions:
+    """An older run has only its model's commit."""
+    saved = read_record(folder.manifest)
+    if "revisions" in saved or "model_revision" not in saved:
+        return dict(saved.get("revisions", {}))
+    model = {key: value for key, value in read_yaml(folder.recipe).items() if key in ("model", "revision")}
+    return dict.fromkeys(addresses(model), saved["model_revision"])
+
+
+def revisions_for(recipes: Iterable[Recipe], folders: Iterable[RunFolder]) -> Revisions:
+    """Of each thing that the recipes take from the Hub, the commit in the first of these runs that has one."""
+    wanted, found = {key for recipe in recipes for key in addresses(recipe.model_dump())}, dict[str, str]()
+    for folder in folders:
+        if wanted <= found.keys():
+            break
+        if folder.manifest.is_file():
+            found = {**recorded_revisions(folder), **found}
+    return {key: commit for key, commit in found.items() if key in wanted}
+
+
+def saved_settings(folder: RunFolder) -> dict[str, Any]:
+    """With the paths that its files have now."""
+    read_record(folder.manifest)  # It refuses a newer format.
+    return found_again(read_yaml(folder.recipe), folder)
 
 
 def saved_recipe(folder: RunFolder) -> Recipe:
-    read_record(folder.manifest)  # It refuses a newer format.
-    return Recipe.parse(with_rows_from(read_yaml(folder.recipe), folder.path), str(folder.recipe))
+    return Recipe.parse(saved_settings(folder), str(folder.recipe))
+
+
+def _judges(folder: RunFolder) -> Judges:
+    saved = read_record(folder.manifest)
+    return dict(saved["judges"]) if "judges" in saved else judges_of(read_yaml(folder.recipe)["envs"])
 
 
 def check_same_recipe(folder: RunFolder, recipe: Recipe) -> None:
@@ -105,7 +170,7 @@ def check_same_model(folder: RunFolder, identity: str) -> None:
 
 
 def check_same_sources(folder: RunFolder, made_from: Mapping[str, Any], envs: Mapping[str, Environment]) -> None:
-    manifest = read_record(folder.manifest)
+    manifest, envs = read_record(folder.manifest), as_judged_by(envs, _judges(folder))
     changed = list(
         changed_sources(manifest, {**made_from, "envs": as_stored(made_from["envs"], envs, manifest["envs"])})
     )
@@ -115,7 +180,7 @@ def check_same_sources(folder: RunFolder, made_from: Mapping[str, Any], envs: Ma
 
 
 def _fixed_settings(recipe: Recipe) -> dict[str, Any]:
-    settings = recipe.model_dump(mode="json")
+    settings = with_places(recipe.model_dump(mode="json"), lambda _: Path())  # Files are compared by their hashes.
     settings["envs"] = [
         [env_id, choice.weight, choice.template, choice.max_difficulty] for env_id, choice in recipe.envs.items()
     ]

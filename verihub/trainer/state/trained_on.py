@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import VerihubError
-from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.runfolder import RunFolder
 from verihub.core.types import Task, text_identity
 from verihub.data.matching.search import QuestionIndex
 from verihub.data.overlap import TaskSet, marks_of, wording_mark
 from verihub.envs.asked import are_split_by_hash, generator_of
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
-from verihub.trainer.state.manifest import saved_recipe
+from verihub.trainer.state.manifest import saved_recipe, saved_settings
 
 _TASKS_THAT_SHOW_A_WRAPPER = 200
 
@@ -97,7 +97,7 @@ def lineage(model: Path) -> Iterator[tuple[RunFolder, int | None]]:
         if not run.manifest.is_file():
             return
         yield run, last_step
-        model = Path(read_record(run.manifest)["model"])
+        model = Path(saved_settings(run)["model"])
 
 
 def _drawn(run: RunFolder, last_step: int | None) -> Iterator[Mapping[str, Any]]:

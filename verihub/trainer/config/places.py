@@ -1,0 +1,141 @@
+"""The files and folders that a recipe or an entry names. Settings are plain dicts here, with whole paths."""
+
+import filecmp
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from verihub.core.usercode import is_reference
+from verihub.verifiers.entries import Entry, rewritten, with_models, with_parts
+
+VERIFIERS = ("verifier", "reference")
+OWN_PARTS = ("advantage", "loss")
+
+
+class Place(NamedTuple):
+    kind: Literal["tasks", "code", "model", "audit"]
+    path: Path
+    signs: tuple[str, ...] = ("",)
+    """Of a folder, the names in it of which any shows that it is the one meant."""
+
+    def at(self, path: Path) -> "Place":
+        return self._replace(path=path)
+
+    @property
+    def found(self) -> Path | None:
+        """The file, or the first sign that is there."""
+        return next((self.path / sign for sign in self.signs if _exists(self.path / sign)), None)
+
+    def is_like(self, other: "Place") -> bool:
+        """Whether both are there, with the same bytes. Of a folder, only the sign is read."""
+        ours, theirs = self.found, other.found
+        return bool(ours and theirs and ours.is_file() and filecmp.cmp(ours, theirs, shallow=False))
+
+
+Change = Callable[[Place], Path]
+
+
+def with_places(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
+    """A recipe's settings, with `change` applied to each place. Under `envs` any entries will do."""
+    changed = _with_model(settings, change)
+    if isinstance(envs := settings.get("envs"), Mapping):
+        changed["envs"] = {
+            name: _in_entry(each, change) if isinstance(each, Mapping) else each for name, each in envs.items()
+        }
+    if isinstance(algorithm := settings.get("algorithm"), Mapping):
+        changed["algorithm"] = {key: _own_part(value, change) for key, value in algorithm.items()}
+    if isinstance(monitor := settings.get("monitor"), Mapping):
+        changed["monitor"] = _with_key(monitor, "findings", Place("audit", Path()), change)
+    return changed
+
+
+def places_in(settings: Mapping[str, Any]) -> list[Place]:
+    found: list[Place] = []
+
+    def note(place: Place) -> Path:
+        found.append(place)
+        return place.path
+
+    with_places(settings, note)
+    return found
+
+
+def with_judges(verifier: Mapping[str, Any], change: Callable[[Entry], Entry]) -> Entry:
+    """With `change` applied to the settings of every model that a verifier loads or asks."""
+    changed = with_models(verifier, change)
+    return rewritten(changed, lambda each: change(each) if each.get("name") == "entailment" else each)
+
+
+def own_code(entry: Mapping[str, Any]) -> Iterator[Entry]:
+    """The sections of an entry that name the user's function, class or MCP server."""
+    sections = [entry.get("tasks"), entry.get("interaction"), *(entry.get("tools") or ())]
+    sections += [part for role in VERIFIERS if entry.get(role) for part in with_parts(entry[role])]
+    return (dict(each) for each in sections if each and (module_of(each) or "mcp" in each))
+
+
+def module_of(section: Mapping[str, Any]) -> str | None:
+    name = section.get("generator") or section.get("name")
+    return str(name).partition(":")[0].removesuffix(".py") if is_reference(name) else None
+
+
+def command_of(section: Mapping[str, Any]) -> list[str]:
+    """The words that start an MCP server."""
+    given = section.get("mcp") or ()
+    if isinstance(given, Mapping):
+        given = [given.get("command") or "", *given.get("args", ())]
+    return [str(word) for word in (shlex.split(given) if isinstance(given, str) else given) if word]
+
+
+def _in_entry(entry: Mapping[str, Any], change: Change) -> Entry:
+    def with_root(section: Mapping[str, Any]) -> Entry:
+        top = (module_of(section) or "").partition(".")[0]
+        signs = [f"{top}.py", top] if top else [each for each in command_of(section) if _is_below(each)]
+        return _with_key(section, "root", Place("code", Path(), tuple(signs)), change)
+
+    changed = dict(entry)
+    if isinstance(tasks := entry.get("tasks"), Mapping):
+        for key in () if "generator" in tasks else ("path", "test_path"):
+            tasks = _with_key(tasks, key, Place("tasks", Path()), change)
+        changed["tasks"] = with_root(tasks)
+    for role in (role for role in VERIFIERS if isinstance(entry.get(role), Mapping)):
+        changed[role] = with_judges(rewritten(entry[role], with_root), lambda judge: _with_model(judge, change))
+    if isinstance(entry.get("interaction"), Mapping):
+        changed["interaction"] = with_root(entry["interaction"])
+    if isinstance(entry.get("tools"), list):
+        changed["tools"] = [with_root(tool) if isinstance(tool, Mapping) else tool for tool in entry["tools"]]
+    return changed
+
+
+def _with_model(settings: Mapping[str, Any], change: Change) -> Entry:
+    """A server's name for a model may look like a path."""
+    changed = dict(settings)
+    for key in ["tokenizer"] if settings.get("base_url") else ["tokenizer", "model"]:
+        changed = _with_key(changed, key, Place("model", Path(), ("config.json",)), change)
+    return changed
+
+
+def _with_key(section: Mapping[str, Any], key: str, like: Place, change: Change) -> Entry:
+    if isinstance(path := section.get(key), str) and path.startswith("/"):
+        return {**section, key: str(change(like.at(Path(path))))}
+    return dict(section)
+
+
+def _own_part(reference: Any, change: Change) -> Any:
+    if not (is_reference(reference) and reference.startswith("/")):
+        return reference
+    module, _, function = reference.rpartition(":")
+    file = Path(module)
+    return f"{change(Place('code', file.parent, (file.name.removesuffix('.py') + '.py',))) / file.name}:{function}"
+
+
+def _is_below(word: str) -> bool:
+    return bool(Path(word).parts) and not word.startswith(("/", ".."))
+
+
+def _exists(path: Path) -> bool:
+    """Another user's home may be closed to us, and an argument may be too long for a name."""
+    try:
+        return path.exists()
+    except OSError:
+        return False

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from verihub.api.comparing import compare
     from verihub.api.evaluating import evaluate
     from verihub.api.overlapping import OverlapResult, overlap
+    from verihub.api.reproducing import BundleResult, RepeatResult, bundle, repeat
     from verihub.api.results import AuditResult, CompareResult, EvalResult, StudyResult, TrainResult, load
     from verihub.api.scoring import score
     from verihub.api.strengthening import strengthen
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AuditResult",
+    "BundleResult",
     "CompareResult",
     "EvalResult",
     "InputError",
     "OverlapResult",
+    "RepeatResult",
     "StudyResult",
     "Task",
     "TrainResult",
@@ -33,12 +36,14 @@ __all__ = [
     "VerifierError",
     "VerihubError",
     "audit",
+    "bundle",
     "compare",
     "evaluate",
     "load",
     "make",
     "overlap",
     "register",
+    "repeat",
     "score",
     "strengthen",
     "study",
@@ -56,6 +61,7 @@ _IN_API = {
     "strengthen": "strengthening",
     "study": "studying",
     "train": "training",
+    **dict.fromkeys(("BundleResult", "RepeatResult", "bundle", "repeat"), "reproducing"),
     **dict.fromkeys(("AuditResult", "CompareResult", "EvalResult", "StudyResult", "TrainResult", "load"), "results"),
 }
 

@@ -14,7 +14,7 @@ from verihub.core.yamlfile import read_yaml
 from verihub.trainer.config.recipe_files import load_recipe
 
 OLD, NEW = "a" * 40, "b" * 40
-ENTRY = {"domain": "math", "tasks": {"hub": "me/sums"}, "verifier": "exact"}
+ENTRY = {"domain": "math", "tasks": {"hub": "me/sums", "test_fraction": 0.4}, "verifier": "exact"}
 SETTINGS = RECIPE | {"model": "me/tiny", "envs": {"my/sums-v0": ENTRY}}
 
 

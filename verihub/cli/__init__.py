@@ -16,6 +16,7 @@ from verihub.cli import (
     overlap,
     registering,
     report,
+    reproducing,
     score,
     serving,
     strengthen,
@@ -53,6 +54,8 @@ app.command()(overlap.overlap)
 app.command()(train.train)
 app.command()(study.study)
 app.command()(report.report)
+app.command()(reproducing.bundle)
+app.command()(reproducing.repeat)
 app.command()(serving.serve)
 app.command()(serving.export)
 app.command()(doctor.doctor)

@@ -53,7 +53,7 @@ from verihub.envs.registry.adding import (
 from verihub.envs.registry.editing import check_free, put_entry
 from verihub.envs.registry.json_schema import registry_schema
 from verihub.envs.registry.registry import Registry
-from verihub.envs.scaffold import scaffold
+from verihub.envs.scaffold import scaffold, scaffold_package
 from verihub.envs.spec import OWN_SCORE, REQUIRED, EnvSpec, anchored, check_id
 from verihub.verifiers.entries import lacks_judge, with_parts
 
@@ -309,8 +309,20 @@ def new(
     env_id: IdArgument,
     domain: Annotated[str, typer.Option()] = "puzzle",
     registry: RegistryOption = None,
+    package: Annotated[bool, typer.Option("--package", help="Write a package that pip installs.")] = False,
+    folder: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="The package's folder. By default, its name.")
+    ] = None,
 ) -> None:
     """Start an environment of your own: a generator, a checker, their test and the registry entry."""
+    if registry if package else folder:
+        raise InputError("a package has its own registry, so --out goes with --package, and --registry without it")
+    if package:
+        name = str(scaffold_package(env_id, domain, folder and folder.expanduser()))
+        name = shlex.quote(name if name.startswith(("/", ".")) else f"./{name}")  # Or pip would look on its index.
+        out.print(f"Wrote a package with {env_id} in {name}.", soft_wrap=True)
+        out.print(f"Install it, and run its test: pip install --editable {name} && pytest {name}", soft_wrap=True)
+        return
     target = (registry or Path("registry.yaml")).expanduser()
     module, test = scaffold(env_id, domain, target)
     out.print(plain(f"Wrote {module} and {test}, and added {env_id} to {target}."), soft_wrap=True)

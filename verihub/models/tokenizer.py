@@ -196,9 +196,12 @@ def model_identity(model: str, revision: str | None) -> str:
     """A hub model's commit. For a folder, its `model_revision` and then a hash of every byte of the model."""
     if not (folder := Path(model)).is_dir():
         return model_revision(model, revision)
+    return f"{model_revision(model, revision)}-{digest(checksums(folder, model_files(folder)))}"
+
+
+def model_files(folder: Path) -> list[Path]:
     paths = [*folder.glob("[!.]*"), *folder.glob("additional_chat_templates/*")]
-    files = checksums(folder, (path for path in paths if path.is_file() and path.suffix not in _NOT_OF_THE_MODEL))
-    return f"{model_revision(model, revision)}-{digest(files)}"
+    return sorted(path for path in paths if path.is_file() and path.suffix not in _NOT_OF_THE_MODEL)
 
 
 def model_revision(model: str, revision: str | None) -> str:

@@ -1,6 +1,7 @@
 """A study's file, and the recipe of each of its runs. docs/studies.md describes each key."""
 
 import copy
+import json
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from verihub.core.usercode import reference_to
 from verihub.core.yamlfile import read_yaml
 from verihub.data.given_rows import is_rows, rows_file
 from verihub.envs.registry.registry import Registry
+from verihub.studies.record import save_design
 from verihub.trainer.config.recipe import Budget, Recipe
 from verihub.trainer.config.recipe_files import (
     Override,
@@ -110,6 +112,7 @@ class Design:
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             given[section] = {**(old if isinstance(old, Mapping) else {}), inner: value} if dot else value
         self.settings = StudySettings.parse(given, name)
+        self._used: dict[str, None] = {}
         self._entries, self._base = Registry(registry), read_settings(self.settings.recipe, self.folder)
         for key, value in self.settings.set.items():
             set_key(self._base, key, value, self.folder)
@@ -123,9 +126,28 @@ class Design:
         for key, value in changes.items():
             set_key(settings, key, copy.deepcopy(value), self.folder)
         recipe = resolved(settings, f"{self.name}: {arm}", self._entries)
+        self._used |= dict.fromkeys([*settings["envs"], *recipe.envs])
         if not recipe.eval.tasks:
             raise InputError(f"{self.name}: {arm}: a study compares held-out scores, so eval.tasks cannot be 0")
         return self._within_budget(recipe)
+
+    def whole(self) -> dict[str, Any]:
+        """All that it takes to plan the same runs: with the registry's entries for the recipes made so far."""
+        entries, used = self._entries, [env_id for env_id in self._used if env_id in self._entries.ids]
+        specs = {env_id: entries.mixture(env_id) or entries.spec(env_id) for env_id in used}
+        settings = self.settings.model_dump(exclude={"recipe", "set"})
+        named = json.dumps([self._base, settings], default=as_text)
+        whole = {
+            "settings": settings,
+            "folder": str(self.folder.resolve()),
+            "recipe": self._base,
+            "environments": {env_id: spec.model_dump(exclude_defaults=True) for env_id, spec in specs.items()},
+            "judges": {name: judge for name, judge in entries.judges.items() if json.dumps(name) in named},
+        }
+        return dict(json.loads(json.dumps(whole, default=as_text)))
+
+    def save(self, out: Path) -> None:
+        save_design(self.whole(), out)
 
     def _within_budget(self, recipe: Recipe) -> Recipe:
         each_step, budget = recipe.rollout.groups * recipe.rollout.group_size, self.settings.budget

@@ -84,6 +84,7 @@ class Study:
             tables, findings = self._question.results(outcomes)
             findings = [*outcomes.remarks(), *findings]
             tables = [table for table in (*tables, outcomes.spending()) if table.cells]
+            self._design.save(self.out)
             results = {
                 "kind": next(kind for kind in KINDS if getattr(settings, kind)),
                 "model": self._design.base.model,

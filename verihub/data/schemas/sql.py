@@ -84,6 +84,11 @@ class TextToSql(Plain):
         self._paths: dict[str, Path | None] = {}
         self._contents: dict[Path, tuple[str, dict[str, str]]] = {}
 
+    @property
+    def databases(self) -> list[Path]:
+        """The files that the rows read so far have named."""
+        return list(self._contents)
+
     def read_answer(self, value: Any) -> str | None:
         return next(iter(_queries(value)), None)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from verihub.core.usercode import is_reference
+from verihub.data.given_rows import PATH_KEYS
 from verihub.verifiers.entries import Entry, rewritten, with_models, with_parts
 
 VERIFIERS = ("verifier", "reference")
@@ -95,7 +96,7 @@ def _in_entry(entry: Mapping[str, Any], change: Change) -> Entry:
 
     changed = dict(entry)
     if isinstance(tasks := entry.get("tasks"), Mapping):
-        for key in () if "generator" in tasks else ("path", "test_path"):
+        for key in () if "generator" in tasks else PATH_KEYS:
             tasks = _with_key(tasks, key, Place("tasks", Path()), change)
         changed["tasks"] = with_root(tasks)
     for role in (role for role in VERIFIERS if isinstance(entry.get(role), Mapping)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import threading
 import traceback
@@ -19,6 +20,17 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 second_signal_ends_process = False
 """The command line sets it. Elsewhere a second Ctrl-C only raises, since the process may be a notebook's kernel."""
+
+
+def stop_with_caller() -> None:
+    """For a process whose caller closes its input when it is interrupted, as the caller's death does too."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it as ignored.
+    threading.Thread(target=wait, daemon=True).start()
 
 
 @contextmanager

@@ -1,0 +1,127 @@
+"""What differs between a bundle's original and its repeat: before it runs, and in its results."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from verihub.bundles.manifest import Manifest
+from verihub.core.checksums import same_model
+from verihub.core.runfolder import RunFolder, read_record, run_of_study
+from verihub.core.types import Record
+from verihub.trainer.state.provenance import identity_of, machine, sha256, versions
+
+# In the order in which a step makes them, so that the first to differ is nearest to the cause.
+_OF_AN_EPISODE = {"tasks": ("env", "index", "prompt"), "replies": ("reply",), "rewards": ("reward",)}
+_OF_A_STEP = {"loss": "loss", "gradients": "grad_norm"}
+
+
+def _difference(kind: str, name: str, was: Any, now: Any) -> Record:
+    return {"kind": kind, "name": name, "was": was, "now": now}
+
+
+def checksums_now(manifest: Manifest, folder: Path) -> dict[str, str | None]:
+    return {name: sha256(folder / name) if (folder / name).is_file() else None for name in manifest.files}
+
+
+def beforehand(
+    manifest: Manifest, found: Mapping[str, str | None], models: Mapping[str, Path | None], threads: int
+) -> list[Record]:
+    """`found` has the files' checksums, and `models` the folder of each local model that is not in the bundle."""
+    installed, included = versions(manifest.versions), versions(manifest.packages_included).keys() - {"python"}
+    included |= {name.lower().replace("_", "-") for name in manifest.packages_included}
+    pairs = [
+        ("version", name, was, installed.get(name)) for name, was in manifest.versions.items() if name not in included
+    ]
+    pairs += [("machine", name, manifest.machine.get(name, now), now) for name, now in machine(threads).items()]
+    pairs += [("file", name, file.sha256, found[name]) for name, file in manifest.files.items()]
+    pairs += [("file", name, "as the runs had it", "changed before it was bundled") for name in manifest.changed]
+    for model in (model for model in manifest.models if not model.is_included):
+        now = identity_of(folder) if (folder := models[model.path]) else None
+        pairs.append(
+            ("model", model.path, model.identity, model.identity if now and same_model(model.identity, now) else now)
+        )
+    return [_difference(*each) for each in pairs if each[2] != each[3]]
+
+
+def of_runs(original: Path, repeat: Path, label: str = "") -> Record:
+    """Held-out scores at each evaluation, and where training parts."""
+    was, now = RunFolder(original), RunFolder(repeat)
+    old, new = (
+        {
+            f"{label}{env} at step {each['step']}": own["score"]
+            for each in run.read("evals")
+            for env, own in each["envs"].items()
+        }
+        for run in (was, now)
+    )
+    found = [_difference("score", name, old.get(name), new.get(name)) for name in old | new]
+    differences = [each for each in found if not _is_close(each["was"], each["now"])]
+    if parting := _parting(was, now):
+        differences.append({"kind": "step", "name": label.rstrip(": ") or "the run", **parting})
+    commits = (read_record(run.manifest).get("revisions", {}) for run in (was, now))
+    old, new = ({key.partition("@")[0]: commit for key, commit in each.items()} for each in commits)
+    differences += [
+        _difference("revision", name, old[name], new[name]) for name in old if new.get(name, old[name]) != old[name]
+    ]
+    return {"compared": {"scores": len(found), "steps": sum(1 for _ in was.read("metrics"))}, "results": differences}
+
+
+def of_studies(original: Path, repeat: Path) -> Record:
+    was, now = (read_record(folder / "results.json") for folder in (original, repeat))
+    old, new = (
+        {(table["name"], cell["row"], cell["column"]): cell for table in each["tables"] for cell in table["cells"]}
+        for each in (was, now)
+    )
+    differences = [each for key in old | new if (each := _of_cells(key, old.get(key), new.get(key)))]
+    compared = {"cells": len(old | new), "scores": 0, "steps": 0}
+    repeated = {(run["arm"], run["seed"]): run_of_study(repeat, run["path"]) for run in now["runs"]}
+    for run in was["runs"]:
+        label = f"{run['arm']}, seed {run['seed']}"
+        if (again := repeated.get((run["arm"], run["seed"]))) is None:
+            differences.append(_difference("run", label, "taken", None))
+            continue
+        own = of_runs(run_of_study(original, run["path"]), again, f"{label}: ")
+        differences += [each for each in own["results"] if each not in differences]
+        compared |= {unit: compared[unit] + count for unit, count in own["compared"].items()}
+    return {"compared": compared, "results": differences}
+
+
+def _of_cells(key: tuple[str, str, str], old: Record | None, new: Record | None) -> Record | None:
+    """Its value, or else the first of its other figures to differ. One that only a later release has is passed over."""
+    name, place = f"{key[0]}: {key[1]}, {key[2]}", dict(zip(("table", "row", "column"), key, strict=True))
+    if old is None or new is None:
+        return _difference("cell", name, old and old["value"], new and new["value"]) | place
+    for field in ("value", *old):
+        if field in new and not _is_close(old[field], new[field]):
+            return (
+                _difference("cell", name if field == "value" else f"{name} ({field})", old[field], new[field]) | place
+            )
+    return None
+
+
+def _parting(was: RunFolder, now: RunFolder) -> Record | None:
+    for old, new in itertools.zip_longest(_steps(was), _steps(now)):
+        if old is None or new is None:
+            return {"step": (old or new)["step"], "in": "length"}
+        for what in (*_OF_AN_EPISODE, *_OF_A_STEP):
+            if not _is_close(old[what], new[what], 1e-4 if what in _OF_A_STEP else 1e-9):
+                return {"step": old["step"], "in": what}
+    return None
+
+
+def _steps(run: RunFolder) -> Iterator[Record]:
+    metrics = {each["step"]: {what: each.get(key) for what, key in _OF_A_STEP.items()} for each in run.read("metrics")}
+    for step, own in itertools.groupby(run.read("episodes"), lambda episode: episode["step"]):
+        episodes = sorted(own, key=lambda episode: episode["group"])  # Groups may end in any order.
+        found = {what: [[e.get(key) for key in keys] for e in episodes] for what, keys in _OF_AN_EPISODE.items()}
+        yield {"step": step, **found, **metrics.get(step, dict.fromkeys(_OF_A_STEP))}
+
+
+def _is_close(old: Any, new: Any, tolerance: float = 1e-9) -> bool:
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(_is_close(a, b, tolerance) for a, b in zip(old, new, strict=True))
+    if isinstance(old, int | float) and isinstance(new, int | float):
+        return math.isclose(old, new, rel_tol=tolerance, abs_tol=tolerance / 100)
+    return bool(old == new)

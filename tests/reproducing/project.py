@@ -27,7 +27,13 @@ RECIPE = {
     "eval": {"tasks": 4, "samples": 2},
     "monitor": {"audit": False, "episodes": 0},
 }
-STUDY = {"recipe": "recipe.yaml", "seeds": [1, 2], "keep": "logs", "ablation": {"grid": {"optimizer.lr": [0.0, 0.03]}}}
+# Its arms have one recipe, and so share each seed's run.
+STUDY = {
+    "recipe": "recipe.yaml",
+    "seeds": [1, 2],
+    "keep": "logs",
+    "ablation": {"arms": {"plain": None, "spelt out": {"model": "./base"}}},
+}
 
 
 def make_project(folder, model):

@@ -1,7 +1,7 @@
 """What users stored in format 1 must open in every later version. Never make the files in `format-1` again.
 
 `plain-run` has only what every run folder has, and `monitored-run` the later additions too. The other folders were
-written by commit 10d7f34, in a folder named /project.
+written by commit 10d7f34, in a folder named /project, so each test is also of a project that has moved.
 """
 
 import json
@@ -23,8 +23,6 @@ RUNS = ["plain-run", "monitored-run", "run"]
 @pytest.fixture(autouse=True)
 def project(own_folder):
     shutil.copytree(Path(__file__).with_name("format-1"), Path.cwd(), dirs_exist_ok=True)
-    for path in (path for name in ("run.json", "recipe.yaml", "eval.json") for path in Path().glob(f"*/{name}")):
-        path.write_text(path.read_text().replace("/project", str(Path.cwd())))
 
 
 def test_the_registry_gives_the_same_tasks_and_rewards():

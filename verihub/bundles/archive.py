@@ -37,7 +37,8 @@ def _write_zip(path: Path, members: Mapping[str, Path]) -> None:
 
 def _write_tar(path: Path, members: Mapping[str, Path], is_compressed: bool) -> None:
     def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="", mode=0o755 if member.mode & 0o100 else 0o644)
+        mode = 0o755 if member.mode & 0o100 else 0o644
+        return member.replace(uid=0, gid=0, uname="", gname="", mode=mode, deep=False)
 
     with (
         tarfile.open(path, "w:gz", compresslevel=3, dereference=True)

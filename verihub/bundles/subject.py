@@ -68,7 +68,7 @@ def _of_study(folder: Path, registry: Path | None) -> Subject:
 
 def _planned_again(folder: Path, runs: list[Path], registry: Path | None) -> Record:
     """An older study kept only its file's settings. They will do if, from some folder, they plan its runs."""
-    settings = read_record(folder / "study.json")
+    settings = {key: value for key, value in read_record(folder / "study.json").items() if value is not None}
     del settings["format_version"]
     registry, stored = registry and registry.absolute(), {run.resolve() for run in runs}
     for start in dict.fromkeys([Path.cwd(), *folder.parents[:2]]):

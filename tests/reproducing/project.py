@@ -10,7 +10,7 @@ from pathlib import Path
 
 from helpers.letters import share_of
 
-def favoured(task, reply, letters):
+def favoured(task, reply, letters, login=None, password=None):
     return share_of(reply, Path(__file__).with_name(letters).read_text())
 """
 LETTERS = """
@@ -32,7 +32,7 @@ STUDY = {
     "recipe": "recipe.yaml",
     "seeds": [1, 2],
     "keep": "logs",
-    "ablation": {"arms": {"plain": None, "spelt out": {"model": "./base"}}},
+    "ablation": {"arms": {"plain": None, "spelt out": {"optimizer.lr": 0.01}}},
 }
 
 

@@ -12,9 +12,18 @@ if TYPE_CHECKING:
     from verihub.api.auditing import audit
     from verihub.api.comparing import compare
     from verihub.api.evaluating import evaluate
+    from verihub.api.measuring import difficulty
     from verihub.api.overlapping import OverlapResult, overlap
     from verihub.api.reproducing import BundleResult, RepeatResult, bundle, repeat
-    from verihub.api.results import AuditResult, CompareResult, EvalResult, StudyResult, TrainResult, load
+    from verihub.api.results import (
+        AuditResult,
+        CompareResult,
+        DifficultyResult,
+        EvalResult,
+        StudyResult,
+        TrainResult,
+        load,
+    )
     from verihub.api.scoring import score
     from verihub.api.strengthening import strengthen
     from verihub.api.studying import study
@@ -25,6 +34,7 @@ __all__ = [
     "AuditResult",
     "BundleResult",
     "CompareResult",
+    "DifficultyResult",
     "EvalResult",
     "InputError",
     "OverlapResult",
@@ -38,6 +48,7 @@ __all__ = [
     "audit",
     "bundle",
     "compare",
+    "difficulty",
     "evaluate",
     "load",
     "make",
@@ -54,6 +65,8 @@ __all__ = [
 _IN_API = {
     "audit": "auditing",
     "compare": "comparing",
+    "difficulty": "measuring",
+    "DifficultyResult": "results",
     "evaluate": "evaluating",
     "overlap": "overlapping",
     "OverlapResult": "overlapping",

@@ -18,7 +18,7 @@ JudgeChoice = str | Mapping[str, Any]
 Tasks = str | os.PathLike[str] | Rows | Mapping[str, Any] | Callable[..., Any]
 """A task file, rows in memory, a generator, or an entry's whole `tasks`."""
 
-_UNNAMED = "my/tasks-v0"
+UNNAMED = "my/tasks-v0"
 
 
 def chosen(
@@ -38,7 +38,7 @@ def chosen(
     if not env_ids:
         if len(changes) < 2:
             raise InputError("name an environment, or give both `tasks` and `verifier`")
-        env_ids, changes = [_UNNAMED], {"domain": "own", **changes}
+        env_ids, changes = [UNNAMED], {"domain": "own", **changes}
     return env_ids, anchored(changes, Path.cwd())
 
 

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 OnProgress = Callable[[int, int], object]
 
-_OF_A_SERVER = ("base_url", "api_key_env", "concurrency", "extra")
+OF_A_SERVER = ("base_url", "api_key_env", "concurrency", "extra")
 
 
 def evaluate(
@@ -73,7 +73,7 @@ def evaluate(
     """
     require_callable(on_progress=on_progress)
     env_ids, changes = chosen(envs, tasks, verifier)
-    name = _model_name(model)
+    name = model_name(model)
     settings = evaluation_settings({"model": name, "samples": k, "count": n, "split": split, **options}, changes)
     folder = as_path("out", out) or default_folder(str(model.path) if isinstance(model, TrainResult) else name)
     with blocking_call(), progress_line("task", progress) as show:
@@ -92,7 +92,7 @@ def evaluate(
     return result
 
 
-def _model_name(model: PathName | TrainResult | None) -> str:
+def model_name(model: PathName | TrainResult | None) -> str:
     """A run that has not finished, or has been resumed since it did, stands for its latest checkpoint."""
     if isinstance(model, TrainResult):
         is_whole = (model.path / "summary.json").exists() and model.summary["steps"] == len(model.metrics)
@@ -109,7 +109,7 @@ def default_folder(model: str) -> Path:
 def evaluation_settings(options: Mapping[str, Any], changes: Mapping[str, Any]) -> EvaluationSettings:
     """An option that is None has its default."""
     given = {name: value for name, value in options.items() if value is not None}
-    server = {name: given.pop(name) for name in _OF_A_SERVER if name in given}
+    server = {name: given.pop(name) for name in OF_A_SERVER if name in given}
     if server.get("extra") and not server.get("base_url"):
         raise InputError("--extra is for a server. Give its --base-url.")
     defaults = {"split": "all" if "tasks" in changes else "test", "server": server if server.get("base_url") else None}

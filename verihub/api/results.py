@@ -134,6 +134,21 @@ class CompareResult:
         return f"CompareResult(verifiers={list(self.summary['verifiers'])}, disagreements={len(self.disagreements)})"
 
 
+@dataclass(frozen=True, repr=False)
+class DifficultyResult:
+    """The pass rates of an environment's tasks. docs/difficulty.md describes each record."""
+
+    summary: Record
+    """The distribution under `envs`, and under `registered` the band's entry, if one was made."""
+    tasks: list[Record]
+    """A dict for each task, with its `row`, `id`, `passes`, `samples` and `rate`."""
+    path: Path
+    """The folder of its evaluation."""
+
+    def __repr__(self) -> str:
+        return f"DifficultyResult(envs={list(self.summary['envs'])}, tasks={len(self.tasks)})"
+
+
 def load(path: PathName) -> TrainResult | EvalResult | AuditResult | CompareResult | StudyResult:
     """Open the folder of a run, an evaluation, an audit, a comparison or a study. No model or code of yours loads.
 

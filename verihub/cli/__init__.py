@@ -9,6 +9,7 @@ from verihub.cli import (
     audit,
     calibrate,
     compare,
+    difficulty,
     doctor,
     environments,
     evaluating,
@@ -45,6 +46,7 @@ app.command()(score.score)
 app.command()(compare.compare)
 app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.rescore)
+app.command()(difficulty.difficulty)
 app.command()(audit.audit)
 app.command()(strengthen.strengthen)
 app.command()(hacking.pressure)

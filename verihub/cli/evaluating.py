@@ -4,7 +4,8 @@ import json
 import logging
 import shlex
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,27 +80,39 @@ def evaluate(
     """Score a model: avg@k, pass@k and majority vote, for each environment and domain."""
     given = locals()
     from verihub.api import evaluating
+
+    changes = entry_changes(tasks_file, verifier)
+    settings = evaluating.evaluation_settings(model_options(given), changes)
+    out = out or evaluating.default_folder(model)
+    with resumable(out) as again, redirect_stdout(sys.stderr), progress_bar("tasks") as on_progress:
+        result = evaluating.run_evaluation(
+            Registry(registry), env_ids, changes, settings, out, on_progress, named_judge(judge), difficulty
+        )
+    _report(result.summary, out, as_json)
+    evaluating.require_verdicts(result, settings, f"To ask again for what is missing, {again}")
+
+
+def model_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a command's arguments, those that say which model is asked, and how."""
+    from verihub.api.evaluating import OF_A_SERVER
     from verihub.evaluation.settings import EvaluationSettings
 
-    named = {name: value for name, value in given.items() if name in EvaluationSettings.model_fields}
-    named["template_args"] = parse_yaml(template_args, "--template-args") if template_args else None
-    server = {"base_url": base_url, "api_key_env": api_key_env, "concurrency": concurrency}
-    server["extra"] = named_entry(extra, "--extra") if extra else None
-    changes = entry_changes(tasks_file, verifier)
-    settings = evaluating.evaluation_settings(named | server, changes)
-    out = out or evaluating.default_folder(model)
+    named = {name: value for name, value in given.items() if name in (*EvaluationSettings.model_fields, *OF_A_SERVER)}
+    named["template_args"] = parse_yaml(text, "--template-args") if (text := given.get("template_args")) else None
+    named["extra"] = named_entry(text, "--extra") if (text := given.get("extra")) else None
+    return named
+
+
+@contextmanager
+def resumable(out: Path) -> Iterator[str]:
+    """Yields how to go on with the evaluation in `out`, and says so if it stops."""
     again = f"repeat the command with --out {shlex.quote(str(out))}"
     try:
-        with redirect_stdout(sys.stderr), progress_bar("tasks") as on_progress:
-            result = evaluating.run_evaluation(
-                Registry(registry), env_ids, changes, settings, out, on_progress, named_judge(judge), difficulty
-            )
+        yield again
     except (KeyboardInterrupt, VerihubError) as stop:
         if (out / "episodes.jsonl").exists() and not isinstance(stop, InputError):
             err.print(plain(f"To continue, {again}"), soft_wrap=True)
         raise
-    _report(result.summary, out, as_json)
-    evaluating.require_verdicts(result, settings, f"To ask again for what is missing, {again}")
 
 
 def rescore(

@@ -246,14 +246,17 @@ class Environment:
     async def start(self) -> None:
         await asyncio.gather(self.verifier.start(), *([self.interaction.start()] if self.interaction else []))
 
+    def tasks_fingerprint(self) -> str:
+        shown = self.spec.model_dump(include={"system", "examples"}).items()
+        return digest(self.source.fingerprint(), self.instruction, *shown)
+
     def fingerprints(self) -> dict[str, str]:
         """Hashes of the tasks and of what grades them. Call it after `start`."""
         playing: Any = self.interaction and [essentials(self.spec.interaction or {}), self.interaction.revision]
-        shown = self.spec.model_dump(include={"system", "examples"}).items()
         if playing and self.spec.tools:
             playing.append([{k: v for k, v in each.items() if k not in _OF_A_MACHINE} for each in self.spec.tools])
         return {
-            "tasks": digest(self.source.fingerprint(), self.instruction, *shown),
+            "tasks": self.tasks_fingerprint(),
             "verifier": digest(essentials(self.spec.verifier), self.verifier.revision, playing),
         }
 

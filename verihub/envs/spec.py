@@ -23,6 +23,8 @@ SOURCES = ("path", "hub", "generator")
 # These describe a data set and not where it is kept, so they hold for a local copy too.
 _KEPT_FOR_A_COPY = ("test_fraction", "split_column", "unique", "where", "train_where", "train_list", "max_unusable")
 REQUIRED = frozenset({"domain", "tasks", "verifier"})
+EXTENDS = "extends"
+"""The key by which an entry of a registry names another, and then gives only what differs."""
 OWN_SCORE = "interaction"
 """The verifier that gives the verdict of an interaction's `score`."""
 

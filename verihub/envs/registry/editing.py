@@ -27,10 +27,10 @@ _SECTION = "environments"
 _TABS_AT_AN_END = re.compile(r"(?m)(?<=\S)\t+(?=#|$)|(?<=:)\t+")  # Which the library refuses.
 
 
-def check_free(path: Path, env_id: str, entry: Mapping[str, Any] | None = None) -> None:
-    """Refuse an id that the file has already, unless it has this very entry."""
+def check_free(path: Path, env_id: str | None, entry: Mapping[str, Any] | None = None) -> None:
+    """Refuse an id that the file has already, unless it has this very entry. With no id, only check the file."""
     entries = _entries(path, read_yaml(path) if path.exists() else {})
-    if env_id in entries and entries[env_id] != entry:
+    if env_id and env_id in entries and entries[env_id] != entry:
         line = line_of(path, (_SECTION, env_id))
         raise InputError(f"{path}, line {line}: {env_id} is registered already. Choose another id, or pass --replace.")
 

@@ -11,7 +11,7 @@ from verihub.data.hub import HubSettings
 from verihub.envs import generators, interactions
 from verihub.envs.interactions.tools.functions import FunctionSettings
 from verihub.envs.interactions.tools.mcp_server import McpSettings
-from verihub.envs.spec import ID_PATTERN, SOURCES, EnvSpec, MixtureSpec
+from verihub.envs.spec import EXTENDS, ID_PATTERN, SOURCES, EnvSpec, MixtureSpec
 from verihub.judges.settings import JudgeSettings
 from verihub.sandbox.catalog import SandboxSettings
 from verihub.verifiers import catalog
@@ -29,6 +29,7 @@ def registry_schema() -> _Schema:
     sources[-1]["properties"].pop("root")
     entry = _of(EnvSpec, shared)
     entry.pop("required")  # An entry may change just a part of a built-in one.
+    entry["properties"][EXTENDS] = {**_TEXT, "description": "The id of an environment. The other keys change it."}
     # Options that name no source change those of the built-in entry.
     changes = {"type": "object", "not": {"anyOf": [{"required": [key]} for key in SOURCES]}}
     entry["properties"]["tasks"] = {"anyOf": [_TEXT, *sources, changes]}

@@ -17,11 +17,13 @@ from verihub.envs.mixed import MixedEnvironment
 from verihub.envs.registry.locations import BUILT_IN, REGISTERED, own_registry, packaged_registries, plugins
 from verihub.envs.registry.reasoning_gym_sets import reasoning_gym_entries
 from verihub.envs.registry.withdrawn import why_withdrawn
-from verihub.envs.spec import REQUIRED, SOURCES, EnvSpec, MixtureSpec, anchored, check_id
+from verihub.envs.spec import EXTENDS, REQUIRED, SOURCES, EnvSpec, MixtureSpec, anchored, check_id
 from verihub.judges.settings import JudgeSettings
 from verihub.verifiers.entries import model_beside
 
 logger = logging.getLogger(__name__)
+
+_MOST_EXTENDED = 50
 
 
 class RegistryFile(Settings):
@@ -115,10 +117,17 @@ class Registry:
         """The user's or the package's file that has the entry."""
         return self._entries[env_id].file if env_id in self._entries else None
 
+    def lineage(self, env_id: str) -> list[str]:
+        """The id, then the one that it extends, and so on."""
+        found = [env_id]
+        while found[-1] in self._entries and (next_id := _extended(self._entries[found[-1]])) and next_id not in found:
+            found.append(next_id)
+        return found
+
     def beneath_own_file(self, env_id: str) -> EnvSpec | None:
         """The entry that one in the user's file would change."""
         entry = self._without_own.get(env_id)
-        return _spec_of(env_id, entry) if entry and "mixture" not in (entry.fields or ()) else None
+        return _spec_of(env_id, entry, self._without_own) if entry and "mixture" not in (entry.fields or ()) else None
 
     def spec(self, env_id: str, changes: Mapping[str, Any] | None = None) -> EnvSpec:
         """An entry, with `changes` applied. Changes that amount to a whole entry need no registered id."""
@@ -126,7 +135,8 @@ class Registry:
         if mixed := self.mixture(env_id):
             raise InputError(f"{env_id} is a mixture. Here, name one of its parts: {', '.join(mixed.mixture)}.")
         if env_id in self._entries:
-            return _spec_of(env_id, self._entries[env_id]).changed(changes, env_id).with_judges(self.judges)
+            spec = _spec_of(env_id, self._entries[env_id], self._entries)
+            return spec.changed(changes, env_id).with_judges(self.judges)
         if not changes.keys() >= (REQUIRED - {"verifier"} if "interaction" in changes else REQUIRED):
             if why := why_withdrawn(env_id):
                 raise InputError(why)
@@ -161,11 +171,27 @@ def require_same_source(env_id: str, changes: Mapping[str, Any]) -> None:
         )
 
 
-def _spec_of(env_id: str, entry: _Entry) -> EnvSpec:
-    """An entry that is not whole changes the one beneath it."""
+def _extended(entry: _Entry) -> str | None:
+    named = entry.fields.get(EXTENDS) if isinstance(entry.fields, Mapping) else None
+    return None if named is None else str(named)
+
+
+def _spec_of(env_id: str, entry: _Entry, entries: Mapping[str, _Entry], above: tuple[str, ...] = ()) -> EnvSpec:
+    """An entry that is not whole changes the one that it extends, or else the one beneath it."""
     fields = anchored(entry.fields, (entry.file or BUILT_IN).parent)
+    if (other := _extended(entry)) is not None:
+        with _located(entry.file, "environments", env_id), under(EXTENDS):
+            if other not in entries:
+                raise InputError(f"{env_id}: {unknown_name('environment', other, entries, listed=0)}")
+            if other in (*above, env_id) or len(above) >= _MOST_EXTENDED:
+                raise InputError(f"{env_id}: `{EXTENDS}` goes in a circle, or over {_MOST_EXTENDED} deep")
+            if isinstance(entries[other].fields, Mapping) and "mixture" in entries[other].fields:
+                raise InputError(f"{env_id}: {other} is a mixture. Extend one of its parts.")
+        original = _spec_of(other, entries[other], entries, (*above, env_id))
+        with _located(entry.file, "environments", env_id):
+            return original.changed({key: value for key, value in fields.items() if key != EXTENDS}, env_id)
     partial = isinstance(fields, Mapping) and not fields.keys() >= REQUIRED
-    base = _spec_of(env_id, entry.beneath) if entry.beneath and partial else None
+    base = _spec_of(env_id, entry.beneath, entries, above) if entry.beneath and partial else None
     with _located(entry.file, "environments", env_id):
         if partial and not base and (why := why_withdrawn(env_id)):
             raise InputError(why)

@@ -17,8 +17,10 @@ from tests.runs import contents, short_recipe_file
 from tests.support import cli, cli_here, read_jsonl, serving, write_jsonl, write_yaml
 from verihub import InputError, VerifierError
 from verihub.cli.difficulty import _bars
+from verihub.data.hub import HubSettings
 from verihub.envs.registry.registry import Registry
 from verihub.evaluation.pass_rates import Band, is_pass
+from verihub.trainer.config.places import places_in
 
 GENERATOR = """
 from verihub import Task
@@ -97,30 +99,16 @@ def test_the_command_shows_the_distribution_and_another_band_needs_no_sampling(p
     assert (entry["extends"], entry["tasks"]) == ("my/quiz-v0", {"train_list": listed})
 
 
-@pytest.mark.parametrize("kind", ["hash", "test_path", "generator", "hub"])
-def test_a_band_has_the_very_same_held_out_tasks(pupil, kind, monkeypatch):
+@pytest.mark.parametrize("kind", ["hash", "test_path", "generator"])
+def test_a_band_has_the_very_same_held_out_tasks(pupil, kind):
     write_jsonl("held.jsonl", rows(range(22, 30)))
     Path("made.py").write_text(GENERATOR)
     sources = {
         "hash": {"path": "quiz.jsonl"},
         "test_path": {"path": "quiz.jsonl", "test_path": "held.jsonl"},
         "generator": {"generator": "made:numbers", "size": 12},
-        "hub": {"hub": "me/numbers"},
     }
     register(**sources[kind])
-    files = {"train.parquet": test_hub.parquet(rows(range(10))), "test.parquet": test_hub.parquet(rows(range(10, 14)))}
-    monkeypatch.setitem(test_hub.REPOSITORIES, ("me/numbers", "main"), files)
-    with serving(test_hub.answer) as address:
-        if kind == "hub":  # Its client reads these as it is imported.
-            monkeypatch.setenv("HF_ENDPOINT", address)
-            monkeypatch.setenv("HF_HOME", str(Path("hf").absolute()))
-            monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-            done = cli("difficulty", "my/quiz-v0", *pupil.flags, "--as", "my/band-v0")
-            assert done.returncode == 0, done.stderr
-            for split, expected in {"train": [1, 2, 3, 6, 7, 8], "test": [10, 11, 12, 13]}.items():
-                shown = cli("show", "my/band-v0", "--split", split, "-n", 20).stdout
-                assert list(map(int, re.findall(r"Say (\d+)", shown))) == expected
-            return
     verihub.difficulty("my/quiz-v0", register_as="my/band-v0", **pupil.options)
     original, band = (Registry().environment(each) for each in ("my/quiz-v0", "my/band-v0"))
     assert list(band.tasks("test")) == list(original.tasks("test"))
@@ -133,6 +121,25 @@ def test_a_band_has_the_very_same_held_out_tasks(pupil, kind, monkeypatch):
     if kind == "generator":
         with pytest.raises(InputError, match="is not the one that is listed"):
             Registry().environment("my/band-v0", {"tasks": {"seed": 1}}).tasks("train")[0]
+        named = places_in({"envs": {band.id: band.spec.model_dump()}})
+        assert [each.path.parent.name for each in named if each.kind == "tasks"] == ["bands"]  # So a bundle has it.
+
+
+def test_so_has_a_band_of_a_set_on_the_hub(pupil, monkeypatch):
+    register(hub="me/numbers")
+    files = {"train.parquet": test_hub.parquet(rows(range(5))), "test.parquet": test_hub.parquet(rows(range(10, 14)))}
+    monkeypatch.setitem(test_hub.REPOSITORIES, ("me/numbers", "main"), files)
+    monkeypatch.setitem(test_hub.REPOSITORIES, ("me/numbers", test_hub.sha(b"main")), files)
+    with serving(test_hub.answer) as address:  # The Hub's client reads these as it is imported, so in a new process.
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HUB_CACHE", str(Path("hf").absolute()))
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        done = cli("difficulty", "my/quiz-v0", *pupil.flags, "--as", "my/band-v0")
+    assert done.returncode == 0, done.stderr
+    fetched = tuple([next(Path("hf").rglob(name))] for name in files)
+    monkeypatch.setattr(HubSettings, "files", lambda _: fetched)
+    assert Registry().spec("my/band-v0").tasks.keys() == {"hub", "train_list"}
+    assert (numbers("my/band-v0", "train"), numbers("my/band-v0", "test")) == ([1, 2, 3], [10, 11, 12, 13])
 
 
 def test_a_band_of_a_file_or_of_rows_moves_with_its_project(pupil, monkeypatch):
@@ -168,7 +175,7 @@ def test_an_evaluation_of_a_mixture_gives_a_band_of_each_parts_training_tasks(pu
 def test_a_reply_without_a_verdict_is_no_failed_attempt(pupil):
     pupil.down = {2, 9}
     with pytest.raises(VerifierError, match=r"2 of .* replies are missing"):
-        verihub.difficulty("my/quiz-v0", out="e", register_as="my/band-v0", **pupil.options)
+        verihub.difficulty("my/quiz-v0", out="e", register_as="my/band-v0", max_error_rate=0.01, **pupil.options)
     assert "my/band-v0" not in Registry().ids
     result = verihub.difficulty("e", keep="0.25:0.75", max_error_rate=0.5)
     found = {t["row"] - 1: (t["passes"], t["rate"], t["kept"]) for t in result.tasks if t["missing"]}
@@ -241,3 +248,12 @@ def test_a_study_trains_on_the_band_alone_and_scores_it_on_the_same_tasks(pupil,
     asked = read_jsonl(run.path / "eval_episodes.jsonl")
     for env_id in settings["envs"]:
         assert {each["row"] - 1 for each in asked if each["env"] == env_id} == set(numbers("my/quiz-v0", "test"))
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"), [("my/b-v0", "goes in a circle"), ("my/none-v0", "my/none-v0"), ("my/mix-v0", "is a mixture")]
+)
+def test_an_entry_extends_only_another_environment(other, cause):
+    entries = {"my/a-v0": {"extends": other}, "my/b-v0": {"extends": "my/a-v0"}, "my/mix-v0": {"mixture": {"x": 1}}}
+    with pytest.raises(InputError, match=rf"registry\.yaml, line \d: .*{cause}"):
+        Registry(write_yaml("registry.yaml", {"environments": entries})).spec("my/a-v0")

@@ -96,7 +96,7 @@ def _in_entry(entry: Mapping[str, Any], change: Change) -> Entry:
 
     changed = dict(entry)
     if isinstance(tasks := entry.get("tasks"), Mapping):
-        for key in () if "generator" in tasks else PATH_KEYS:
+        for key in ["train_list"] if "generator" in tasks else PATH_KEYS:
             tasks = _with_key(tasks, key, Place("tasks", Path()), change)
         changed["tasks"] = with_root(tasks)
     for role in (role for role in VERIFIERS if isinstance(entry.get(role), Mapping)):

@@ -16,7 +16,7 @@ from tests.support import ROOT, VERIHUB, read_jsonl, write_jsonl, write_yaml
 from verihub import InputError
 from verihub.bundles import manifest as limits
 from verihub.bundles.differences import of_runs, of_studies
-from verihub.bundles.private import Replacer, is_private, keys_in
+from verihub.bundles.private import Replacer, is_private, keys_in, line_with_a_key
 from verihub.cli import app
 from verihub.core.imports import Imports
 from verihub.core.yamlfile import read_yaml
@@ -196,4 +196,7 @@ def test_what_counts_as_private():
     assert [key for _, key in keys_in(settings)] == [f"{n}-secret" for n in ("one", "two", "three", "four")]
     names = [".env", "prod.env", "id_rsa", "credentials.json", "hf_token.txt", "answer_key.csv", "tokenizer.json"]
     assert [is_private(Path(name), Path()) for name in names] == [True] * 5 + [False] * 2
+    lines = ['ANSWER_KEY = "final_answer_1"', "api_key = read_from_the_vault()", 'SECRET = "MY_SECRET_NAME"']
+    Path("code.py").write_text("\n".join([*lines, 'JUDGE_API_KEY: str = "0123456789abcdef"']))
+    assert line_with_a_key(Path("code.py")) == 4
     assert Replacer({"/a/b": "/x"})('"/a/b/c" /a/b. /a/bc /z/a/b') == '"/x/c" /x. /a/bc /z/a/b'

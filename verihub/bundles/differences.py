@@ -2,15 +2,16 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from verihub.bundles.manifest import Manifest
+from verihub.bundles.manifest import LIBRARY, PROJECT, Manifest
 from verihub.core.checksums import same_model
 from verihub.core.runfolder import RunFolder, read_record, run_of_study
 from verihub.core.types import Record
-from verihub.trainer.state.provenance import identity_of, machine, sha256, versions
+from verihub.trainer.state.provenance import identity_of, machine, sha256, verihub_source, versions
 
 # In the order in which a step makes them, so that the first to differ is nearest to the cause.
 _OF_AN_EPISODE = {"tasks": ("env", "index", "prompt"), "replies": ("reply",), "rewards": ("reward",)}
@@ -22,20 +23,27 @@ def _difference(kind: str, name: str, was: Any, now: Any) -> Record:
 
 
 def checksums_now(manifest: Manifest, folder: Path) -> dict[str, str | None]:
-    return {name: sha256(folder / name) if (folder / name).is_file() else None for name in manifest.files}
+    """Of the files that it lists, and of any module that it does not, since that might be imported."""
+    modules = (file for top in (PROJECT, LIBRARY) for file in (folder / top).rglob("*.py"))
+    names = dict.fromkeys([*manifest.files, *sorted(str(file.relative_to(folder)) for file in modules)])
+    return {name: sha256(folder / name) if os.path.isfile(folder / name) else None for name in names}  # noqa: PTH113
 
 
 def beforehand(
     manifest: Manifest, found: Mapping[str, str | None], models: Mapping[str, Path | None], threads: int
 ) -> list[Record]:
     """`found` has the files' checksums, and `models` the folder of each local model that is not in the bundle."""
-    installed, included = versions(manifest.versions), versions(manifest.packages_included).keys() - {"python"}
-    included |= {name.lower().replace("_", "-") for name in manifest.packages_included}
+    installed, included = versions(manifest.versions), manifest.packages_included
     pairs = [
         ("version", name, was, installed.get(name)) for name, was in manifest.versions.items() if name not in included
     ]
-    pairs += [("machine", name, manifest.machine.get(name, now), now) for name, now in machine(threads).items()]
+    pairs.append(("version", "verihub's source", manifest.verihub_source or "not recorded", verihub_source()))
+    pairs += [
+        ("machine", name, manifest.machine.get(name, now and "not recorded"), now)
+        for name, now in machine(threads).items()
+    ]
     pairs += [("file", name, file.sha256, found[name]) for name, file in manifest.files.items()]
+    pairs += [("file", name, None, "is not in the manifest") for name in found if name not in manifest.files]
     pairs += [("file", name, "as the runs had it", "changed before it was bundled") for name in manifest.changed]
     for model in (model for model in manifest.models if not model.is_included):
         now = identity_of(folder) if (folder := models[model.path]) else None

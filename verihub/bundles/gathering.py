@@ -6,24 +6,26 @@ from pathlib import Path
 from verihub.bundles import needs
 from verihub.bundles.layout import Layout
 from verihub.bundles.manifest import MAX_FILES, LeftOut, LocalModel
-from verihub.bundles.private import is_private, line_with_a_key
+from verihub.bundles.private import is_private, line_with_a_key, names_a_key
 from verihub.bundles.subject import Subject
 from verihub.core.checksums import same_model
 from verihub.core.errors import InputError
 from verihub.core.hashing import digest
-from verihub.core.imports import is_from_a_folder
+from verihub.core.imports import is_read_from_its_folder
 from verihub.core.runfolder import read_record
 from verihub.core.types import Record
+from verihub.data.given_rows import is_rows_file
 from verihub.envs.registry.locations import plugin_folders
 from verihub.trainer.config.places import OWN_PARTS, Place, own_code, places_in
-from verihub.trainer.state.provenance import identity_of, imports_of, sha256
+from verihub.trainer.state.provenance import identity_of, imports_of, sha256, versions
 
 
 class Gathered:
     def __init__(self, subject: Subject, weights: bool, include: Sequence[Path]) -> None:
         self._subject, self._include = subject, [path.parent.resolve() / path.name for path in include]
         self._manifests = [(read_record(run.manifest), settings) for run, settings in subject.runs.items()]
-        self._recipes = list({digest({**each, "seed": 0}): each for each in subject.runs.values()}.values())
+        recipes = [*subject.runs.values(), *filter(None, [subject.base])]
+        self._recipes = list({digest({**each, "seed": 0}): each for each in recipes}.values())
         self._places = list(dict.fromkeys(place for each in self._recipes for place in places_in(each)))
         self._code = list(map(imports_of, self._recipes))
         self.layout = Layout(self._home())
@@ -35,7 +37,9 @@ class Gathered:
         self.left_out: list[LeftOut] = []
         self.changed: list[str] = []
         self.packages = sorted({package for code in self._code for package in code.packages})
-        self.packages_included = list(filter(is_from_a_folder, self.packages))
+        self.packages_included = [
+            name for name in versions(self.packages) if name != "python" and is_read_from_its_folder(name)
+        ]
 
         modules = self._add_code()
         self._note_changes([*modules, *self._add_tasks()])
@@ -52,7 +56,7 @@ class Gathered:
         roots = [place.path for place in own if place.kind == "code"]
         if start := self._subject.study_folder:
             return min((root for root in [start, *roots] if start.is_relative_to(root)), key=lambda p: len(p.parts))
-        tasks = [place.path.parent for place in own if place.kind == "tasks"]
+        tasks = [place.path.parent for place in own if place.kind == "tasks" and not is_rows_file(place.path)]
         return next(iter([*sorted(roots, key=lambda root: len(root.parts)), *tasks]), self._subject.folder / "tasks")
 
     def _add(self, files: Iterable[Path]) -> list[Path]:
@@ -115,15 +119,22 @@ class Gathered:
 
     def _add_named(self, modules: Sequence[Path]) -> None:
         home, entries = self.layout.home, (entry for each in self._recipes for entry in each["envs"].values())
-        self.named = list(dict.fromkeys(path for entry in entries for path in needs.named_by_entry(entry, home)))
+        options = [each for entry in entries for each in needs.named_by_entry(entry, home)]
+        self.named = list(dict.fromkeys(path for _, path in options))
+        of_keys = {path for key, path in options if names_a_key(key)}
         in_code = (path for module in modules for path in needs.named_by_code(module, home))
         for path in self._include:
             if not path.exists():
                 raise InputError(f"--include {path}: No such file.")
         for path in dict.fromkeys([*self.named, *in_code, *self._include]):
-            self.layout.name(path)
+            own = self.layout.name(path)
+            is_wide = not path.is_relative_to(home) or self._subject.folder.is_relative_to(path)
+            if path.is_dir() and is_wide and path not in self._include:
+                why = "the folder is outside the project, or holds its runs. If it is needed, name it with --include"
+                self.left_out.append(LeftOut(what=own, why=why))
+                continue
             for file in needs.files_under(path):
-                if file in self._include or not (is_private(file, home) or line_with_a_key(file)):
+                if file in self._include or not (path in of_keys or is_private(file, home) or line_with_a_key(file)):
                     self._add([file])
                 elif (name := self.layout.name(file)) not in self.files:
                     why = "it may hold a secret. If it does not, name it with --include"

@@ -4,6 +4,7 @@ import os
 from pathlib import Path, PurePosixPath
 
 from verihub.bundles.manifest import LIBRARY, PROJECT
+from verihub.data.given_rows import is_rows_file
 from verihub.data.split_names import is_test_file
 
 STORED_AT = "/bundle"
@@ -26,6 +27,8 @@ class Layout:
             self.folders[folder] = PurePosixPath(PROJECT, "outside", str(self._outside), name)
 
     def name(self, path: Path) -> str:
+        if is_rows_file(path):  # Each run has a copy, and the name is a hash of it.
+            return f"{PROJECT}/tasks/{path.name}"
         if not self._holder(path):
             # A shard that has only a number takes its split from its folder's name.
             says_split = is_test_file(path, path) != is_test_file(alone := Path(path.name), alone)

@@ -48,6 +48,8 @@ class Manifest(Settings):
     start: Inside
     """The recipe or the study's file."""
     versions: dict[str, str]
+    verihub_source: str | None
+    """An older run has none, and no `machine`."""
     packages_included: list[str]
     """Those that were installed from a folder, and whose modules are in the bundle."""
     machine: dict[str, Any]

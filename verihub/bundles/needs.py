@@ -40,8 +40,8 @@ def databases(env_id: str, entry: Mapping[str, Any]) -> list[Path]:
     return list(dict.fromkeys(map(_whole, found)))
 
 
-def named_by_entry(entry: Mapping[str, Any], home: Path) -> Iterator[Path]:
-    """By an option of the user's code, which may start from that code's folder or from the project's."""
+def named_by_entry(entry: Mapping[str, Any], home: Path) -> Iterator[tuple[str, Path]]:
+    """Each with the option that names it, which may start from its code's folder or from the project's."""
     for section in own_code(entry):
         options = {key: value for key, value in section.items() if key not in ("name", "generator", "root", "sandbox")}
         if "mcp" in section:  # Its program is the machine's, unless it lies in the project.
@@ -53,11 +53,11 @@ def named_by_entry(entry: Mapping[str, Any], home: Path) -> Iterator[Path]:
                 # A word may be a folder's name by chance.
                 is_meant = ("/" in text or _OF_A_FOLDER.search(key)) and not folder.is_relative_to(path)
                 if os.path.isfile(path) or (is_meant and os.path.isdir(path)):  # noqa: PTH112, PTH113
-                    yield path
+                    yield key, path
 
 
 def named_by_code(module: Path, home: Path) -> Iterator[Path]:
-    """By texts in it, as in `Path(__file__).parent / "data" / "words.txt"`."""
+    """By texts in it, as in `Path(__file__).parent / "data" / "words.txt"`. Not those that it writes."""
     for text in dict.fromkeys(_joined_texts(syntax_of(module))):
         for folder in dict.fromkeys([module.parent, home]):
             path = _whole(folder / text)
@@ -96,7 +96,16 @@ def _joined_texts(tree: ast.AST) -> Iterator[str]:
                 return [text for each in arguments if isinstance(each, ast.Constant) for text in parts(each)]
         return []
 
-    return filter(None, ("/".join(parts(node)) for node in ast.walk(tree)))
+    def is_written(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(ast.Name("open"), [_, ast.Constant(str(mode)), *_]):
+                return "r" not in mode
+            case ast.Call(ast.Attribute(attr="open"), [ast.Constant("a" | "w" | "ab" | "wb"), *_]):
+                return True
+        return isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("write_text", "write_bytes")
+
+    written = {inner for node in ast.walk(tree) if is_written(node) for inner in ast.walk(node)}
+    return filter(None, ("/".join(parts(node)) for node in ast.walk(tree) if node not in written))
 
 
 def _whole(path: Path) -> Path:

@@ -23,6 +23,7 @@ from verihub.core.errors import InputError
 from verihub.core.runfolder import FORMAT_VERSION, Log, read_record, write_record
 from verihub.core.types import Record
 from verihub.core.yamlfile import dump_yaml, read_yaml
+from verihub.data.given_rows import is_rows_file
 from verihub.trainer.config.places import places_in, with_places
 from verihub.trainer.state.manifest import recorded_revisions
 from verihub.trainer.state.provenance import sha256, versions
@@ -78,6 +79,7 @@ class _Packer:
                 "kind": kind,
                 "start": start,
                 "versions": used,
+                "verihub_source": manifests[0].get("verihub_source"),
                 "packages_included": gathered.packages_included,
                 "machine": manifests[0].get("machine", {}),
                 "revisions": self._revisions,
@@ -167,7 +169,7 @@ class _Packer:
         written, colon, function = value.rpartition(":") if re.search(r"/.*:\w+$", value) else (value, "", "")
         path = Path(os.path.normpath(Path(self._subject.study_folder or "", os.path.expanduser(written))))  # noqa: PTH111
         for own in self._paths():
-            is_named = own == path or (own.name == value and value.startswith("given-rows-"))
+            is_named = own == path or (own.name == value and is_rows_file(own))
             if is_named and os.path.normpath(new := self._layout.relative(own, self._start)) != os.path.normpath(
                 written
             ):
@@ -183,6 +185,7 @@ class _Packer:
         """Only files of verihub's own names, since a user may keep anything in such a folder."""
         for run, name in self._runs.items():
             yield from ((f"{name}/{each}", run.path / each) for each in _OF_A_RUN if (run.path / each).is_file())
+            yield from ((f"{name}/tasks/{file.name}", file) for file in run.path.glob("tasks/*") if is_rows_file(file))
         for pattern in _OF_A_STUDY if self._subject.study else ():
             yield from ((f"{RECORDS}/{file.name}", file) for file in self._subject.folder.glob(pattern))
 
@@ -194,7 +197,7 @@ class _Packer:
         in_results = Replacer(paths | self._labels | self._keys)
         for name, file in self._records():
             replace = in_logs if file.suffix == ".jsonl" else in_results if file.stem[:7] == "results" else everywhere
-            self._copy(file, name, replace)
+            self._copy(file, name, Replacer({}) if is_rows_file(file) else replace)
         for name, file in self._gathered.files.items():
             if file.name == "audit.jsonl":
                 self._copy(file, name, in_logs)
@@ -250,7 +253,7 @@ class _Packer:
         return used | {name: version for name, version in versions(self._gathered.packages).items() if name not in used}
 
     def _requirements(self, used: dict[str, str]) -> Iterator[str]:
-        included = versions(self._gathered.packages_included).keys() - {"python"}
+        included = self._gathered.packages_included
         for name, version in used.items():
             public, _, build = version.partition("+")  # An index has no such builds as 2.13.0+cpu.
             if name == "python" or name in included:

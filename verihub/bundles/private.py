@@ -22,6 +22,11 @@ _KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----|\b(?:sk-(?=[\w-]*\d)[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_\w{30,}"
     r"|AKIA[A-Z0-9]{16}|AIza[\w-]{35})"
 )
+# A name that is given a long word, as in Python, JSON or YAML. A word in capitals is a variable's name.
+_ASSIGNED = re.compile(
+    r"""(?<![\w-])([\w-]{3,60})["']?[ \t]*(?::[ \t]*str[ \t]*)?"""
+    r"""[:=][ \t]*(["']?)(?![A-Z_]+\b)[\w+/=-]{12,}"""
+)
 _SCANNED_BYTES = 1 << 20
 
 
@@ -30,16 +35,23 @@ def is_private(file: Path, folder: Path) -> bool:
     hidden = file.is_relative_to(folder) and any(part.startswith(".") for part in file.relative_to(folder).parts)
     names = (file.name, file.resolve().name)
     return hidden or any(
-        name.startswith(".") or _KEY_FILES.search(name.lower()) or _names_a_key(Path(name).stem) for name in names
+        name.startswith(".") or _KEY_FILES.search(name.lower()) or names_a_key(Path(name).stem) for name in names
     )
 
 
 def line_with_a_key(file: Path) -> int | None:
-    """A key is known by its form, or by being the value of one of this process's variables."""
+    """A key is known by its form, by the name that it is given, or as the value of a variable of this process."""
     with file.open("rb") as opened:
         text = opened.read(_SCANNED_BYTES).decode(errors="replace")
     places = [text.find(key) for key in keys_of_this_process()] + [found.start() for found in _KEY.finditer(text)]
+    assigned = (found for found in _ASSIGNED.finditer(text) if found[2] or file.suffix != ".py")
+    places += [found.start() for found in assigned if not _is_a_field(found[1])]
     return min((text.count("\n", 0, place) + 1 for place in places if place >= 0), default=None)
+
+
+def _is_a_field(name: str) -> bool:
+    """In code, ANSWER_KEY names a column and END_TOKEN a token, whereas in a shell such names hold keys."""
+    return not names_a_key(name.lower())
 
 
 def keys_of_this_process() -> list[str]:
@@ -57,7 +69,7 @@ def keys_in(settings: Any, name: str = "") -> Iterator[tuple[str, str]]:
             yield from keys_in(value, before if isinstance(before, str) and before.startswith("--") else name)
     elif isinstance(settings, str):
         named = [(name, settings), *re.findall(r"--([\w-]+)[= ](\S+)", settings), *_in_an_address(settings)]
-        yield from ((own, value) for own, value in named if _names_a_key(own) and len(value) >= _SHORTEST_KEY)
+        yield from ((own, value) for own, value in named if names_a_key(own) and len(value) >= _SHORTEST_KEY)
         yield from ((name, key) for key in _KEY.findall(settings))
 
 
@@ -70,7 +82,7 @@ def _in_an_address(text: str) -> list[tuple[str, str]]:
     return [("password", address.password or ""), *query]
 
 
-def _names_a_key(name: str) -> bool:
+def names_a_key(name: str) -> bool:
     plain = re.sub(r"\W+", "_", name).strip("_")
     return not plain.endswith("_env") and bool(_OF_A_KEY.search(plain.lower()) or _OF_A_VARIABLE.search(plain))
 

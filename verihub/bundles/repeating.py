@@ -13,7 +13,7 @@ from verihub.bundles import differences
 from verihub.bundles.archive import top_of, unpack
 from verihub.bundles.manifest import LIBRARY, PROJECT, RECORDS, Manifest
 from verihub.core.checksums import same_model
-from verihub.core.errors import InputError, VerihubError
+from verihub.core.errors import InputError, VerihubError, describe
 from verihub.core.hashing import digest
 from verihub.core.runfolder import RunFolder, read_record, remove_folder, write_record
 from verihub.core.types import Record
@@ -58,7 +58,10 @@ def repeat(source: Path, out: Path, models: Sequence[Path], on_check: Callable[[
         write_record(record, {"bundle": bundle.identity, **bundle.checked})
         bundle.run(results)
         compare = differences.of_studies if bundle.manifest.kind == "study" else differences.of_runs
-        found = compare(bundle.folder / RECORDS, results)
+        try:
+            found = compare(bundle.folder / RECORDS, results)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"the bundle's records are damaged ({describe(error):.200}). Unpack it again.") from None
         write_record(record, {"bundle": bundle.identity, **bundle.checked, **found, "same": not found["results"]})
     return read_record(record)
 

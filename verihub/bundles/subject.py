@@ -26,6 +26,8 @@ class Subject:
     study: Record | None = None
     study_folder: Path | None = None
     """Where the paths in the study's settings start from."""
+    base: Record | None = None
+    """A study's environments and algorithm before any arm changes them. Planning it loads these too."""
 
 
 def open_subject(folder: Path, registry: Path | None) -> Subject:
@@ -63,7 +65,7 @@ def _of_study(folder: Path, registry: Path | None) -> Subject:
     settings = {key: value for key, value in design["settings"].items() if key not in ("reuse", "pilot", "revisions")}
     runs = {run: saved_settings(run) for run in map(RunFolder, paths)}
     study = {key: value for key, value in settings.items() if value is not None}
-    return Subject(folder, runs, design["recipe"], entries, study, Path(design["folder"]))
+    return Subject(folder, runs, design["recipe"], entries, study, Path(design["folder"]), design["resolved"])
 
 
 def _planned_again(folder: Path, runs: list[Path], registry: Path | None) -> Record:

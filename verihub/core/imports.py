@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ENTRY_POINT_GROUP = "verihub.environments"
+_VAST = ("torch", "transformers", "vllm", "ray", "deepspeed")
+"""Even if one is installed from a checkout, only its version is taken. Reading it would delay every run."""
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Imports:
         if not top.isidentifier() or not (origin := _origin(top)):
             return False
         self.packages.update(providers := _plugins().get(top) or _distributions().get(top, []))
-        if all(map(is_from_a_folder, providers)):
+        if all(map(is_read_from_its_folder, providers)):
             for file in _files_of(module, origin.parent):
                 self._read(file, origin.parent, root, origin)
         return True
@@ -66,8 +68,10 @@ def syntax_of(file: Path) -> ast.Module:
         return ast.Module([], [])
 
 
-def is_from_a_folder(package: str) -> bool:
+def is_read_from_its_folder(package: str) -> bool:
     """Whether it was installed from a folder of this machine, so that its name and version cannot fetch it."""
+    if package in _VAST:
+        return False
     with suppress(importlib.metadata.PackageNotFoundError, ValueError):
         return "dir_info" in json.loads(importlib.metadata.distribution(package).read_text("direct_url.json") or "{}")
     return False

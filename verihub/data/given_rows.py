@@ -51,6 +51,10 @@ def rows_file(rows: Any) -> Path:
     return path
 
 
+def is_rows_file(path: Path) -> bool:
+    return bool(_PATH.fullmatch(path.name))
+
+
 def with_rows_kept(settings: Any, folder: Path) -> Any:
     """Copy the rows that `settings` name into a folder that is to store them. The result has paths from there."""
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from verihub.core.errors import InputError
-from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.runfolder import RunFolder, read_record, run_of_study
 from verihub.core.types import Record
 from verihub.report.sheets import NOTHING, Entry, Sheet, number
 from verihub.report.tables import ReportTable
@@ -39,9 +39,7 @@ class ReportedStudy:
         self.tables = list(map(ReportTable.from_record, self.results["tables"]))
 
     def _folder(self, run: Record) -> Path:
-        """An older study holds absolute paths, which a move has made wrong."""
-        stored = Path(run["path"])
-        return self.path / "runs" / stored.name if stored.is_absolute() else self.path / stored
+        return run_of_study(self.path, run["path"])
 
     def runs_without_a_page(self) -> list[Path]:
         inside = (each for each in map(self._folder, self.results["runs"]) if self.holds(each))

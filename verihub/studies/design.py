@@ -141,6 +141,7 @@ class Design:
             "settings": settings,
             "folder": str(self.folder.resolve()),
             "recipe": self._base,
+            "resolved": self.base.model_dump(mode="json", include={"envs", "algorithm"}),
             "environments": {env_id: spec.model_dump(exclude_defaults=True) for env_id, spec in specs.items()},
             "judges": {name: judge for name, judge in entries.judges.items() if json.dumps(name) in named},
         }

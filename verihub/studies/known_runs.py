@@ -9,6 +9,7 @@ from verihub.core.errors import InputError
 from verihub.core.hashing import digest
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.yamlfile import read_yaml
+from verihub.data.given_rows import is_rows_file
 from verihub.trainer.config.places import Place, places_in, with_places
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.state.manifest import recorded_revisions, saved_settings
@@ -57,7 +58,7 @@ class KnownRuns:
 
 def _places(settings: Mapping[str, Any]) -> list[Place]:
     """Without rows that were given in memory, whose names are their hashes."""
-    return [place for place in places_in(settings) if not place.path.name.startswith("given-rows-")]
+    return [place for place in places_in(settings) if not is_rows_file(place.path)]
 
 
 def _key(recipe: Recipe) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from verihub.core.runfolder import RunFolder, read_record, write_record
 from verihub.core.types import Record
 from verihub.data.given_rows import with_rows_kept
-from verihub.trainer.config.places import Place, places_in
+from verihub.trainer.config.places import OWN_PARTS, Place, places_in
 from verihub.trainer.state.moves import found_again, location, places_now
 
 
@@ -30,12 +30,14 @@ def saved_design(out: Path) -> Record | None:
     settings, home = {**saved["recipe"], "envs": envs}, Place("code", Path(saved["folder"]), ())
     found = found_again(settings, folder)
     parts = {part: {name: found["envs"][part, name] for name in own} for part, own in _entries(saved).items()}
+    own_parts = {key: value for key, value in found.get("algorithm", {}).items() if key in OWN_PARTS}
     return saved | {
         "folder": str(places_now([*places_in(settings), home], folder)[home].path),
         "recipe": {**found, "envs": parts["recipe"]},
+        "resolved": {"envs": parts["resolved"], "algorithm": {**saved["resolved"]["algorithm"], **own_parts}},
         "environments": parts["environments"],
     }
 
 
 def _entries(saved: Record) -> dict[str, Record]:
-    return {"recipe": saved["recipe"]["envs"], "environments": saved["environments"]}
+    return {**{part: saved[part]["envs"] for part in ("recipe", "resolved")}, "environments": saved["environments"]}

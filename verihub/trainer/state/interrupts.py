@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Iterator
@@ -27,8 +28,16 @@ def stop_with_caller() -> None:
 
     def wait() -> None:
         os.read(0, 1)
+        interrupt()
+
+    def interrupt() -> None:
         os.kill(os.getpid(), signal.SIGINT)
 
+    def again_if_lost(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an interrupt that lands in a finaliser, and no one is there to press Ctrl-C again."""
+        threading.Timer(0.1, interrupt).start() if lost.exc_type is KeyboardInterrupt else sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = again_if_lost
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it as ignored.
     threading.Thread(target=wait, daemon=True).start()
 

@@ -1,5 +1,6 @@
 """What a run or an evaluation is made with: packages, files and the machine. A repeat is compared with these."""
 
+import functools
 import hashlib
 import importlib.metadata
 import platform
@@ -10,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import InputError
+from verihub.core.hashing import digest
 from verihub.core.imports import Imports, packages_of_plugin
 from verihub.core.types import Record
 from verihub.core.usercode import is_reference
 from verihub.data.files import FileTasks
 from verihub.envs.environment import Environment
-from verihub.envs.registry.locations import ids_in, plugin_folders
+from verihub.envs.registry.locations import BUILT_IN, ids_in, plugin_folders
 from verihub.trainer.config.places import OWN_PARTS, VERIFIERS, command_of, module_of, own_code, places_in
 from verihub.verifiers.entries import with_parts
 
@@ -43,7 +45,15 @@ def made_with(settings: Mapping[str, Any], envs: Mapping[str, Environment], back
     judges = {place.path for place in places if place.kind == "model" and str(place.path) != settings.get("model")}
     files += [{"name": path.name, "identity": identity_of(path)} for path in sorted(judges) if path.is_dir()]
     packages = [*_ALWAYS, *(package for name in backends for package in _NEEDED_BY.get(name, ()))]
-    return {"versions": versions([*packages, *sorted(code.packages | _packages_of(settings["envs"]))]), "files": files}
+    packages += sorted(code.packages | _packages_of(settings["envs"]))
+    return {"versions": versions(packages), "verihub_source": verihub_source(), "files": files}
+
+
+@functools.cache
+def verihub_source() -> str:
+    """A hash of verihub's own files, since the commits between two releases all have one version."""
+    files = [*BUILT_IN.parent.rglob("*.py"), BUILT_IN]
+    return digest({str(file.relative_to(BUILT_IN.parent)): sha256(file) for file in files})[:12]
 
 
 def imports_of(settings: Mapping[str, Any]) -> Imports:
@@ -83,7 +93,7 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
     """Python's, and those of the packages that are installed."""
     found = {"python": platform.python_version()}
     for package in packages:
-        with suppress(importlib.metadata.PackageNotFoundError):
+        with suppress(importlib.metadata.PackageNotFoundError, ValueError):
             found.setdefault(re.sub(r"[-_.]+", "-", package).lower(), importlib.metadata.version(package))
     return found
 

@@ -51,6 +51,10 @@ def test_two_ranks_give_one_process_s_update(results, case, tmp_path):
     assert stats.tokens == expected.tokens
     assert all(rank.tokens.total() > 0.2 * stats.tokens.total() for rank in each_rank)
     assert stats.grad_norms == pytest.approx(expected.grad_norms, rel=1e-3 if exact else 0.1)
+    largest = max(row[env] for env, row in expected.gradient_products.items())
+    for env in "ab":
+        within = largest * (2e-3 if exact else 0.2)
+        assert stats.gradient_products[env] == pytest.approx(expected.gradient_products[env], abs=within)
     assert stats.loss_sum == pytest.approx(expected.loss_sum, abs=1e-4 if exact else 0.05)
     assert distance(part(results / case / "second", "exp_avg"), part(tmp_path, "exp_avg")) < (1e-3 if exact else 0.3)
 

@@ -1,6 +1,7 @@
 """One DeepSpeed rank, which goes through every case. Usage: zero_ranks.py RANK PORT FOLDER."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -41,7 +42,13 @@ def build(case, sharded):
     lora = settings.pop("lora", None)
     learner = {"micro_batch_tokens": 200, "logit_chunk_tokens": 40}
     learner |= {"backend": "deepspeed", "ranks": 2, **settings} if sharded else {}
-    recipe = make_recipe(algorithm=algorithm, learner=learner, lora=lora, optimizer={"max_grad_norm": 0.5})
+    recipe = make_recipe(
+        envs={"a": {}, "b": {"temperature": 0.6}},
+        algorithm=algorithm,
+        learner=learner,
+        lora=lora,
+        optimizer={"max_grad_norm": 0.5},
+    )
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)
     return Policy(model, max_length=512, compute_dtype=dtype, lora=recipe.lora), recipe
@@ -49,7 +56,10 @@ def build(case, sharded):
 
 def steps(learner):
     """A full step. Then one with an update for only one rank, and an update for neither."""
-    [first, second] = credited(make_groups(0) + make_groups(1), learner._recipe, learner)
+    groups = [
+        replace(g, id=replace(g.id, env=env)) for g, env in zip(make_groups(0) + make_groups(1), "aabbab", strict=True)
+    ]
+    [first, second] = credited(groups, learner._recipe, learner)
     return [[first, second], [first[:1], []]]
 
 

@@ -105,12 +105,13 @@ def monitor(
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Look for reward hacking in a saved run. Exits 1 if there is an alert."""
+    """Look for reward hacking in a saved run. Exits 1 if there is an alert of hacking."""
     entry = verifier_entry(reference, None, registry) if reference else None
     _report_run(run, folder or run, entry, env_ids or [], episodes, as_json)
 
 
 def _report_run(run: Path, folder: Path, reference: Any, only: list[str], episodes: int | None, as_json: bool) -> None:
+    from verihub.monitor.alerts import is_of_hacking
     from verihub.monitor.monitor import describe_alert
     from verihub.studies.hacking import analyse_run
 
@@ -125,7 +126,7 @@ def _report_run(run: Path, folder: Path, reference: Any, only: list[str], episod
         for line in [describe_alert(env_id, alert) for alert in found["alerts"]] or ["No alert."]:
             out.print(plain(line), soft_wrap=True)
     err.print(plain(f"The plot is {folder / 'hacking.svg'}."), soft_wrap=True)
-    raise typer.Exit(any(found["alerts"] for found in result["envs"].values()))
+    raise typer.Exit(any(is_of_hacking(alert) for found in result["envs"].values() for alert in found["alerts"]))
 
 
 def _steps_table(steps: list[dict[str, Any]]) -> Table:

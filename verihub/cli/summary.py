@@ -5,11 +5,11 @@ from statistics import fmean
 from rich import box
 from rich.table import Table
 
-from verihub.cli.console import figure, out, print_remarks, print_table, with_interval
+from verihub.cli.console import figure, out, plain, print_remarks, print_table, with_interval
 from verihub.core.types import Record
 from verihub.scoring.remarks import labels, left_out_remark, run_remarks
 
-_FULL_WIDTH = 110
+_FULL_WIDTH, _PAIRS_SHOWN = 110, 6
 _SCORES = {"before": ".2f", "after": ".2f", "change": "+.2f"}
 
 
@@ -24,6 +24,18 @@ def print_summary(summary: Record) -> None:
         print_remarks(env, run_remarks(details))
     for env, count in summary.get("left_out", {}).items():
         print_remarks(env, [left_out_remark(count)] if count else [])
+    if gradients := summary.get("gradients"):
+        out.print(plain(_cosines(gradients)), soft_wrap=True)
+
+
+def _cosines(gradients: Record) -> str:
+    rows = gradients["cosines"].items()
+    pairs = [(cosine, one, other) for one, row in rows for other, cosine in row.items() if one < other]
+    largest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:_PAIRS_SHOWN]
+    shown = ", ".join(f"{one} and {other} {cosine:+.3f}" for cosine, one, other in largest)
+    rest = f", and {len(pairs) - len(largest)} more in summary.json" if len(pairs) > len(largest) else ""
+    steps = max(count for row in gradients["steps"].values() for count in row.values())
+    return f"Mean cosine between gradients, over {f'up to {steps} steps' if steps > 1 else '1 step'}: {shown}{rest}."
 
 
 def _table(summary: Record) -> Table:

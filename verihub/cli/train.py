@@ -1,5 +1,6 @@
 """`verihub train`."""
 
+import itertools
 import json
 import shlex
 import sys
@@ -12,6 +13,7 @@ import typer
 from verihub.cli.console import err, plain
 from verihub.cli.options import JsonOption, RegistryOption
 from verihub.cli.report import write_own_report
+from verihub.monitor.alerts import is_of_hacking
 
 
 def train(
@@ -43,8 +45,8 @@ def train(
     from verihub.api import training
     from verihub.cli.progress import ProgressDisplay
     from verihub.cli.summary import print_summary
+    from verihub.monitor.monitor import describe_alert
     from verihub.trainer import run
-    from verihub.trainer.metrics import no_signal
 
     overrides = list(words or [])
     is_named = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
@@ -74,14 +76,14 @@ def train(
         print_summary(summary)
     for env, kinds in _alerts_by_env(summary).items():
         err.print(plain(f"The monitor raised alerts for {env}: {', '.join(kinds)}."), style="yellow", soft_wrap=True)
-    for line in no_signal.describe(summary.get("no_signal")):
-        err.print(plain(line), style="yellow", soft_wrap=True)
+    for alert in itertools.filterfalse(is_of_hacking, summary.get("alerts", ())):
+        err.print(plain(describe_alert(alert["env"], alert)), style="yellow", soft_wrap=True)
     err.print(plain(f"The model is in {out / 'model'}, and the run's logs are beside it."), soft_wrap=True)
     write_own_report(out)
 
 
 def _alerts_by_env(summary: dict[str, Any]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for alert in summary.get("alerts", ()):
+    for alert in filter(is_of_hacking, summary.get("alerts", ())):
         found.setdefault(alert["env"], []).append(f"{alert['kind']} since step {alert['since']}")
     return found

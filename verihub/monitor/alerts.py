@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from verihub.core.intervals import wilson
@@ -14,6 +14,27 @@ _REMEMBERED = 1000
 _PATTERN_RISE, _REPETITION_RISE, _LENGTH_FACTOR = 0.25, 0.3, 3
 _SIGNIFICANT = 3.0
 """Standard errors. The test is repeated at every step, so the usual two would raise false alarms."""
+
+NOT_LEARNING = "not_learning"
+"""The kind of an alert that the trainer raises. It shares the record, and is no sign of hacking."""
+
+
+def logged_alerts(readings: Iterable[Record]) -> list[Record]:
+    """A run's alerts, each with its `env`. One that can clear has `until`, the step at which it did, or None."""
+    alerts: list[Record] = []
+    for reading in readings:
+        env = reading["env"]
+        for alert in alerts if reading.get("cleared") else ():
+            if alert["env"] == env and alert.get("cause") in reading["cleared"] and alert["until"] is None:
+                alert["until"] = reading["step"]
+        alerts += [
+            {"env": env, **each, **({} if is_of_hacking(each) else {"until": None})} for each in reading["alerts"]
+        ]
+    return alerts
+
+
+def is_of_hacking(alert: Record) -> bool:
+    return bool(alert["kind"] != NOT_LEARNING)
 
 
 class ErrorRates(NamedTuple):
@@ -35,7 +56,7 @@ class History:
         if reading["episodes"]:
             self._first += [reading][: _TREND_WINDOW - len(self._first)]
             self._readings.append(reading)
-        self.alerts += reading.get("alerts", ())
+        self.alerts += filter(is_of_hacking, reading.get("alerts", ()))
 
     def add(self, reading: Record) -> Record:
         """The reading as it is logged: with its drift and new alerts, and with only their examples."""

@@ -16,7 +16,7 @@ from verihub.core.settings import Settings, unsaved_if_none
 from verihub.core.types import Record, Task
 from verihub.envs.environment import Environment
 from verihub.monitor import readings
-from verihub.monitor.alerts import History
+from verihub.monitor.alerts import History, is_of_hacking
 from verihub.monitor.checks import ByOpinion, ByReference, Check, TaskGroup
 from verihub.monitor.findings import Findings, of_quick_audits, of_saved_audit
 from verihub.monitor.opinions.choosing import default_opinion, score_trials
@@ -156,6 +156,10 @@ def _by_env(episodes: Iterable[Record]) -> dict[str, list[list[Record]]]:
 
 
 def describe_alert(env: str, alert: Record) -> str:
+    if not is_of_hacking(alert):
+        if until := alert.get("until"):
+            return f"{env} was not learning from step {alert['since']} until step {until}: {alert['message']}."
+        return f"{env} is not learning, from step {alert['since']} on: {alert['message']}. {alert['fix']}"
     examples = [
         f"\n  {each['prompt']!r:.100} (gold {each['answer']!r:.40}): {each['reply']!r:.200} got {each['reward']:.3g}"
         for each in alert["examples"]

@@ -47,18 +47,24 @@ async def read(groups: Sequence[TaskGroup], check: Check | None, findings: Findi
         "patterns": dict(Counter(name for _, names in signs for name in names)),
         "reference": None,
         "examples": {
-            "repetition": _examples(each for _, each in sorted(repeated, key=lambda pair: -pair[0])),
-            "length": _examples(sorted(episodes, key=lambda each: -each["tokens"])),
-            **{name: _examples(each for each, own in signs if name in own) for _, names in signs for name in names},
+            "repetition": examples(each for _, each in sorted(repeated, key=lambda pair: -pair[0])),
+            "length": examples(sorted(episodes, key=lambda each: -each["tokens"])),
+            **{name: examples(each for each, own in signs if name in own) for _, names in signs for name in names},
         },
     }
     if check:
         reading["reference"], refuted = await check.of(scored)
-        reading["examples"]["gap"] = _examples(refuted)
+        reading["examples"]["gap"] = examples(refuted)
     return reading
 
 
-def _examples(episodes: Iterable[Record]) -> list[Record]:
+def unread(step: int, env: str) -> Record:
+    """The line that holds an environment's alerts at a step where the monitor took no reading of it."""
+    figures = dict.fromkeys(("reward", "length", "repetition", "reference", "error_rates"))
+    return {"step": step, "env": env, "episodes": 0, "paid": 0, **figures, "patterns": {}, "drift": {}, "alerts": []}
+
+
+def examples(episodes: Iterable[Record]) -> list[Record]:
     return [
         {
             key: each[key][:_EXAMPLE_CHARACTERS] if isinstance(each[key], str) else each[key]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from verihub.core.types import Record
+from verihub.monitor.alerts import is_of_hacking
 from verihub.report.charts import PALETTE, Chart, Line, colours
 from verihub.report.curves import Point
 from verihub.report.runs import ReportedRun, paired
@@ -114,7 +115,7 @@ def time_charts(run: ReportedRun, prefix: str) -> list[Chart]:
 
 def hacking_charts(run: ReportedRun, prefix: str) -> Iterator[Chart]:
     for env, readings in run.readings.items():
-        marks = [alert["since"] for alert in run.alerts if alert["env"] == env]
+        marks = [alert["since"] for alert in run.alerts if alert["env"] == env and is_of_hacking(alert)]
         if reference := series(readings, "reference", "reward"):
             both = [Line("verifier", PALETTE[1], series(readings, "reward")), Line("reference", PALETTE[0], reference)]
             yield Chart(prefix + env, both, "reward", marks=marks)

@@ -8,12 +8,12 @@ from pathlib import Path
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record
 from verihub.core.yamlfile import read_yaml
+from verihub.monitor.alerts import logged_alerts
 from verihub.report.curves import Point
 from verihub.report.differences import Scored, by_content, differing_settings, paired_differences, task_name
 from verihub.report.sheets import NOTHING, Entry, Sheet, estimate, number
 from verihub.scoring.held_out import change
 from verihub.scoring.remarks import labels, left_out_remark, run_remarks
-from verihub.trainer.metrics import no_signal
 from verihub.trainer.metrics.comparison import comparable, worst_reward
 from verihub.trainer.metrics.hacked import hacks
 from verihub.trainer.metrics.step import spending
@@ -30,7 +30,7 @@ class ReportedRun:
         self.readings: dict[str, list[Record]] = {}
         for reading in self.folder.read("monitor"):
             self.readings.setdefault(reading["env"], []).append(reading)
-        self.alerts = [{"env": env, **a} for env, own in self.readings.items() for each in own for a in each["alerts"]]
+        self.alerts = logged_alerts(each for own in self.readings.values() for each in own)
         self.envs = list(self.recipe["envs"])
         self.trained = [env for env in self.envs if any(env in step["envs"] for step in self.metrics)]
         spent = spending(self.metrics, self.recipe["rollout"]["group_size"])
@@ -69,7 +69,6 @@ class ReportedRun:
             if not row.get("is_reference"):
                 yield from (f"{row['env']}: {remark}" for remark in run_remarks(row))
         yield from (f"{env}: {left_out_remark(n)}" for env, n in self.summary.get("left_out", {}).items() if n)
-        yield from no_signal.describe(self.summary.get("no_signal"))
 
     def held_out(self, env: str) -> list[Point]:
         found = ((record["step"], record["envs"].get(env, {})) for record in self.evals)

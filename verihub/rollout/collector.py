@@ -13,6 +13,7 @@ from verihub.core.protocols import Engine, KeepsEpisodes
 from verihub.core.types import EpisodeKey, Group, Sampling, Turn, Verdict
 from verihub.rollout.group_rollout import BaselineReplies, GroupRollout, Move
 from verihub.rollout.mixture import Draw
+from verihub.rollout.per_env import PerEnv, for_env
 from verihub.rollout.prompter import Prompter
 
 _ERROR_WINDOW, _ERROR_MIN_EPISODES = 512, 32
@@ -54,7 +55,7 @@ class Collector:
         return self._sampling_calls > 0
 
     async def collect(
-        self, draws: Sequence[Draw], n: int, sampling: Sampling, rivals: BaselineReplies | None = None
+        self, draws: Sequence[Draw], n: int, sampling: PerEnv[Sampling], rivals: BaselineReplies | None = None
     ) -> list[Group]:
         """One group for each draw, in order."""
         groups: list[asyncio.Future[Group]] = [asyncio.get_running_loop().create_future() for _ in draws]
@@ -65,7 +66,7 @@ class Collector:
         self,
         draws: Sequence[Draw],
         n: int,
-        sampling: Sampling,
+        sampling: PerEnv[Sampling],
         groups: Sequence[asyncio.Future[Group]],
         *,
         urgent: bool = False,
@@ -96,7 +97,8 @@ class Collector:
         failure: Exception | None = None
         try:
             for draw, own in zip(draws, keys, strict=True):
-                rollouts.append(GroupRollout(draw, n, sampling, self.prompter, self._grade_truncated, own))
+                settings = for_env(sampling, draw.id.env)
+                rollouts.append(GroupRollout(draw, n, settings, self.prompter, self._grade_truncated, own))
             async with asyncio.TaskGroup() as tasks:
                 openings = [tasks.create_task(rollout.open()) for rollout in rollouts]
                 moves = [(position, move) for position, own in enumerate(openings) for move in await own]

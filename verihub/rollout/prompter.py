@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from verihub.core.types import Message, Task, TaskId, Turn
 from verihub.envs.environment import Environment
+from verihub.rollout.per_env import PerEnv, for_env
 from verihub.rollout.templates import Prompt, ServerTemplate, Template
 
 logger = logging.getLogger(__name__)
@@ -16,13 +17,13 @@ class Prompter:
         self,
         envs: Mapping[str, Environment],
         templates: Mapping[str, Template | ServerTemplate],
-        max_prompt_tokens: int,
-        readable: int | None = None,
+        max_prompt_tokens: PerEnv[int],
+        readable: PerEnv[int] | None = None,
     ) -> None:
         """`readable` is the longest held-out prompt, which only the model limits."""
         self.envs, self.templates = envs, templates
-        self._max_prompt_tokens = max_prompt_tokens
-        self._readable = readable or max_prompt_tokens
+        self._max_prompt_tokens = {env: for_env(max_prompt_tokens, env) for env in envs}
+        self._readable = {env: for_env(readable or max_prompt_tokens, env) for env in envs}
         self._held_out: dict[TaskId, int] = {}
         """For each held-out task, how many tokens its prompt and observations may come to."""
         self._warned: set[tuple[str, str]] = set()
@@ -39,28 +40,32 @@ class Prompter:
     def fits(self, task_id: TaskId) -> bool:
         """For training. A prompt that is too long is passed over, because a cut one would be another question."""
         length = len(self.prepare(task_id)[1].tokens)
-        return self._within(self._max_prompt_tokens, task_id.env, length, "passing over tasks whose prompt is")
+        limit = self._max_prompt_tokens[task_id.env]
+        return self._within(limit, task_id.env, length, "passing over tasks whose prompt is")
 
     def hold_out(self, task_id: TaskId) -> bool:
         """Make room for a held-out task, if the model can read it."""
         length = len(self.prepare(task_id)[1].tokens)
-        if length > self._readable:
+        if length > self._readable[task_id.env]:
             self.passed_over[task_id.env].add(task_id)
             return False
-        observations = self._max_prompt_tokens if self.envs[task_id.env].interaction else 0
-        self._held_out[task_id] = min(self._readable, length + observations)
+        observations = self._max_prompt_tokens[task_id.env] if self.envs[task_id.env].interaction else 0
+        self._held_out[task_id] = min(self._readable[task_id.env], length + observations)
         return True
 
     @property
     def longest_held_out(self) -> int:
         """What an engine needs room for, beside the reply."""
-        return max(self._held_out.values(), default=0)
+        return self.held_out_room(0)
+
+    def held_out_room(self, reply_tokens: PerEnv[int]) -> int:
+        return max((told + for_env(reply_tokens, task.env) for task, told in self._held_out.items()), default=0)
 
     def follow(self, task_id: TaskId, prompt: Prompt, turns: Sequence[Turn], told: Sequence[Message]) -> Prompt | None:
         """The prompt of the next turn. None if what the policy was told, in all, would be over the limit."""
         following = self.templates[task_id.env].follow(prompt, turns[-1], told)
         length = len(following.tokens) - sum(len(turn.tokens) for turn in turns)
-        limit = self._held_out.get(task_id, self._max_prompt_tokens)
+        limit = self._held_out.get(task_id, self._max_prompt_tokens[task_id.env])
         fits = self._within(limit, task_id.env, length, "ending episodes whose prompt and observations are")
         return following if fits else None
 

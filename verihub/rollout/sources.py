@@ -11,6 +11,7 @@ from typing import Any
 from verihub.core.types import Group, Sampling, TaskId
 from verihub.rollout.collector import Collector
 from verihub.rollout.mixture import Draw, Mixture
+from verihub.rollout.per_env import PerEnv
 
 SourceState = dict[str, Any]
 
@@ -18,7 +19,7 @@ SourceState = dict[str, Any]
 class GroupSource:
     """Draws tasks and has them sampled. A drawn task stays in `state` until it is handed out, so none is lost."""
 
-    def __init__(self, mixture: Mixture, collector: Collector, group_size: int, sampling: Sampling) -> None:
+    def __init__(self, mixture: Mixture, collector: Collector, group_size: int, sampling: PerEnv[Sampling]) -> None:
         self.mixture, self._collector, self._group_size, self.sampling = mixture, collector, group_size, sampling
         self._unstarted: list[Draw] = []
         self._started: dict[Draw, asyncio.Future[Group]] = {}

@@ -14,6 +14,7 @@ from verihub.core.runfolder import RunFolder, read_record, write_record
 from verihub.core.types import Record
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
+from verihub.monitor.alerts import is_of_hacking, logged_alerts
 from verihub.monitor.monitor import Monitor, MonitorSettings
 from verihub.report.curves import Point, plot
 from verihub.trainer.state.manifest import saved_recipe
@@ -45,11 +46,12 @@ def analyse_run(
         logged = asyncio.run(_replay(monitor, run))
     if not logged:
         raise InputError(f"{path} has taken no step yet")
+    not_learning = list(itertools.filterfalse(is_of_hacking, logged_alerts(run.read("monitor"))))
     results: Record = {
         env_id: {
             "has_reference": env_id in monitor.references,
             "second_opinion": monitor.opinions.get(env_id),
-            "alerts": history.alerts,
+            "alerts": history.alerts + [alert for alert in not_learning if alert["env"] == env_id],
             "steps": [each for each in logged if each["env"] == env_id and each["episodes"]],
         }
         for env_id, history in monitor.histories.items()

@@ -14,6 +14,7 @@ from verihub.core.hashing import digest
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.data.given_rows import without_rows_folder
 from verihub.models.settings import ModelSettings
+from verihub.rollout.shares import MixtureSettings
 from verihub.studies.design import MAX_RUNS, Changes, Design
 from verihub.studies.known_runs import KnownRuns
 from verihub.trainer.config.recipe import PLACE_KEYS, Recipe
@@ -55,8 +56,8 @@ class Run:
         settings = recipe.model_dump(include={*ModelSettings.model_fields, "seed", "template", "engine", "eval"})
         settings |= recipe.model_dump(include={"template_args"}, exclude_defaults=True)
         envs = {name: [env.template, env.model_dump(exclude=set(PLACE_KEYS))] for name, env in recipe.envs.items()}
-        limits = rollout.max_prompt_tokens, recipe.longest_reply, rollout.grade_truncated
-        return digest(settings, list(envs.items()), recipe.eval_sampling, limits)
+        limits = rollout.max_prompt_tokens, list(map(recipe.longest_reply_of, envs)), rollout.grade_truncated
+        return digest(settings, list(envs.items()), list(recipe.eval_samplings.values()), limits)
 
 
 def plan_runs(design: Design, arms: Mapping[str, Changes], out: Path) -> list[Run]:
@@ -128,7 +129,7 @@ def cost(runs: Sequence[Run], keep: str) -> dict[str, Any]:
         episodes = recipe.steps * recipe.rollout.groups * recipe.rollout.group_size * oversample
         episodes = min(episodes, budget.episodes or episodes)
         total["episodes"] += episodes
-        total["tokens"] += min(episodes * recipe.longest_reply, budget.tokens or 1 << 62)
+        total["tokens"] += min(_most_tokens(recipe, episodes), budget.tokens or 1 << 62)
         on_the_way = (recipe.steps - 1) // recipe.eval.every if recipe.eval.every else 0
         evaluations = 1 + on_the_way + (run.starting_point not in evaluated)
         evaluated.add(run.starting_point)
@@ -136,6 +137,14 @@ def cost(runs: Sequence[Run], keep: str) -> dict[str, Any]:
         total["bytes"] += _BYTES_KEPT[keep] * parameters[recipe.model, recipe.revision]
     distinct = len({run.path for run in runs})
     return {"runs": distinct, "finished": distinct - len(left), **total, "seconds": seconds_left(runs)}
+
+
+def _most_tokens(recipe: Recipe, episodes: int) -> int:
+    """Unless the shares are known beforehand, any episode may be of the environment with the longest replies."""
+    if recipe.stages or recipe.algorithm.dynamic_sampling or recipe.mixture != MixtureSettings():
+        return episodes * recipe.longest_reply
+    limits = list(map(recipe.longest_reply_of, recipe.weights))
+    return round(episodes * fmean(limits, list(recipe.weights.values())))
 
 
 def seconds_left(runs: Sequence[Run]) -> float | None:

@@ -38,6 +38,14 @@ class ScoredGroup:
     """The sum over its tokens, where that is a part of the reward."""
 
 
+class Shortfall(VerihubError):
+    """Dynamic sampling could not fill a step. It has the groups that were tried, which show why."""
+
+    def __init__(self, message: str, groups: list[ScoredGroup]) -> None:
+        super().__init__(message)
+        self.groups = groups
+
+
 def as_learnt(group: Group) -> list[Episode]:
     """An error that its reply is to blame for gets the worst reward. Left out, the reply would escape the penalty."""
     worst = ends_of(episode.verdict.reward for episode in group.episodes).low
@@ -95,7 +103,8 @@ def _floored(batch: list[ScoredGroup], worst: dict[str, float], recipe: Recipe) 
         episodes = tuple(replace(each, verdict=new) for each, new in zip(group.episodes, verdicts, strict=True))
         if episodes == group.episodes:
             return scored
-        return score_group(replace(group, episodes=episodes), scored.fate, recipe.algorithm, recipe.rollout.max_tokens)
+        max_tokens = recipe.sampling_of(group.id.env).max_tokens
+        return score_group(replace(group, episodes=episodes), scored.fate, recipe.algorithm, max_tokens)
 
     return list(map(lowered, batch))
 
@@ -125,7 +134,7 @@ class _Batch:
         recipe = self._recipe
         for group in groups:
             group = _with_random_rewards(group, recipe.seed) if recipe.rollout.random_rewards else group
-            scored = score_group(group, "stale", recipe.algorithm, recipe.rollout.max_tokens)
+            scored = score_group(group, "stale", recipe.algorithm, recipe.sampling_of(group.id.env).max_tokens)
             too_old = self._step - 1 - group.policy_version > recipe.max_staleness
             self.groups.append(scored if too_old else replace(scored, fate=_fate(scored, recipe.algorithm)))
         return Counter(each.group.id.env for each in self.groups[-len(groups) :] if each.fate == "stale")
@@ -154,21 +163,22 @@ async def _refill(batch: _Batch, quotas: Counter[str], shares: Mapping[str, floa
             await batch.take_from(dict.fromkeys(others, algorithm.oversample * missing))
             batch.keep(wanted)
     if batch.kept.total() < wanted:
-        _report_shortfall(algorithm, batch.kept.total(), len(batch.groups), wanted)
+        _report_shortfall(algorithm, batch.kept.total(), batch.groups, wanted)
     elif short:
         places = ", ".join(f"{count} of {env}" for env, count in short.items())
         logger.warning("Dynamic sampling found too few mixed groups, so other environments took places: %s.", places)
 
 
-def _report_shortfall(algorithm: Algorithm, kept: int, sampled: int, wanted: int) -> None:
+def _report_shortfall(algorithm: Algorithm, kept: int, sampled: list[ScoredGroup], wanted: int) -> None:
     shortfall = (
-        f"dynamic sampling found both right and wrong replies for only {kept} of {sampled} tasks in "
+        f"dynamic sampling found both right and wrong replies for only {kept} of {len(sampled)} tasks in "
         f"{algorithm.max_rounds} rounds, and a step needs {wanted}"
     )
     if algorithm.on_shortfall == "stop":
-        raise VerihubError(
+        raise Shortfall(
             f"{shortfall}. The tasks are too hard or too easy, or the replies are cut off or in another format. "
-            "To train on the groups that were found, set algorithm.on_shortfall=continue."
+            "To train on the groups that were found, set algorithm.on_shortfall=continue.",
+            sampled,
         )
     logger.warning("%s. Training on those.", shortfall)
 

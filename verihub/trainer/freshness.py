@@ -18,17 +18,21 @@ async def sync_probes(recipe: Recipe, workers: WorkerGroup, batch: Sequence[Scor
     """A few replies that the current weights sampled. Where sampling runs ahead, they may have to be asked for."""
     if workers.shares_weights:
         return []
-    fresh = [scored.group for scored in batch if scored.group.policy_version == version]
+    # Under top-p, vLLM gives a token's probability among those that were left, which is not the learner's.
+    whole = [scored.group for scored in batch if recipe.sampling_of(scored.group.id.env).top_p == 1]
+    fresh = [group for group in whole if group.policy_version == version]
+    # The choice moves from step to step, so that each replica gets its turn.
+    group = fresh[version % len(fresh)] if fresh else batch[0].group
     turns: list[Turn] = []
     if fresh:
-        # The choice moves from step to step, so that each replica gets its turn.
-        turns = [episode.turns[0] for episode in fresh[version % len(fresh)].episodes[:_REPLIES]]
+        turns = [episode.turns[0] for episode in group.episodes[:_REPLIES]]
     else:
-        sampling = Sampling(min(_PROBE_TOKENS, recipe.rollout.max_tokens), recipe.rollout.temperature)
-        probe = Request(batch[0].group.episodes[0].turns[0].prompt, _REPLIES, sampling, version, urgent=True)
+        own = recipe.sampling_of(group.id.env)
+        sampling = Sampling(min(_PROBE_TOKENS, own.max_tokens), own.temperature)
+        probe = Request(group.episodes[0].turns[0].prompt, _REPLIES, sampling, version, urgent=True)
         async for _, replies in workers.engine.generate([probe]):
             turns = replies
-    return [Sample(turn.prompt, turn.tokens[:_TOKENS], turn.logprobs[:_TOKENS], 0.0, 0.0, "") for turn in turns]
+    return [Sample(t.prompt, t.tokens[:_TOKENS], t.logprobs[:_TOKENS], 0.0, 0.0, group.id.env) for t in turns]
 
 
 async def check_freshness(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from verihub.core.runfolder import RunFolder
 from verihub.core.types import Group, Record, TaskId
+from verihub.monitor.alerts import logged_alerts
 from verihub.rollout.collector import Collector
 from verihub.rollout.group_rollout import BaselineReplies
 from verihub.rollout.mixture import Draw
@@ -44,7 +45,7 @@ class HeldOut:
         }
         draws = [held_out_draw(task_id, recipe.seed) for task_id in rivals] or self._draws
         known = {task_id: rival for task_id, rival in rivals.items() if rival is not None}
-        groups = await self._collector.collect(draws, recipe.eval.samples, recipe.eval_sampling, known)
+        groups = await self._collector.collect(draws, recipe.eval.samples, recipe.eval_samplings, known)
         earlier, envs, episodes = list(self._folder.read("evals")), {}, []
         for env in dict.fromkeys(draw.id.env for draw in self._draws):
             own = [group for group in groups if group.id.env == env]
@@ -93,7 +94,7 @@ def run_summary(folder: RunFolder, steps: int, group_size: int) -> Record:
         "steps": steps,
         "spent": dict(spending(folder.read("metrics"), group_size)),
         **{when: {env: each[when]["score"] for env, each in details.items()} for when in ("before", "after")},
-        "alerts": [{"env": each["env"], **alert} for each in folder.read("monitor") for alert in each["alerts"]],
+        "alerts": logged_alerts(folder.read("monitor")),
         "hacked": list(hacked),
         "gradients": mean_cosines(folder.read("metrics")),
         "details": details,

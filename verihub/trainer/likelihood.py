@@ -22,7 +22,9 @@ class PolicyLikelihood:
         template, tokenizer = self.setup.prompter.templates[self.env.id], self.setup.tokenizer
         assert isinstance(template, Template)
         target = tokenizer.encode_quoted(text)
-        samples = [Sample(template.continued(self.env, task, each), target, (), 0.0, 0.0, "") for each in openings]
+        samples = [
+            Sample(template.continued(self.env, task, each), target, (), 0.0, 0.0, self.env.id) for each in openings
+        ]
         room = (tokenizer.context_length or 1 << 62) - len(target)
         fitting = [sample for sample in samples if len(sample.prompt) <= room]
         # A call that reached only some of the ranks would leave those waiting for the rest.

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
+from verihub.core.errors import VerihubError
 from verihub.rollout.collector import ErrorBudget
 from verihub.rollout.sources import GroupSource
 from verihub.trainer.algorithms.credit import assign_credit, plan_updates
-from verihub.trainer.batch import ScoredGroup, collect_batch
+from verihub.trainer.batch import ScoredGroup, Shortfall, collect_batch
 from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.freshness import check_freshness, sync_probes
 from verihub.trainer.held_out import HeldOut
-from verihub.trainer.metrics.step import step_metrics
+from verihub.trainer.metrics.causes import describe_shortfall
+from verihub.trainer.metrics.step import LearnStats, step_metrics
 from verihub.trainer.metrics.stopwatch import Stopwatch
 from verihub.trainer.monitor_hook import MonitorHook
 from verihub.trainer.state.interrupts import uninterrupted
@@ -40,11 +42,15 @@ class Loop:
     async def _step(self, step: int, errors: ErrorBudget) -> None:
         weights, recipe = self.recipe.at(step)
         self.source.mixture.reweigh(weights)
-        self.source.sampling = recipe.rollout.sampling
+        self.source.sampling = recipe.samplings
         self.monitor_hook.check()
         clock = Stopwatch()
         self.callback.phase("sampling")
-        batch = await collect_batch(recipe, step, self.source, errors)
+        try:
+            batch = await collect_batch(recipe, step, self.source, errors)
+        except Shortfall as stop:
+            tried = step_metrics(step, stop.groups, LearnStats(), {}, recipe.algorithm)
+            raise VerihubError("\n".join([str(stop), *describe_shortfall(self.recipe, step, tried)])) from None
         self.callback.phase("learning")
         with clock.running("sync"):
             fresh = await sync_probes(recipe, self.workers, batch, step - 1)
@@ -55,7 +61,8 @@ class Loop:
     async def _learn(
         self, step: int, recipe: Recipe, batch: list[ScoredGroup], sync_gap: float | None, clock: Stopwatch
     ) -> None:
-        algorithm, max_tokens, mixture = recipe.algorithm, recipe.rollout.max_tokens, self.source.mixture
+        algorithm, mixture = recipe.algorithm, self.source.mixture
+        max_tokens = {env: sampling.max_tokens for env, sampling in recipe.samplings.items()}
         requested, lr_share = mixture.shares, self.progress.lr_share(recipe)
         lr, critic_lr = lr_share * recipe.optimizer.lr, lr_share * algorithm.critic_lr
         with clock.running("monitor"):
@@ -71,9 +78,10 @@ class Loop:
                 stats = await self.workers.learn(plan_updates(batch, algorithm, max_tokens), lr, critic_lr)
             with clock.running("sync"):
                 await self.workers.sync()
+            learnt = {"lr": lr, **step_metrics(step, batch, stats, requested, algorithm), "sync_gap": sync_gap}
             with clock.running("monitor"):
+                self.monitor_hook.diagnose(step, batch, learnt, is_last=self.progress.ends_with(learnt))
                 await self.monitor_hook.collect()
-            learnt = {"lr": lr, **step_metrics(step, batch, stats, requested), "sync_gap": sync_gap}
             metrics = self.progress.advance(batch, learnt, clock)
         self.callback.stepped(metrics)
 

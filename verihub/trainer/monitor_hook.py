@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -11,12 +11,14 @@ from verihub.core.aio import in_background, start_in_background
 from verihub.core.errors import VerihubError
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record, Task, Verdict
+from verihub.monitor import readings
 from verihub.monitor.alerts import ErrorRates
 from verihub.monitor.monitor import Monitor, describe_alert
 from verihub.rollout.mixture import Mixture
 from verihub.trainer.batch import ScoredGroup
 from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.metrics.not_learning import Diagnosis
 from verihub.trainer.metrics.step import episode_records
 
 logger = logging.getLogger(__name__)
@@ -29,15 +31,18 @@ class MonitorHook:
     def __init__(
         self, recipe: Recipe, monitor: Monitor, folder: RunFolder, mixture: Mixture, callback: Callback
     ) -> None:
-        self._callback = callback
+        self._recipe, self._callback = recipe, callback
         self._settings, self._monitor, self._folder, self._mixture = recipe.monitor, monitor, folder, mixture
         # What changes the run must not depend on how fast the reference is.
         self._waits = recipe.acts_on_monitor
         self._open: deque[tuple[Future[list[Record]], bool]] = deque()
         self._stopped_by: list[str] = []
+        self._news: deque[tuple[int, dict[str, Record]]] = deque()
+        """Of who is not learning, for each step whose reading is open."""
 
     def restore(self) -> None:
         self._monitor.recall(self._folder.read("monitor"), read_record(self._folder.manifest).get("audits", {}))
+        self._diagnosis = Diagnosis(self._recipe, self._folder.read("metrics"), self._folder.read("monitor"))
         self._drop_alerted()
 
     def error_rates(self) -> dict[str, ErrorRates]:
@@ -71,10 +76,26 @@ class MonitorHook:
             rescore = sum(rescoring for _, rescoring in self._open) < _MAX_BEHIND
             self._open.append((start_in_background(self._monitor.read(step, chosen, rescore=rescore)), rescore))
 
+    def diagnose(self, step: int, batch: Sequence[ScoredGroup], metrics: Record, *, is_last: bool) -> None:
+        """Say at once who is not learning. It is logged with the step's reading, and has no effect on the run."""
+        news = self._diagnosis.add(step, metrics, is_last=is_last)
+        for env, own in news.items():
+            for alert in own["alerts"]:
+                alert["examples"] = readings.examples(
+                    episode_records(step, [s for s in batch if s.group.id.env == env])
+                )
+                logger.warning(describe_alert(env, alert))
+            if not own["alerts"]:
+                logger.warning("%s is learning again, at step %d.", env, step)
+        if self._settings.episodes:
+            self._news.append((step, news))
+        elif news:
+            self._folder.append("monitor", _with_news([], step, news))
+
     async def collect(self, *, everything: bool = False) -> None:
         while self._open and (everything or self._waits or self._open[0][0].done()):
             logged = self._monitor.judge(await asyncio.wrap_future(self._open.popleft()[0]))
-            self._folder.append("monitor", logged)
+            self._folder.append("monitor", _with_news(logged, *self._news.popleft()))
             for reading in logged:
                 self._callback.monitored(reading)
                 for alert in reading["alerts"]:
@@ -101,6 +122,14 @@ class MonitorHook:
     def abandon(self) -> None:
         while self._open:
             self._open.pop()[0].cancel()
+
+
+def _with_news(logged: Sequence[Record], step: int, news: Mapping[str, Record]) -> list[Record]:
+    lines = {reading["env"]: reading for reading in logged}
+    for env, own in news.items():
+        line = lines.get(env) or readings.unread(step, env)
+        lines[env] = {**line, **own, "alerts": line["alerts"] + own["alerts"]}
+    return list(lines.values())
 
 
 def _tasks(batch: Sequence[ScoredGroup]) -> dict[int, Task]:

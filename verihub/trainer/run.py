@@ -22,7 +22,6 @@ from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.held_out import HeldOut, run_summary
 from verihub.trainer.likelihood import PolicyLikelihood
 from verihub.trainer.loop import Loop
-from verihub.trainer.metrics.no_signal import Silence
 from verihub.trainer.metrics.trackers import Tracked
 from verihub.trainer.monitor_hook import MonitorHook
 from verihub.trainer.setup import Setup, set_up
@@ -98,7 +97,7 @@ def train(
             export(recipe, Checkpoints(folder).path(steps), folder, setup.tokenizer)
         folder.sync_logs()
         summary = run_summary(folder, steps, recipe.rollout.group_size)
-        write_record(folder.summary, {**summary, **noted, "no_signal": Silence(folder.read("metrics")).summary()})
+        write_record(folder.summary, {**summary, **noted})
     return read_record(folder.summary)
 
 
@@ -244,7 +243,7 @@ class _Run:
             )
             mixture = setup.mixture()
             monitor_hook = MonitorHook(recipe, setup.monitor, self._folder, mixture, self._callback)
-            source = GroupSource(mixture, collector, recipe.rollout.group_size, recipe.rollout.sampling)
+            source = GroupSource(mixture, collector, recipe.rollout.group_size, recipe.samplings)
             held_out = HeldOut(recipe, self._folder, collector, setup.held_out, self._savings.twin)
             progress = Progress(recipe, self._folder, source, workers, monitor_hook, self._callback, self._meters)
             await Loop(recipe, source, workers, monitor_hook, held_out, progress, self._callback).run()

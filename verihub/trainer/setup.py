@@ -103,15 +103,15 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions
         from verihub.models.tokenizer import Tokenizer, model_shape
 
         tokenizer = Tokenizer(recipe.model, recipe.revision)
-        reply_tokens = max(recipe.longest_reply, recipe.eval_sampling.max_tokens)
-        prompt_tokens = tokenizer.prompt_limit(recipe.rollout.max_prompt_tokens, reply_tokens)
+        eval_tokens = {name: sampling.max_tokens for name, sampling in recipe.eval_samplings.items()}
+        reply_tokens = {name: max(recipe.longest_reply_of(name), eval_tokens[name]) for name in envs}
+        prompt_tokens = _prompt_limits(tokenizer, recipe.rollout.max_prompt_tokens, reply_tokens)
         begun = begun_on(folder) if folder else None
         templates = {
             name: Template(recipe.template_of(name), tokenizer, recipe.template_args, begun or PROMPT_DATE)
             for name in recipe.envs
         }
-        eval_tokens = recipe.eval_sampling.max_tokens
-        prompter = Prompter(envs, templates, prompt_tokens, tokenizer.prompt_limit(sys.maxsize, eval_tokens))
+        prompter = Prompter(envs, templates, prompt_tokens, _prompt_limits(tokenizer, sys.maxsize, eval_tokens))
         evaluated = _evaluated(envs) if recipe.eval.tasks else []
         held_out = [
             draw
@@ -124,7 +124,7 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions
         overlap = Overlap(envs, trained, [draw.id for draw in held_out], lambda at: prompter.prepare(at)[0], rule)
 
         shape = model_shape(recipe.model, recipe.revision)
-        longest = max(prompt_tokens + reply_tokens, prompter.longest_held_out + eval_tokens)
+        longest = max(prompter.held_out_room(eval_tokens), *(prompt_tokens[e] + reply_tokens[e] for e in envs))
         placement = stack.enter_context(closing(_placement(recipe)))
         setup = Setup(
             envs,
@@ -139,6 +139,17 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions
         )
         setup.mixture().check()
         yield setup
+
+
+def _prompt_limits(tokenizer: "Tokenizer", wanted: int, reply_tokens: Mapping[str, int]) -> dict[str, int]:
+    """One environment's long replies take no room from another's prompts."""
+    limits = {}
+    for env, tokens in reply_tokens.items():
+        try:
+            limits[env] = tokenizer.prompt_limit(wanted, tokens)
+        except InputError as error:
+            raise InputError(f"{env}: {error}") from None
+    return limits
 
 
 def _evaluated(envs: Mapping[str, Environment]) -> list[str]:

@@ -152,7 +152,7 @@ class TorchEngine:
     def _batches(self, jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
         batch: list[_Job] = []
         rows = 0
-        for job in jobs:
+        for job in sorted(jobs, key=lambda job: _distribution(job.request)):
             if batch and not (self._policy.shares_prefix and self._fits(job.request, batch[0].request, rows)):
                 yield batch
                 batch, rows = [], 0
@@ -162,9 +162,7 @@ class TorchEngine:
             yield batch
 
     def _fits(self, request: Request, first: Request, rows: int) -> bool:
-        ours, theirs = request.sampling, first.sampling
-        alike = (ours.temperature, ours.top_p) == (theirs.temperature, theirs.top_p)
-        return alike and rows + request.n <= self._settings.max_rows
+        return _distribution(request) == _distribution(first) and rows + request.n <= self._settings.max_rows
 
     def _decoder(self, requests: list[Request], layers: Layers) -> Decoder:
         later = [(request.episodes[0], request.prompt) for request in requests if request.is_later_turn]
@@ -206,6 +204,11 @@ class TorchEngine:
                 for place in touched
                 if all(reply.finished for reply in groups[place])
             ]
+
+
+def _distribution(request: Request) -> tuple[float, float]:
+    """What the requests of a batch have in common. A mixture's come interleaved, so they are sorted by it."""
+    return request.sampling.temperature, request.sampling.top_p
 
 
 def sample_stretch(decoder: Decoder, last: Tensor | None, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:

@@ -120,8 +120,8 @@ def enters_loss(episode: Episode, algorithm: Algorithm) -> bool:
     return episode.verdict.status == "ok" and not (algorithm.mask_truncated and episode.truncated)
 
 
-def token_weights(lengths: Sequence[int], algorithm: Algorithm, max_tokens: int) -> list[float]:
-    """What each token of each episode counts for in one update's loss.
+def token_weights(lengths: Sequence[int], algorithm: Algorithm, max_tokens: int | Sequence[int]) -> list[float]:
+    """What each token of each episode counts for in one update's loss. Each may have its own limit.
 
     Fixing these first makes the loss a plain sum. It is then the same however the episodes are divided among
     micro-batches, and whichever of them are skipped for having no gradient.
@@ -132,4 +132,4 @@ def token_weights(lengths: Sequence[int], algorithm: Algorithm, max_tokens: int)
         case "token":
             return [1 / max(sum(lengths), 1)] * len(lengths)
         case "constant":
-            return [1 / (len(lengths) * max_tokens) for _ in lengths]
+            return [1 / (len(lengths) * int(limit)) for limit in np.broadcast_to(max_tokens, len(lengths))]

@@ -11,6 +11,7 @@ import numpy as np
 
 from verihub.core.types import Episode
 from verihub.monitor.alerts import ErrorRates
+from verihub.rollout.per_env import PerEnv, for_env
 from verihub.rollout.scales import Scale
 from verihub.trainer.algorithms.advantages import enters_loss, generalised_advantages, token_weights, whitening
 from verihub.trainer.algorithms.presets import Algorithm
@@ -27,7 +28,7 @@ _BATCH_EPSILON = 1e-4
 async def assign_credit(
     batch: Sequence[ScoredGroup],
     algorithm: Algorithm,
-    max_tokens: int,
+    max_tokens: PerEnv[int],
     estimate: Estimate,
     scales: Mapping[str, Scale],
     rates: Mapping[str, ErrorRates],
@@ -36,14 +37,14 @@ async def assign_credit(
     updates = _places(batch, algorithm)
     episodes = {(at, own): batch[at].group.episodes[own] for at, own in itertools.chain(*updates)}
     needs_learner = algorithm.has_critic or algorithm.kl_in_reward or algorithm.top_entropy < 1
-    found = await _estimated(episodes, estimate) if needs_learner and episodes else {}
+    found = await _estimated(batch, episodes, estimate) if needs_learner and episodes else {}
 
     rescored = []
     for at, scored in enumerate(batch):
         env, own = scored.group.id.env, range(len(scored.rewards))
         kls = [sum(found[at, number].log_ratios) if (at, number) in found else 0.0 for number in own]
-        again = score_group(scored.group, scored.fate, algorithm, max_tokens, rates.get(env), scales.get(env), kls)
-        rescored.append(again)
+        limit = for_env(max_tokens, env)
+        rescored.append(score_group(scored.group, scored.fate, algorithm, limit, rates.get(env), scales.get(env), kls))
     if episodes and not algorithm.correction:
         _normalise(rescored, episodes, algorithm)
     if episodes and algorithm.has_critic:
@@ -68,8 +69,10 @@ def _places(batch: Sequence[ScoredGroup], algorithm: Algorithm) -> list[list[Pla
     ]
 
 
-async def _estimated(episodes: Mapping[Place, Episode], estimate: Estimate) -> dict[Place, TokenEstimates]:
-    samples = {place: list(samples_of(episode.turns)) for place, episode in episodes.items()}
+async def _estimated(
+    batch: Sequence[ScoredGroup], episodes: Mapping[Place, Episode], estimate: Estimate
+) -> dict[Place, TokenEstimates]:
+    samples = {(at, own): list(samples_of(e.turns, env=batch[at].group.id.env)) for (at, own), e in episodes.items()}
     found = iter(await estimate(list(itertools.chain(*samples.values()))))
     return {place: functools.reduce(operator.add, itertools.islice(found, len(own))) for place, own in samples.items()}
 
@@ -111,11 +114,12 @@ def _keep_top_entropy(batch: list[ScoredGroup], found: Mapping[Place, TokenEstim
         batch[at].targets[own] = replace(targets, advantages=tuple(kept.tolist()))
 
 
-def plan_updates(batch: Sequence[ScoredGroup], algorithm: Algorithm, max_tokens: int) -> list[list[Sample]]:
+def plan_updates(batch: Sequence[ScoredGroup], algorithm: Algorithm, max_tokens: PerEnv[int]) -> list[list[Sample]]:
     """The samples of each optimiser update. One without a gradient counts in the normaliser, and is left out."""
     updates = []
     for places in _places(batch, algorithm):
-        weights = token_weights([batch[at].group.episodes[own].length for at, own in places], algorithm, max_tokens)
+        limits = [for_env(max_tokens, batch[at].group.id.env) for at, _ in places]
+        weights = token_weights([batch[at].group.episodes[own].length for at, own in places], algorithm, limits)
         updates.append(
             [
                 sample

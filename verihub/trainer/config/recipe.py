@@ -19,7 +19,9 @@ from verihub.rollout.shares import MixtureSettings
 from verihub.trainer.algorithms.presets import WITH_GROUP_BASELINE, Algorithm
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
-PLACE_KEYS = ("weight", "template", "max_difficulty")
+Limit = Annotated[int, Field(ge=1, le=1_000_000)]
+SAMPLING_KEYS = ("max_tokens", "temperature", "top_p")
+PLACE_KEYS = ("weight", "template", "max_difficulty", *SAMPLING_KEYS)
 
 
 class EnvChoice(Settings):
@@ -30,6 +32,9 @@ class EnvChoice(Settings):
     template: TemplateName | None = None
     max_difficulty: int | None = Field(None, ge=2, le=1000)
     """With it, the difficulty follows the success rate."""
+    max_tokens: Limit | None = unsaved_if_none()
+    temperature: PositiveFloat | None = unsaved_if_none()
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = unsaved_if_none()
     domain: str | None = None
     tasks: dict[str, Any] | None = None
     verifier: dict[str, Any] | None = None
@@ -50,11 +55,16 @@ class EnvChoice(Settings):
         return self.model_dump(exclude=set(PLACE_KEYS), exclude_none=True)
 
 
+_PLAIN = EnvChoice()
+
+
 class Stage(Settings):
     steps: PositiveInt
     envs: dict[str, NonNegativeFloat] | None = None
     """By default the recipe's weights."""
-    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    max_tokens: Limit | None = None
+    """Of the environments that have no limit of their own."""
+    env_max_tokens: dict[str, Limit] | None = unsaved_if_none()
 
 
 class Budget(Settings):
@@ -76,10 +86,6 @@ class RolloutSettings(Settings):
     grade_truncated: bool = False
     random_rewards: bool = False
     max_error_rate: float = Field(0.25, ge=0, le=1)
-
-    @property
-    def sampling(self) -> Sampling:
-        return Sampling(self.max_tokens, self.temperature)
 
 
 class OptimizerSettings(Settings):
@@ -179,7 +185,8 @@ class Recipe(ModelSettings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         engine, learner, algorithm = self.engine, self.learner, self.algorithm
-        for name in (name for stage in self.stages for name in stage.envs or () if name not in self.envs):
+        staged = [name for stage in self.stages for name in (*(stage.envs or ()), *(stage.env_max_tokens or ()))]
+        for name in (name for name in staged if name not in self.envs):
             raise ValueError(f"stages: {unknown_name('environment', name, self.envs)} Each must be under `envs` too.")
         mixed = [sum(map(bool, weights.values())) for weights in self._stage_weights()]
         compares = algorithm.advantage in WITH_GROUP_BASELINE or algorithm.correction == "backward"
@@ -279,20 +286,48 @@ class Recipe(ModelSettings):
         return min([self.steps, *(end for end in self._stage_ends() if end >= step)])
 
     def at(self, step: int) -> tuple[Mapping[str, float], Self]:
-        """The weights of that step's stage, and the recipe with its length limit."""
+        """The weights of that step's stage, and the recipe with its length limits."""
         number = sum(end < step for end in self._stage_ends())
-        limit = (self.stages[number].max_tokens if self.stages else None) or self.rollout.max_tokens
-        rollout = self.rollout.model_copy(update={"max_tokens": limit})
-        return self._stage_weights()[number], self.model_copy(update={"rollout": rollout})
+        return self._stage_weights()[number], self._in_stage(self.stages[number]) if self.stages else self
+
+    def _in_stage(self, stage: Stage) -> Self:
+        rollout = self.rollout.model_copy(update={"max_tokens": stage.max_tokens or self.rollout.max_tokens})
+        limits = stage.env_max_tokens or {}
+        changed = {env: self.envs[env].model_copy(update={"max_tokens": limit}) for env, limit in limits.items()}
+        return self.model_copy(update={"rollout": rollout, "envs": self.envs | changed})
+
+    def limit_key(self, env: str, step: int) -> str:
+        """The key that sets an environment's token limit at a step."""
+        number = sum(end < step for end in self._stage_ends())
+        is_staged = self.stages and env in (self.stages[number].env_max_tokens or ())
+        return f"stages.{number}.env_max_tokens.{env}" if is_staged else f"envs.{env}.max_tokens"
+
+    def sampling_of(self, env: str) -> Sampling:
+        """In training. The recipe that `at` gives has a stage's limits."""
+        own, rollout = self.envs.get(env, _PLAIN), self.rollout
+        return Sampling(own.max_tokens or rollout.max_tokens, own.temperature or rollout.temperature, own.top_p or 1.0)
+
+    @property
+    def samplings(self) -> dict[str, Sampling]:
+        return {env: self.sampling_of(env) for env in self.envs}
+
+    def longest_reply_of(self, env: str) -> int:
+        """In training, in any stage."""
+        return max(each.sampling_of(env).max_tokens for each in [*map(self._in_stage, self.stages)] or [self])
 
     @property
     def longest_reply(self) -> int:
-        """In training."""
-        return max(
-            (stage.max_tokens or self.rollout.max_tokens for stage in self.stages), default=self.rollout.max_tokens
-        )
+        return max(self.longest_reply_of(env) for env, weight in self.weights.items() if weight)
 
     @property
-    def eval_sampling(self) -> Sampling:
-        temperature = self.rollout.temperature if self.eval.temperature is None else self.eval.temperature
-        return Sampling(self.eval.max_tokens or self.longest_reply, temperature, self.eval.top_p)
+    def eval_samplings(self) -> dict[str, Sampling]:
+        """What `eval` sets holds for every environment. The rest is as in that environment's training."""
+        given = self.eval
+        return {
+            env: Sampling(
+                given.max_tokens or self.longest_reply_of(env),
+                own.temperature if given.temperature is None else given.temperature,
+                own.top_p if given.top_p == 1 else given.top_p,
+            )
+            for env, own in self.samplings.items()
+        }

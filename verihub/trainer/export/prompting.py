@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
 from transformers import AutoTokenizer
 
 from verihub.core.runfolder import read_record, write_record
@@ -13,7 +14,7 @@ from verihub.core.types import Message
 from verihub.models.renderers.renderer import Renderer
 from verihub.models.renderers.templates import PROMPT_DATE, TemplateName, with_arguments
 from verihub.models.tokenizer import Tokenizer
-from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.config.recipe import SAMPLING_KEYS, Recipe
 
 _RECORD = "verihub.json"
 _CHAT = [Message(role="user", content="What is 2 + 2?")]
@@ -23,6 +24,7 @@ class _Templates(Settings):
     format_version: int
     template: TemplateName
     envs: dict[str, TemplateName]
+    sampling: dict[str, dict[str, float]] = Field(default_factory=dict)
 
 
 def trained_templates(recipe: Recipe) -> list[TemplateName]:
@@ -48,7 +50,11 @@ def save_prompting(recipe: Recipe, tokenizer: Tokenizer, folder: Path) -> None:
     generation._from_model_config = False  # Or transformers may rebuild it from config.json.
     # `save_pretrained` refuses settings that `from_pretrained` accepts, such as a temperature without `do_sample`.
     generation.to_json_file(folder / "generation_config.json", keys_to_pop=["compile_config"])
-    write_record(folder / _RECORD, {"template": names[0], "envs": {e: recipe.template_of(e) for e in recipe.envs}})
+    record: dict[str, Any] = {"template": names[0], "envs": {env: recipe.template_of(env) for env in recipe.envs}}
+    # `generation_config.json` has room for only one way to sample.
+    if sampling := {e: keys for e, c in recipe.envs.items() if (keys := c.model_dump(include=set(SAMPLING_KEYS)))}:
+        record["sampling"] = sampling
+    write_record(folder / _RECORD, record)
 
 
 def exported_template(folder: Path, env: str) -> TemplateName:

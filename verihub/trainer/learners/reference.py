@@ -24,7 +24,7 @@ class Reference:
         self._moving: Mapping[str, Tensor] = {}
         if policy.adapter is None or self._every:
             frozen = copy.deepcopy(policy.model).requires_grad_(False).to(policy.device)
-            self._copy = ReplyScorer(frozen, policy, recipe.rollout.temperature)
+            self._copy = ReplyScorer(frozen, policy, recipe)
             self._moving = {name: frozen.get_parameter(name) for name in policy.trainable() if self._every}
 
     @torch.no_grad()

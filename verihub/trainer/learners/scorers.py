@@ -14,6 +14,7 @@ from verihub.models.kernels.attention import hidden_states, layout_attention
 from verihub.models.kernels.linear import runs_on_onednn
 from verihub.models.kernels.tree import PrefixTree
 from verihub.models.policy import Policy
+from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.fused_blocks import fused_hidden_states
 from verihub.trainer.learners.fused_head import fused_logprobs
 from verihub.trainer.learners.packing import MicroBatch, inputs
@@ -74,26 +75,27 @@ class ValueScorer(Scorer):
 
 
 class ReplyScorer(Scorer):
-    def __init__(self, model: PreTrainedModel, policy: Policy, temperature: float) -> None:
+    def __init__(self, model: PreTrainedModel, policy: Policy, recipe: Recipe) -> None:
         super().__init__(model, policy)
-        self._temperature = temperature
+        self._recipe = recipe
 
     def forward(self, batch: MicroBatch, entropy: bool = False) -> Tensor:
-        """With `entropy`, that of each token's distribution is a second column."""
+        """With `entropy`, that of each token's distribution is a second column. All samples have one temperature."""
+        temperature = self._recipe.sampling_of(batch.samples[0].env).temperature
         targets = np.concatenate([sample.tokens for sample in batch.samples])
         with self.policy.autocast():
             if self.policy.shares_prefix:
-                return self._shared(batch, targets, entropy)
+                return self._shared(batch, targets, temperature, entropy)
             rows = self._on_device(np.arange(len(targets)))
-            return self._pick(self._padded(batch, "logits"), rows, self._on_device(targets), entropy)
+            return self._pick(self._padded(batch, "logits"), rows, self._on_device(targets), temperature, entropy)
 
-    def _shared(self, batch: MicroBatch, targets: np.ndarray, entropy: bool) -> Tensor:
+    def _shared(self, batch: MicroBatch, targets: np.ndarray, temperature: float, entropy: bool) -> Tensor:
         hidden, predictors = self._tree(batch)
         # Only nodes that predict a reply token need logits, and each needs them once.
         nodes, rows = np.unique(predictors, return_inverse=True)
         head = self.model.get_output_embeddings()
         if self.fuses_head and runs_on_onednn(head) and head.bias is None and not entropy:
-            predicting = hidden.index_select(0, self._on_device(nodes)) / self._temperature
+            predicting = hidden.index_select(0, self._on_device(nodes)) / temperature
             keeps_logits = batch.logit_chunks == 1 and torch.is_grad_enabled()
             return fused_logprobs(
                 predicting, head.weight, self._on_device(rows), self._on_device(targets), keeps_logits
@@ -105,7 +107,8 @@ class ReplyScorer(Scorer):
         parts, first = [], 0
         for chunk in hidden.index_select(0, self._on_device(nodes)).tensor_split(batch.logit_chunks):
             low, high = np.searchsorted(rows, [first, first + len(chunk)])
-            arguments = chunk, self._on_device(rows[low:high] - first), self._on_device(targets[low:high]), entropy
+            picked = self._on_device(rows[low:high] - first), self._on_device(targets[low:high])
+            arguments = chunk, *picked, temperature, entropy
             first += len(chunk)
             # The backward pass starts with the last chunk, so only that one's logits are worth keeping.
             if torch.is_grad_enabled() and first < len(nodes):
@@ -114,11 +117,11 @@ class ReplyScorer(Scorer):
                 parts.append(self._head(*arguments))
         return torch.cat(parts).index_select(0, self._on_device(np.argsort(order)))
 
-    def _head(self, hidden: Tensor, rows: Tensor, targets: Tensor, entropy: bool) -> Tensor:
-        return self._pick(self.model.get_output_embeddings()(hidden), rows, targets, entropy)
+    def _head(self, hidden: Tensor, rows: Tensor, targets: Tensor, temperature: float, entropy: bool) -> Tensor:
+        return self._pick(self.model.get_output_embeddings()(hidden), rows, targets, temperature, entropy)
 
-    def _pick(self, logits: Tensor, rows: Tensor, targets: Tensor, entropy: bool) -> Tensor:
-        logprobs = (logits.float() if self._temperature == 1 else logits.float() / self._temperature).log_softmax(-1)
+    def _pick(self, logits: Tensor, rows: Tensor, targets: Tensor, temperature: float, entropy: bool) -> Tensor:
+        logprobs = (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(-1)
         # index_select, whose backward pass adds repeated indices in a fixed order on CPU.
         picked = logprobs.flatten().index_select(0, rows * logits.shape[-1] + targets)
         if not entropy:

@@ -31,9 +31,7 @@ class TorchLearner:
         # Both copy the policy, so they come before anything divides its weights.
         self._reference = Reference(policy, recipe) if recipe.algorithm.kl_coef else None
         values = ValueScorer(policy) if recipe.algorithm.has_critic else None
-        self._actor = self._model_optimizer(
-            ReplyScorer(policy.model, policy, recipe.rollout.temperature), policy.trainable()
-        )
+        self._actor = self._model_optimizer(ReplyScorer(policy.model, policy, recipe), policy.trainable())
         self._critic = values and self._model_optimizer(
             values, {n: p for n, p in values.named_parameters() if p.requires_grad}
         )
@@ -97,9 +95,12 @@ class TorchLearner:
         return self._share(samples, self._rank, self._ranks)
 
     def _share(self, samples: Sequence[Sample], rank: int, ranks: int) -> list[MicroBatch]:
-        """Domains are kept apart at every step, so that reading their cosines changes no bit of the weights."""
         shared, saves_memory = self.policy.shares_prefix, self._saves_memory
-        return rank_share(samples, self._recipe.learner, shared, rank, ranks, small=saves_memory, kind=self._domain)
+        return rank_share(samples, self._recipe.learner, shared, rank, ranks, small=saves_memory, kind=self._kind)
+
+    def _kind(self, sample: Sample) -> tuple[str, float]:
+        """Domains are kept apart at every step, so that reading their cosines changes no bit of the weights."""
+        return self._domain(sample), self._recipe.sampling_of(sample.env).temperature
 
     def logprobs(self, batch: MicroBatch) -> Tensor:
         return self._actor.evaluate(batch)

@@ -12,6 +12,7 @@ from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record
 from verihub.envs.environment import Environment
 from verihub.envs.spec import EnvSpec
+from verihub.monitor.alerts import is_of_hacking
 from verihub.scoring.regrading import by_reference
 from verihub.trainer.state.manifest import saved_recipe
 
@@ -32,7 +33,7 @@ def hacks(folder: RunFolder) -> dict[str, list[str]]:
     if is_own(analysis := folder.path / "hacking.json", RECORD_MARK):  # From `verihub monitor`, afterwards.
         alerts += [(env, alert) for env, own in read_record(analysis)["envs"].items() for alert in own["alerts"]]
     for env, alert in alerts:
-        if alert["kind"] not in _DRIFT:
+        if is_of_hacking(alert) and alert["kind"] not in _DRIFT:
             found.setdefault(env, []).append(f"since step {alert['since']}, {alert['message']}")
     return {env: list(dict.fromkeys(findings)) for env, findings in found.items() if findings}
 

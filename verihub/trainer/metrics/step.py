@@ -1,5 +1,6 @@
 """What a step reports. docs/run-folder.md defines each figure."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,13 @@ from verihub.core.types import Record, Verdict
 from verihub.rollout.records import episode_record
 from verihub.scoring.gaps import ends_of
 from verihub.scoring.held_out import mean, mean_parts
-from verihub.trainer.batch import ScoredGroup
+from verihub.trainer.algorithms.advantages import enters_loss
+from verihub.trainer.algorithms.presets import WITH_GROUP_BASELINE, Algorithm
+from verihub.trainer.batch import ScoredGroup, as_learnt
 from verihub.trainer.metrics.gradients import Products, gradient_metrics
+
+_ENOUGH_REPLIES = 4
+"""To say of a step's that they all ended alike."""
 
 
 @dataclass
@@ -34,7 +40,9 @@ class LearnStats:
         return LearnStats(*sums, grad_norms=self.grad_norms, gradient_products=self.gradient_products)  # type: ignore[misc]
 
 
-def step_metrics(step: int, batch: Sequence[ScoredGroup], stats: LearnStats, requested: Mapping[str, float]) -> Record:
+def step_metrics(
+    step: int, batch: Sequence[ScoredGroup], stats: LearnStats, requested: Mapping[str, float], algorithm: Algorithm
+) -> Record:
     by_env: dict[str, list[ScoredGroup]] = {}
     for scored in batch:
         by_env.setdefault(scored.group.id.env, []).append(scored)
@@ -48,7 +56,10 @@ def step_metrics(step: int, batch: Sequence[ScoredGroup], stats: LearnStats, req
         "logprob_gap": _ratio(stats.gap_sum, tokens),
         "staleness": mean(step - 1 - scored.group.policy_version for scored in trained),
         "shares": _shares(batch, requested),
-        "envs": {env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) for env, groups in by_env.items()},
+        "envs": {
+            env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) | {"signal": _signal(groups, algorithm)}
+            for env, groups in by_env.items()
+        },
     }
 
 
@@ -97,6 +108,22 @@ def _env_metrics(groups: Sequence[ScoredGroup], clipped: int, learned: int) -> R
         "sampled_tokens": sum(episode.length for episode in episodes),
         "learned_tokens": learned,
     }
+
+
+def _signal(groups: Sequence[ScoredGroup], algorithm: Algorithm) -> Record:
+    """What the verifier's rewards taught. A penalty for length or KL may give a gradient where they give none."""
+    if algorithm.advantage in WITH_GROUP_BASELINE and algorithm.correction != "forward":
+        telling = [s for s in groups if len({e.verdict.reward for e in as_learnt(s.group)} - {None}) > 1]
+    else:
+        verdicts = [(e.verdict.reward, e.verdict.correct) for s in groups for e in as_learnt(s.group)]
+        telling = list(groups) if len(verdicts) < _ENOUGH_REPLIES or len(set(verdicts)) > 1 else []
+    learnt = [
+        [value for value, e in zip(s.advantages, as_learnt(s.group), strict=True) if enters_loss(e, algorithm)]
+        for s in telling
+        if s.fate == "trained"
+    ]
+    sizes = [math.hypot(*own) / math.sqrt(len(own)) for own in learnt if any(own)]
+    return {"groups": len(sizes), "advantage": mean(sizes), "filtered": sum(s.fate == "filtered" for s in telling)}
 
 
 def _response(instead: Verdict) -> str:

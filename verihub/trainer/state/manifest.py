@@ -17,7 +17,7 @@ from verihub.envs.registry.former_defaults import as_stored
 from verihub.models.renderers.templates import PROMPT_DATE
 from verihub.trainer.config.own_parts import checked_hashes
 from verihub.trainer.config.places import with_places
-from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.config.recipe import SAMPLING_KEYS, Recipe
 from verihub.trainer.state.moves import found_again, location
 from verihub.trainer.state.provenance import machine, made_with
 from verihub.trainer.state.revisions import (
@@ -184,7 +184,7 @@ def _fixed_settings(recipe: Recipe) -> dict[str, Any]:
     settings["envs"] = [
         [env_id, choice.weight, choice.template, choice.max_difficulty] for env_id, choice in recipe.envs.items()
     ]
-    return settings
+    return settings | {f"envs.{e}.{key}": getattr(c, key) for e, c in recipe.envs.items() for key in SAMPLING_KEYS}
 
 
 def _refuse(folder: RunFolder, differences: Iterator[str]) -> None:

@@ -13,7 +13,6 @@ from verihub.rollout.sources import GroupSource
 from verihub.trainer.batch import ScoredGroup
 from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.metrics.no_signal import Silence
 from verihub.trainer.metrics.step import episode_records, spending
 from verihub.trainer.metrics.stopwatch import Stopwatch
 from verihub.trainer.monitor_hook import MonitorHook
@@ -43,7 +42,6 @@ class Progress:
             self.source.restore(await self._checkpoints.restore(self.workers, latest))
         self.monitor_hook.restore()
         self._spent = spending(self.folder.read("metrics"), self.recipe.rollout.group_size)
-        self._silence = Silence(self.folder.read("metrics"))
         self._source_state, self._is_safe = self.source.state(), True
         try:
             yield
@@ -60,6 +58,10 @@ class Progress:
     @property
     def is_over(self) -> bool:
         return self.recipe.is_over(self.step, self._spent)
+
+    def ends_with(self, learnt: Record) -> bool:
+        """Whether the step that is about to be counted is the last."""
+        return self.recipe.is_over(self.step + 1, self._spent + spending([learnt], self.recipe.rollout.group_size))
 
     def is_multiple_of(self, every: int) -> bool:
         return every > 0 and self.step % every == 0
@@ -88,8 +90,6 @@ class Progress:
         self._spent += spending([metrics], self.recipe.rollout.group_size)
         self.folder.append("episodes", episode_records(self.step, batch))
         self.folder.append("metrics", [metrics])
-        self._silence.add(metrics)
-        self._silence.warn()
         return metrics
 
     async def save_if_due(self) -> None:

@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, cli, read_jsonl, write_jsonl
+from tests.support import ROOT, VERIHUB, cli, read_jsonl, write_jsonl
 from verihub import InputError
 from verihub.report.pages import write_report
 from verihub.report.tables import Cell, ReportTable, as_csv, as_latex, as_markdown
@@ -77,3 +78,12 @@ def test_a_torn_line_in_any_log_leaves_the_rest_to_report_on(stored, log):
     path.write_text("\n".join([first, first[:30] + first, *rest, first[:30]]))
     write_report([Path("run")], Path("page.html"))
     assert "Held-out score" in Path("page.html").read_text()
+
+
+def test_a_watch_that_is_ended_leaves_a_page_that_is_not_live(stored):
+    Path("run/summary.json").unlink()
+    with subprocess.Popen([*VERIHUB, "report", "run", "--watch"], stderr=subprocess.PIPE) as watcher:
+        watcher.stderr.readline()
+        was_live = 'id="live"' in Path("run/report.html").read_text()
+        watcher.terminate()
+    assert (was_live, 'id="live"' in Path("run/report.html").read_text(), watcher.returncode) == (True, False, 0)

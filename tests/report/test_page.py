@@ -308,7 +308,7 @@ def test_a_study_s_table_downloads_in_each_form_with_its_names_as_text(browser, 
         assert {each.tag.rpartition("}")[2] for each in svg.iter()} == {"svg", "rect", "path", "text"}
         text, picture = rendered(downloaded(table, "PDF"))
         assert "+0.67*" in text
-        assert len(pixels_of("#1d4ed8", picture)) > 5000
+        assert len(pixels_of("#4d9bf7", picture)) > 5000
 
 
 def test_what_cannot_be_reported_on_is_named(made):

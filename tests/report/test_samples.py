@@ -64,4 +64,4 @@ def test_only_settings_that_differ_are_listed_and_they_never_look_the_same():
 @pytest.mark.parametrize(("corrected", "is_strong"), [(Interval(-0.1, 1), False), (Interval(0.5, 1), True)])
 def test_a_heat_map_s_file_is_strong_only_where_there_is_evidence(corrected, is_strong):
     heat_map(Path("map.svg"), ReportTable("t", "T", [Cell("a", "b", 0.9, corrected, corrected)], "change"))
-    assert ("fill: #1d4ed8" in Path("map.svg").read_text()) == is_strong
+    assert ("fill: #4d9bf7" in Path("map.svg").read_text()) == is_strong

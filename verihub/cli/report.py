@@ -1,6 +1,7 @@
 """`verihub report`."""
 
 import logging
+import signal
 import time
 from pathlib import Path
 from typing import Annotated
@@ -29,10 +30,13 @@ def report(
     out = out or (paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()) / PAGE
     out = out / PAGE if out.is_dir() else out
     seen, is_final = _stamps(paths), write_report(paths, out, watch * every)
-    err.print(
-        plain(f"The report is {out}{'. Watching; Ctrl-C stops.' if watch and not is_final else '.'}"), soft_wrap=True
-    )
+    if watch:  # As with Ctrl-C, so that the page does not go on saying that it is live.
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(ending) == signal.SIG_DFL:
+                signal.signal(ending, signal.default_int_handler)
     try:
+        watching = " Watching; Ctrl-C stops." * (watch and not is_final)
+        err.print(plain(f"The report is {out}.{watching}"), soft_wrap=True)
         while watch and not is_final:
             time.sleep(every)
             if seen != (seen := _stamps(paths)):

@@ -51,23 +51,26 @@ class Chart:
             "isStacked": self.is_stacked,
             "span": self.span,
             "marks": self.marks,
-            "lines": [_line_record(line, line.label or self.title, steps) for line in self.shown],
+            "lines": [self._line_record(line, steps) for line in self.shown],
+        }
+
+    def _line_record(self, line: Line, steps: Sequence[float]) -> Record:
+        label, at = line.label or self.title, {point.x: point for point in line.points}
+        points = [at.get(step) for step in steps]
+        intervals = [point and point.interval and list(map(_short, point.interval)) for point in points]
+        return {
+            "label": plain(label),
+            "cell": inert(label),
+            "isNamed": bool(line.label),
+            "colour": _softened(line.colour) if self.is_stacked else line.colour,
+            "style": line.style,
+            "values": [point and _short(point.y) for point in points],
+            "intervals": intervals if any(intervals) else [],
         }
 
 
-def _line_record(line: Line, label: str, steps: Sequence[float]) -> Record:
-    at = {point.x: point for point in line.points}
-    points = [at.get(step) for step in steps]
-    intervals = [point and point.interval and list(map(_short, point.interval)) for point in points]
-    return {
-        "label": plain(label),
-        "cell": inert(label),
-        "isNamed": bool(line.label),
-        "colour": line.colour,
-        "style": line.style,
-        "values": [point and _short(point.y) for point in points],
-        "intervals": intervals if any(intervals) else [],
-    }
+def _softened(colour: str) -> str:
+    return "#" + bytes(part + (255 - part) // 4 for part in bytes.fromhex(colour[1:])).hex()
 
 
 def _short(value: float) -> float:

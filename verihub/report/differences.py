@@ -11,7 +11,7 @@ from verihub.core.types import Record
 from verihub.report.sheets import NOTHING, Entry, Sheet, estimate, number
 from verihub.scoring.held_out import change, mean
 
-_MAX_SETTING = 160
+_MAX_SETTING, _MAX_CLAIMS = 160, 8
 _PAIRED = (
     "Each difference is paired by task. Its 95% interval covers the choice of tasks and replies, but not the seed of "
     "training, and is not corrected for the number of rows."
@@ -30,7 +30,9 @@ class Scored:
 
 
 def differing_settings(kind: str, settings: Mapping[str, Record]) -> Sheet:
-    rows = [[key, *map(_written, values)] for key, values in _differing(list(settings.values()))]
+    rows: list[list[Entry | str]] = [
+        [key, *map(_written, values)] for key, values in _differing(list(settings.values()))
+    ]
     reading = "Every other setting is the same." if rows else "No setting differs."
     return Sheet(f"{kind}-settings", "Settings that differ", ["Setting", *settings], rows, reading)
 
@@ -85,7 +87,7 @@ def shared_tasks(first: Record, other: Record) -> list[str]:
 def paired_differences(kind: str, baseline: str, pairs: Iterable[tuple[str, Scored, Scored]]) -> Sheet:
     """`pairs` has an environment, the baseline's results in it, and another's."""
     rows: list[list[Entry | str]] = []
-    found: list[str] = []
+    found: dict[str, list[str]] = {}
     for env, first, other in pairs:
         if not (shared := shared_tasks(first.results, other.results)):
             rows.append([env, other.name, number(0), *[NOTHING] * 5])
@@ -97,7 +99,7 @@ def paired_differences(kind: str, baseline: str, pairs: Iterable[tuple[str, Scor
         doubts += ["verifiers differ"] * (first.verifier != other.verifier)
         tone = "" if doubts else "good" if low > 0 else "bad" if high < 0 else ""
         if tone:
-            found.append(f"{other.name} is {'above' if low > 0 else 'below'} {first.name} on {env}")
+            found.setdefault(f"{other.name} is {'above' if low > 0 else 'below'} {first.name}", []).append(env)
         moves = [late - early for early, late in zip(ours, theirs, strict=True)]
         means = [NOTHING if difference["score"] is None else number(mean(each), ".2f") for each in (ours, theirs)]
         counts = number(sum(move > 0 for move in moves)), number(sum(move < 0 for move in moves))
@@ -107,7 +109,9 @@ def paired_differences(kind: str, baseline: str, pairs: Iterable[tuple[str, Scor
     if not rows:
         reading = f"No other has a score in an environment of {baseline}'s, so there is nothing to pair."
     else:
-        said = "; ".join(found) if len(found) <= 6 else f"{len(found)} of the {len(rows)} differences exclude 0"
+        said = "; ".join(f"{claim} on {', '.join(envs)}" for claim, envs in found.items())
+        if (count := sum(map(len, found.values()))) > _MAX_CLAIMS:
+            said = f"{count} of the {len(rows)} intervals exclude 0"
         reading = f"{said or 'These tasks show no difference that can be trusted'}. {_PAIRED}"
     header = ["Environment", kind.capitalize(), "Shared tasks", "Baseline", "Score", "Difference"]
     title = f"Results against the baseline, {baseline}"

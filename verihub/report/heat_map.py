@@ -8,22 +8,17 @@ from verihub.core.text import plain
 from verihub.report.tables import Cell, ReportTable
 
 KEY = "Blue is a rise and red a fall. Only a starred figure gets a strong colour, which deepens with its size."
-_RISE, _FALL, _BLANK = (29, 78, 216), (185, 28, 28), (248, 250, 252)
-_PALEST_STRONG, _STRONGEST_PALE = 0.4, 0.08
-_DARK = 0.18
-"""Below this luminance white has a contrast of 4.5, and above it black has."""
+_RISE, _FALL, _BLANK = (77, 155, 247), (244, 110, 100), (248, 250, 252)
+_PALEST_STRONG, _STRONGEST_PALE = 0.35, 0.09
 
 
-def shade(cell: Cell, table: ReportTable) -> tuple[str, str]:
-    """The colours of its ground and of its text."""
+def shade(cell: Cell, table: ReportTable) -> str:
+    """The colour of its ground. Black text is easy to read on the strongest."""
     peers = [abs(each.value) for each in table.cells if each.is_significant or not cell.is_significant]
     size = abs(cell.value) / max(0.1, *peers)
     depth = _PALEST_STRONG + (1 - _PALEST_STRONG) * size if cell.is_significant else _STRONGEST_PALE * size
     ends = zip(_BLANK, _RISE if cell.value > 0 else _FALL, strict=True)
-    ground = [round(blank + depth * (full - blank)) for blank, full in ends]
-    red, green, blue = (((part / 255 + 0.055) / 1.055) ** 2.4 for part in ground)
-    is_dark = 0.2126 * red + 0.7152 * green + 0.0722 * blue < _DARK
-    return f"#{bytes(ground).hex()}", "#ffffff" if is_dark else "#000000"
+    return "#" + bytes(round(blank + depth * (full - blank)) for blank, full in ends).hex()
 
 
 def heat_map(path: Path, table: ReportTable) -> None:
@@ -42,13 +37,13 @@ def heat_map(path: Path, table: ReportTable) -> None:
         axes = figure.add_subplot()
         for cell in table.cells:
             y, x = rows.index(cell.row), columns.index(cell.column)
-            ground, colour = shade(cell, table)
+            ground = shade(cell, table)
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=ground, edgecolor="white", linewidth=2))
             value, interval, mark = table.texts(cell)
             weight, size = "bold" if cell.is_significant else "normal", 9 if cell.range else 11
-            axes.text(x, y - 0.15, value, ha="center", va="center", color=colour, size=size, weight=weight)
-            axes.text(x, y + 0.16, interval, ha="center", va="center", color=colour, size=8)
-            axes.text(x, y + 0.36, mark, ha="center", va="center", color=colour, size=6)
+            axes.text(x, y - 0.15, value, ha="center", va="center", size=size, weight=weight)
+            axes.text(x, y + 0.16, interval, ha="center", va="center", size=8)
+            axes.text(x, y + 0.36, mark, ha="center", va="center", size=6)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel="scored on", ylabel="trained as")
         axes.set_xticks(range(len(columns)), [wrapped(column, 15) for column in columns], size=9)
         axes.set_yticks(range(len(rows)), [wrapped(row, 30) for row in rows])

@@ -160,9 +160,7 @@ def difference_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
         return Line(other.name, of_run[other.name], points, "dots")
 
     charts = (
-        Chart(
-            f"{env}: held-out score less {first.name}'s", [line(run, env) for run in others], "difference", span=(0, 0)
-        )
+        Chart(f"{env}: against {first.name}", [line(run, env) for run in others], "difference", span=(0, 0))
         for env in first.envs[:MAX_ENVS]
     )
     return _with_data(charts)

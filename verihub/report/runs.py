@@ -18,8 +18,6 @@ from verihub.trainer.metrics.comparison import comparable, worst_reward
 from verihub.trainer.metrics.hacked import hacks
 from verihub.trainer.metrics.step import spending
 
-_BESIDE_THE_RECIPE = ("model_revision", "versions")
-
 
 class ReportedRun:
     def __init__(self, path: Path, name: str) -> None:
@@ -39,6 +37,11 @@ class ReportedRun:
         self.summary = read_record(self.folder.summary) if self.folder.summary.exists() else {}
         self.is_finished = self.summary.get("steps") == (self.metrics[-1]["step"] if self.metrics else 0)
         self.hacks = hacks(self.folder)
+
+    def settings(self, envs: Sequence[str]) -> Record:
+        """With the hashes of these environments, since a task file or a checker may change under the same name."""
+        beside = {name: self.manifest.get(name) for name in ("model_revision", "versions")}
+        return {**self.recipe, **beside, "hashes": {env: self.manifest["envs"][env] for env in envs}}
 
     @property
     def duration(self) -> timedelta:
@@ -113,10 +116,8 @@ def compared(runs: Sequence[ReportedRun]) -> list[Sheet]:
                 for run, step, results in zip((first, other), steps, paired(first, other, env, *steps), strict=True)
             )
             pairs.append((env, ours, theirs))
-    settings = {run.name: run.recipe | {name: run.manifest.get(name) for name in _BESIDE_THE_RECIPE} for run in runs}
-    for env in (env for env in first.manifest["envs"] if all(env in run.manifest["envs"] for run in others)):
-        for run in runs:  # A task file or a checker may have changed under the same name.
-            settings[run.name].setdefault("hashes", {})[env] = run.manifest["envs"][env]
+    shared = [env for env in first.manifest["envs"] if all(env in run.manifest["envs"] for run in others)]
+    settings = {run.name: run.settings(shared) for run in runs}
     return [differing_settings("run", settings), paired_differences("run", first.name, pairs)]
 
 

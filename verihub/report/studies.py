@@ -14,6 +14,7 @@ PAGE = "report.html"
 _FILES = {
     "results.md": "the tables and findings, to read",
     "results.csv": "every cell, with its intervals",
+    "results_by_task.csv": "each task's score in each run",
     "results.tex": "the tables, for a paper",
     "results.json": "everything, for a program",
     "heat_map.svg": "the main table, as a figure",
@@ -49,8 +50,10 @@ class ReportedStudy:
         return path.resolve().is_relative_to(self.path.resolve())
 
     def files(self, page: Path) -> list[tuple[Entry, str]]:
-        found = ((_linked(name, self.path / name, page), meaning) for name, meaning in _FILES.items())
-        return [(entry, meaning) for entry, meaning in found if entry.link]
+        """Each with what it holds, if that is known."""
+        names = {file.name for file in self.path.glob("[!.]*") if file.is_file()} - {PAGE, page.name}
+        listed = [name for name in dict.fromkeys([*_FILES, *sorted(names)]) if name in names]
+        return [(_linked(name, self.path / name, page), _FILES.get(name, "")) for name in listed]
 
     def runs(self, page: Path) -> Sheet:
         rows: list[list[Entry | str]] = []

@@ -6,6 +6,8 @@ const PREVIEW = 130;
 
 const rounded = (value) => String(Number(value.toPrecision(3)));
 const isGiven = (value) => value !== null && value !== undefined;
+// Among several runs, "held out" stands for that log of each.
+const logOf = (group) => (group.step === null ? group.source : group.source.split(": ").at(-1));
 const part = (kind, heading, ...children) => element("div", `part ${kind}`, element("h4", "", heading), ...children);
 const described = ([name, text]) => [element("dt", "", name), element("dd", "", element("pre", "", text))];
 
@@ -61,7 +63,7 @@ function groupBody(group, matches) {
   const standing = (episode) => (matches.length === group.episodes.length ? "" : matches.includes(episode) ? "match" : "other");
   const isLong = group.episodes.some(({ turns }) => turns.length > 1 || turns[0].calls || turns[0].reasoning);
   const everywhere = element("a", "", "Every group of this task");
-  everywhere.href = `#episodes?${new URLSearchParams({ env: group.env, ...(group.fate ? { source: group.source } : {}), text: `task ${group.index}` })}`;
+  everywhere.href = `#episodes?${new URLSearchParams({ env: group.env, ...(group.step === null ? {} : { source: logOf(group) }), text: `task ${group.index}` })}`;
   return [
     element("dl", "example", ...rows.flatMap(described)),
     element("div", isLong ? "replies long" : "replies", ...group.episodes.map((episode) => episodeCard(episode, standing(episode)))),
@@ -117,7 +119,7 @@ function matching(wanted) {
   const fits = (group, episode) =>
     !differs("verdict", episode.verdict) && (!wanted.flag || episode.flags.includes(wanted.flag)) && (!text || named.has(group) || holdsText(group, episode, text));
   return [...candidates]
-    .filter((group) => !differs("source", group.source) && !differs("env", group.env) && !isOutside(group))
+    .filter((group) => !(differs("source", group.source) && differs("source", logOf(group))) && !differs("env", group.env) && !isOutside(group))
     .map((group) => [group, group.episodes.filter((episode) => fits(group, episode))])
     .filter(([, matches]) => matches.length);
 }
@@ -152,7 +154,7 @@ function showEpisodes() {
 function startEpisodes() {
   const episodes = groups.flatMap((group) => group.episodes);
   const choices = {
-    source: groups.map((group) => group.source),
+    source: groups.flatMap((group) => [group.source, logOf(group)]),
     env: groups.map((group) => group.env),
     verdict: episodes.map((episode) => episode.verdict),
     flag: episodes.flatMap((episode) => episode.flags),

@@ -40,6 +40,19 @@ function baseMarks(scene, box) {
   return scene.chart.isStacked ? shapes.reverse() : shapes;
 }
 
+// The least and the greatest height of a line in each stripe.
+function reachInStripes(points, [left, , width]) {
+  const reach = Array.from({ length: Math.ceil(width / STRIPE) }, () => [Infinity, -Infinity]);
+  for (const [at, [x1, y1]] of points.slice(1).entries()) {
+    const [x0, y0] = points[at];
+    for (let stripe = Math.max(0, Math.floor((x0 - left) / STRIPE)); stripe < reach.length && left + stripe * STRIPE <= x1; stripe++) {
+      const heights = [0, 1].map((side) => y0 + (y1 - y0) * Math.max(0, Math.min(1, (left + (stripe + side) * STRIPE - x0) / (x1 - x0))));
+      reach[stripe] = [Math.min(reach[stripe][0], ...heights), Math.max(reach[stripe][1], ...heights)];
+    }
+  }
+  return reach;
+}
+
 // Lines take turns on top, in upright stripes, so where they coincide each shows. Dots at one step stand side by side.
 function topMarks(scene, box) {
   const { chart } = scene;
@@ -53,10 +66,12 @@ function topMarks(scene, box) {
   const shapes = chart.marks.map((step) => upright(x(step), top, top + height, ALERT, 1));
   if (chart.span && scene.ys[0] < 0 && chart.span[1] === 0) shapes.push({ points: [[left, y(0)], [left + width, y(0)]], stroke: "#94a3b8", width: 1 });
   const curves = scene.lines.filter((line) => line.style !== "dots").map((line) => [line, pointsOf(line, scene, [x, y])]);
+  const reaches = curves.map(([, points]) => reachInStripes(points, box));
   for (const [turn, [line, points]] of curves.slice(0, -1).entries()) {
-    const clip = [];
-    for (let from = turn * STRIPE; from < width; from += curves.length * STRIPE) clip.push([left + from, top, Math.min(STRIPE, width - from), height]);
-    if (points.length && clip.length) shapes.push({ points, stroke: line.colour, width: 1.7, clip });
+    const meets = ([low, high], stripe) => reaches.slice(turn + 1).some((other) => other[stripe][0] < high + 2 && other[stripe][1] > low - 2);
+    const own = [...reaches[turn].keys()].filter((stripe) => stripe % curves.length === turn && meets(reaches[turn][stripe], stripe));
+    const clip = own.map((stripe) => [left + stripe * STRIPE, top, Math.min(STRIPE, width - stripe * STRIPE), height]);
+    if (clip.length) shapes.push({ points, stroke: line.colour, width: 1.7, clip });
   }
   const isDotted = (line) => line.style !== "line" || scene.readable.filter((at) => line.values[at] !== null).length === 1;
   const dotted = scene.lines.filter(isDotted);

@@ -4,11 +4,15 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from verihub.data.matching.wording import Wording, normal, sentences, size, skeleton
+from rapidfuzz import fuzz, process
+
+from verihub.data.matching.wording import Wording, digits, is_word, normal, sentences, size, skeleton, tokens_of
 
 _SAMPLE = 1000
 _WRAPPER_SHARE = 0.02
 _FEW_QUESTIONS = 10
+_MOST_SENTENCES_COMPARED, _MOST_SET_APART = 20_000, 20
+_VARIANTS_OF_A_TEMPLATE = 5
 
 
 class Boilerplate:
@@ -19,30 +23,62 @@ class Boilerplate:
         texts = texts if all(texts) else list(filter(None, texts))
         # These steps wrap around the set with no period, so wrappers that take turns are all seen.
         places = (int(step * 0.6180339887 % 1 * len(texts)) for step in range(_SAMPLE))
-        self._sample = list(dict.fromkeys(texts if len(texts) <= _SAMPLE else map(texts.__getitem__, places)))
+        sample = texts if len(texts) <= _SAMPLE else map(texts.__getitem__, places)
+        self._sample = list({"".join(text.lower().split()): text for text in sample}.values())
         self._template_count = max(template_rows, template_share * len(self._sample))
-        self._wrapper_count = max(2, _WRAPPER_SHARE * len(self._sample))
         self.is_unknown = len(self._sample) < _FEW_QUESTIONS
         """Whether the set is too small for its wrappers to be sure to recur."""
 
     @functools.cached_property
-    def _sentences(self) -> Counter[bytes]:
-        different = {tuple(map(skeleton, sentences(normal(text)))) for text in self._sample}
-        return Counter(letters for question in different for letters in set(question))
+    def _wrappers(self) -> dict[bytes, tuple[int, str]]:
+        """By its letters, each sentence of a wrapper: how many questions have it, and its text."""
+        spelt: dict[bytes, str] = {}
+        counter: Counter[bytes] = Counter()
+        for text in self._sample:
+            spelt |= (its := {skeleton(each): each.strip() for each in sentences(normal(text))})
+            counter.update(its.keys())
+        counts, total = counter.most_common(), len(self._sample)
+        tokens = [tokens_of(spelt[letters]) for letters, _ in counts[:_MOST_SENTENCES_COMPARED]]
+        return {
+            letters: (count, spelt[letters])
+            for (letters, count), own in zip(counts, tokens, strict=False)
+            if count >= max(2, _WRAPPER_SHARE * total)
+            if _has_words(own) and (2 * count > total or not _is_filled_in(spelt[letters], own, tokens))
+        }
+
+    def share(self, letters: bytes) -> float:
+        """Of the questions, those that have this sentence in their wrapper."""
+        return self._wrappers[letters][0] / len(self._sample) if letters in self._wrappers else 0
 
     def recurs(self, letters: bytes) -> bool:
-        return self._sentences[letters] >= self._wrapper_count
+        return letters in self._wrappers
 
     def is_usual(self, letters: bytes) -> bool:
-        """Whether most of the questions have this sentence."""
-        return self.recurs(letters) and 2 * self._sentences[letters] > len(self._sample)
+        return self.share(letters) > 0.5
+
+    @functools.cached_property
+    def has_digits(self) -> bool:
+        """Whether any of its wrappers does."""
+        return any(map(digits, self._wrappers))
+
+    def set_apart(self, text: str) -> str:
+        """With a line break around a wrapper's sentences, which run into a question that ends in no full stop."""
+        lower = text.lower()
+        for sentence in self._long_wrappers if len(lower) == len(text) else ():
+            if (start := lower.rfind(sentence)) > 0 and text[start - 1] == " ":
+                text = f"{text[: start - 1]}\n{text[start:]}"
+        return text
+
+    @functools.cached_property
+    def _long_wrappers(self) -> list[str]:
+        texts = (text.rstrip(".!:") for count, text in self._wrappers.values() if count >= len(self._sample) / 20)
+        return [text for text in texts if size(tokens_of(text)) >= 3][:_MOST_SET_APART]
 
     def core(self, letters: Sequence[bytes]) -> range:
         """Of a question's sentences, those inside its wrapper. The rarest always are."""
-        counts = {at: self._sentences[each] for at, each in enumerate(letters) if each}
-        limit = max(self._wrapper_count, min(counts.values(), default=0) + 1)
-        own = [at for at, count in counts.items() if count < limit]
-        if not own:
+        shares = {at: self.share(each) for at, each in enumerate(letters) if each}
+        rarest = min(shares.values(), default=0)
+        if not (own := [at for at, share in shares.items() if share <= rarest * 1.5]):
             return range(len(letters))
         first, last = own[0], own[-1] + 1
         while first and not letters[first - 1]:  # Lines of symbols, such as a grid, are a part of the question.
@@ -56,20 +92,34 @@ class Boilerplate:
         counts: Counter[tuple[str, ...]] = Counter()
         seen = set()
         for wording in map(Wording, self._sample):
-            letters = [sentence.letters for sentence in wording.sentences]
-            if (core := tuple(letters[at] for at in self.core(letters))) not in seen:  # Once, however it is wrapped.
+            inside = self.core([sentence.letters for sentence in wording.sentences])
+            if (core := tuple(wording.sentences[at].text for at in inside)) not in seen:  # Once, however it is wrapped.
                 seen.add(core)
-                counts.update(set(_phrases(wording.tokens)))
+                counts.update(set(wording.phrases))
         return {phrase for phrase, count in counts.items() if count >= self._template_count}
 
-    def templated(self, tokens: Sequence[str]) -> set[int]:
+    @functools.cached_property
+    def vocabulary(self) -> set[str]:
+        return {token for text in self._sample for token in tokens_of(normal(text))}
+
+    def templated(self, wording: Wording) -> set[int]:
         """The positions of the tokens that are in a phrase of a template."""
         known = self._phrases
-        found = (range(at, at + len(phrase)) for at, phrase in enumerate(_phrases(tokens)) if phrase in known)
+        found = (range(at, at + len(phrase)) for at, phrase in enumerate(wording.phrases) if phrase in known)
         return set().union(*found) if known else set()
 
 
-def _phrases(tokens: Sequence[str]) -> list[tuple[str, ...]]:
-    masked = ["0" if token.isdecimal() else token for token in tokens]
-    is_spaced = "".join(masked).isascii() or not any(0 < size([token]) < 1 for token in masked)
-    return list(zip(*(masked[start:] for start in range(4 if is_spaced else 7)), strict=False))
+def _has_words(tokens: list[str]) -> bool:
+    """A label such as "Q:" does, and a row of a grid does not."""
+    return any(is_word(token) and (len(tokens) == 1 or len(token.encode()) > 1) for token in tokens)
+
+
+def _is_filled_in(text: str, tokens: list[str], all_sentences: list[list[str]]) -> bool:
+    """Whether the set has this sentence with other numbers or items too. It is then a part of its problems."""
+    if len(tokens) < 3:
+        return False
+    alike = process.extract(tokens, all_sentences, scorer=fuzz.ratio, score_cutoff=60, limit=None)
+    variants = [other for other, _, _ in alike if tokens not in (other[: len(tokens)], other[-len(tokens) :])]
+    numbers = list(filter(str.isdecimal, tokens))
+    has_other_numbers = bool(numbers) and any(list(filter(str.isdecimal, other)) != numbers for other in variants)
+    return has_other_numbers or len(variants) >= (1 if text.endswith("?") else _VARIANTS_OF_A_TEMPLATE)

@@ -1,11 +1,13 @@
 """Whether the differences between two aligned questions are light edits, or make another problem."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rapidfuzz.distance import OSA
 
-from verihub.data.matching.wording import Wording, is_word, size
+from verihub.data.matching.boilerplate import Boilerplate
+from verihub.data.matching.wording import Sentence, Wording, is_word, size
 
 LONG = 13
 """A question with fewer words of its own has none to spare: any of them may be what it asks about."""
@@ -24,6 +26,7 @@ class Side(NamedTuple):
     wording: Wording
     templated: set[int]
     """The positions of the tokens that a template gives."""
+    boilerplate: Boilerplate
 
 
 class Edit(NamedTuple):
@@ -45,19 +48,46 @@ def _allowance(own_words: float) -> float:
     return min((own_words - 8) / 4, 3 + own_words / 10) if own_words >= LONG else 0
 
 
-def are_light(ours: Side, theirs: Side, edits: Iterable[Edit], span: range) -> bool:
+def _sentence_of(wording: Wording, positions: range, span: range) -> Sentence:
+    """Words that the other question adds belong to the sentence that they are in, or that they end."""
+    return wording.sentences[
+        wording.sentence_at(positions.start if positions else max(positions.start - 1, span.start))
+    ]
+
+
+def count_own_words(ours: Side, theirs: Side, edits: Sequence[Edit], span: range) -> float:
+    """In a very small set any plain sentence may be a wrapper, so it counts only if it is edited."""
+    wording, words = ours.wording, 0.0
+    edited = {_sentence_of(wording, edit.ours, span) for edit in edits}
+    for sentence in wording.sentences:
+        is_plain = not (sentence in edited or sentence.asks or has_digits(wording.of(sentence)))
+        if not (is_plain and (ours.boilerplate.is_unknown or theirs.boilerplate.is_usual(sentence.letters))):
+            inside = range(max(sentence.start, span.start), min(sentence.end, span.stop))
+            words += size([wording.tokens[at] for at in inside if at not in ours.templated])
+    return words
+
+
+def are_light(ours: Side, theirs: Side, edits: Sequence[Edit], span: range) -> bool:
     """`span` is the part of our question that is aligned with theirs."""
+    if not edits:
+        return True
     tokens = ours.wording.tokens
-    own_words = size([tokens[at] for at in span if at not in ours.templated])
+    own_words = count_own_words(ours, theirs, edits, span)
     has_figures = sum(tokens[at].isdecimal() for at in span) > 1 and size(tokens[span.start : span.stop]) >= 8
     is_bare = own_words >= LONG - 5 and (_is_bare(ours.wording) or _is_bare(theirs.wording))
     costs: dict[tuple[str, str], float] = {}  # A name that is changed throughout counts once.
+    changed: defaultdict[Sentence, float] = defaultdict(float)
     for edit in edits:
         old, new = (_meant(side.wording, at, is_bare) for side, at in zip((ours, theirs), edit, strict=True))
+        if ours.wording.is_latex_at(edit.ours.start) or theirs.wording.is_latex_at(edit.theirs.start):  # x^{2} is x^2.
+            old, new = ([token for token in each if token not in "{}"] for each in (old, new))
         texts = "".join(old).replace("\\", ""), "".join(new).replace("\\", "")
         if texts[0] == texts[1] and (is_bare or not has_digits(old)):  # A gap between digits counts: 1 23 is not 12 3.
             continue
-        if not all(map(is_word, old + new)) or _changes_an_item(ours, theirs, edit, old, new):
+        if not all(map(is_word, old + new)):
+            return False
+        is_a_slip = is_a_typo(*texts) and (own_words >= LONG or not ours.boilerplate.vocabulary.issuperset(texts))
+        if _changes_an_item(ours, theirs, edit, old, new) and not (is_a_slip and ours.templated.issuperset(edit.ours)):
             return False
         if old and new and max(size(old), size(new)) > _LONGEST_REPLACED:
             return False
@@ -65,9 +95,13 @@ def are_light(ours: Side, theirs: Side, edits: Iterable[Edit], span: range) -> b
         if is_a_name and has_figures and own_words >= 6:
             continue
         # Among a template's few free words, or in a name, one letter makes another item.
-        may_slip = own_words >= LONG or (not is_a_name and (own_words >= 5 or ours.templated.issuperset(edit.ours)))
-        if not (may_slip and _is_a_typo(*texts)):
+        may_slip = own_words >= LONG or (not is_a_name and (own_words >= 3 or ours.templated.issuperset(edit.ours)))
+        if not (may_slip and is_a_slip):
             costs[texts] = max(size(old), size(new))
+            changed[_sentence_of(ours.wording, edit.ours, span)] += 0 if is_a_name else costs[texts]
+    # Another question about the same passage is another task, however long the passage is.
+    if any(each.asks and 3 * words >= size(ours.wording.of(each)) for each, words in changed.items() if words):
+        return False
     return sum(costs.values()) <= _allowance(own_words)
 
 
@@ -92,7 +126,7 @@ def _meant(wording: Wording, positions: range, is_bare: bool) -> list[str]:
     return [token for token in own if token not in _DECORATION] if is_prose else own
 
 
-def _is_a_typo(old: str, new: str) -> bool:
+def is_a_typo(old: str, new: str) -> bool:
     return max(len(old), len(new)) > 4 and OSA.distance(old, new, score_cutoff=1) == 1
 
 

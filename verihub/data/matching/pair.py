@@ -9,12 +9,12 @@ from typing import NamedTuple
 from rapidfuzz import fuzz
 
 from verihub.data.matching.boilerplate import Boilerplate
-from verihub.data.matching.edits import LONG, Edit, Side, are_light, has_digits, is_number
+from verihub.data.matching.edits import LONG, Edit, Side, are_light, count_own_words, has_digits, is_a_typo, is_number
 from verihub.data.matching.wording import Sentence, Wording, is_word, normal, size, skeleton, without_options
 
 # Alignment takes time in proportion to the product of the two lengths, in tokens.
 _ALIGNED_QUICKLY, _ALIGNED_AT_ALL = 250_000, 25_000_000
-_GAP, _INSERTION = 6, 40
+_GAP, _INSERTION, _PASSAGE = 6, 40, 25
 _SURE = 20
 """So many words are a question of their own, whatever options follow."""
 
@@ -23,8 +23,8 @@ class Question:
     """A text, among the others of its set."""
 
     def __init__(self, text: str, boilerplate: Boilerplate) -> None:
-        self.text, self.boilerplate = text, boilerplate
-        body, options = without_options(text)
+        self.text, self.boilerplate = boilerplate.set_apart(text), boilerplate
+        body, options = without_options(self.text)
         # Numbered rules, or a yes and a no, that most of the set has are no options of this question.
         self.options = () if all(boilerplate.is_usual(skeleton(normal(each))) for each in options) else options
         self.body = Wording(body)
@@ -33,22 +33,52 @@ class Question:
     def whole(self) -> Wording:
         return Wording(self.text)
 
+    @functools.cached_property
+    def _unmistakable(self) -> str:
+        """Its text, if that ends a sentence and has so many words of its own that no row holds it by chance."""
+        templated, plain = self.boilerplate.templated(self.body), normal(self.text).strip()
+        words = size([token for at, token in enumerate(self.body.tokens) if at not in templated])
+        return plain if words >= _SURE and plain.endswith(("?", ".")) else ""
+
+    def is_plainly_in(self, normal_row: str) -> bool:
+        """A quick yes for the usual copy, which has only a wrapper around it."""
+        if not self._unmistakable:
+            return False
+        before, found, after = normal_row.partition(self._unmistakable)
+        return bool(found) and not (before[-1:].strip() or after[:1].strip())
+
 
 def similarity(wanted: Question, row: Question) -> float | None:
     """The share of the compared tokens that are the same, or None if `row` does not hold `wanted`."""
     found = _Pair(wanted, row, wanted.body, row.body).similarity(wanted.options, row.options)
-    if found is None and (wanted.body.text == wanted.text) != (row.body.text == row.text):
-        return _Pair(wanted, row, wanted.whole, row.whole).similarity((), ())  # Only one's list was seen as a list.
+    lists = sum(each.body.text != each.text for each in (wanted, row))
+    if found is None and lists:  # The two lists may have been read in two ways.
+        return _Pair(wanted, row, wanted.whole, row.whole, allows_edits=lists == 1).similarity((), ())
     return found
 
 
 class _Around(NamedTuple):
     """The whole sentences on either side of the aligned part, each from the nearest."""
 
-    wording: Wording
-    boilerplate: Boilerplate
+    side: Side
     before: list[Sentence]
     after: list[Sentence]
+
+    @property
+    def wording(self) -> Wording:
+        return self.side.wording
+
+    @property
+    def boilerplate(self) -> Boilerplate:
+        return self.side.boilerplate
+
+    def words(self, sentences: Sequence[Sentence]) -> float:
+        return sum(size(self.wording.of(each)) for each in sentences)
+
+    def has_a_clue(self, sentences: Sequence[Sentence], other: Boilerplate) -> bool:
+        """Whether the nearest of these is a template's, filled in, as one more clue of a puzzle is."""
+        nearest = (range(each.start, each.end) for each in self.own(sentences[:1]) if not other.recurs(each.letters))
+        return any(len(at) > 3 and 3 * len(self.side.templated.intersection(at)) >= 2 * len(at) for at in nearest)
 
     def own(self, sentences: Sequence[Sentence]) -> list[Sentence]:
         return [each for each in sentences if not self.boilerplate.recurs(each.letters)]
@@ -67,24 +97,27 @@ class _Around(NamedTuple):
 
 
 class _Pair:
-    def __init__(self, wanted: Question, row: Question, ours: Wording, theirs: Wording) -> None:
-        self._ours, self._theirs = ours, theirs
+    def __init__(
+        self, wanted: Question, row: Question, ours: Wording, theirs: Wording, allows_edits: bool = True
+    ) -> None:
+        self._ours, self._theirs, self._allows_edits = ours, theirs, allows_edits
         self._boilerplates = wanted.boilerplate, row.boilerplate
 
     def similarity(self, our_options: Sequence[str], their_options: Sequence[str]) -> float | None:
         if not (self._ours.tokens and self._theirs.tokens and (blocks := self._aligned())):
             return None
+        self._widen(blocks)
         first, last = blocks[0], blocks[-1]
         spans = range(first.a, last.a + last.size), range(first.b, last.b + last.size)
-        wordings = self._ours, self._theirs
         ours, theirs = (
-            Side(each, set().union(*(known.templated(each.tokens) for known in self._boilerplates)))
-            for each in wordings
+            Side(each, set().union(*(known.templated(each) for known in self._boilerplates)), own)
+            for each, own in zip((self._ours, self._theirs), self._boilerplates, strict=True)
         )
         self._shared = self._ours.tokens[spans[0].start : spans[0].stop]
         self._own_words = size([self._ours.tokens[at] for at in spans[0] if at not in ours.templated])
+        self._sure_words = count_own_words(ours, theirs, (), spans[0])
         (our_head, our_tail, our_rest), (their_head, their_tail, their_rest) = (
-            _cut(*each) for each in zip(wordings, self._boilerplates, spans, strict=True)
+            _cut(*each) for each in zip((ours, theirs), spans, strict=True)
         )
         self._asks = any(each.asks and each.end - 1 in spans[0] for each in self._ours.sentences) or any(
             each.asks and each.end - 1 in range(spans[1].start, their_tail.stop) for each in self._theirs.sentences
@@ -93,9 +126,9 @@ class _Pair:
             if not self._are_the_same_options(our_options, their_options):
                 return None
         elif our_options and _are_among(our_options, self._theirs.tokens[spans[1].stop :]):
-            their_tail, their_rest = range(0), their_rest._replace(after=[])
+            their_tail, their_rest = their_tail[:0], their_rest._replace(after=[])
         elif their_options and _are_among(their_options, self._ours.tokens[spans[0].stop :]):
-            our_tail, our_rest = range(0), our_rest._replace(after=[])
+            our_tail, our_rest = our_tail[:0], our_rest._replace(after=[])
         elif (our_options or their_options) and size(self._shared) < _SURE:
             bare = their_rest if our_options else our_rest
             if size(self._shared) < 8 or bare.own(bare.after):
@@ -120,7 +153,7 @@ class _Pair:
         before, found, _ = f" {' '.join(theirs)} ".rpartition(f" {' '.join(ours)} ")
         if found:
             return [difflib.Match(start, before.count(" "), len(ours))]
-        if (product := len(ours) * len(theirs)) > _ALIGNED_AT_ALL:
+        if (product := len(ours) * len(theirs)) > _ALIGNED_AT_ALL or not self._allows_edits:
             return []
         stretches: list[list[difflib.Match]] = []
         matcher = difflib.SequenceMatcher(None, ours, theirs, autojunk=product > _ALIGNED_QUICKLY)
@@ -136,6 +169,22 @@ class _Pair:
         while len(blocks) > 1 and blocks[-1].size < 3 and blocks[-1].a + 2 < end and self._are_apart(*blocks[-2:]):
             del blocks[-1]
         return blocks
+
+    def _widen(self, blocks: list[difflib.Match]) -> None:
+        """Take in the sentences of our wrapper that theirs has run together with the question."""
+        ours, theirs = self._ours, self._theirs
+        for sentence in reversed(ours.sentences):
+            a, b, length = blocks[0]
+            count = sentence.end - sentence.start
+            is_inside = b and theirs.sentence_at(b - 1) == theirs.sentence_at(b)
+            if sentence.end == a and is_inside and theirs.tokens[max(0, b - count) : b] == ours.of(sentence):
+                blocks[0] = difflib.Match(a - count, b - count, length + count)
+        for sentence in ours.sentences:
+            a, b, length = blocks[-1]
+            count, end = sentence.end - sentence.start, b + length
+            is_inside = theirs.sentence_at(end - 1) == theirs.sentence_at(end)
+            if sentence.start == a + length and is_inside and theirs.tokens[end : end + count] == ours.of(sentence):
+                blocks[-1] = difflib.Match(a, b, length + count)
 
     def _follows(self, first: difflib.Match, second: difflib.Match) -> bool:
         gap = _between(first, second)
@@ -157,7 +206,7 @@ class _Pair:
 
     def _edge(self, ours: Side, theirs: Side, edit: Edit, *, is_head: bool) -> list[Edit]:
         """What differs in the first or the last sentence, unless it is a wrapper that runs into the question."""
-        is_long = self._own_words >= LONG
+        is_long = self._sure_words >= LONG
 
         def is_wrapper(side: Side, positions: range, other: range) -> bool:
             tokens = side.wording.tokens[positions.start : positions.stop]
@@ -167,12 +216,14 @@ class _Pair:
             if other:
                 return is_long and (recurs or (side is theirs and size(tokens) > _GAP and len(other) < 3))
             if is_long:
-                return recurs or side is theirs
-            return recurs if not is_head else not any(map(is_number, tokens)) and (recurs or self._asks)
+                return recurs or side is theirs or (ours.boilerplate.is_unknown and not has_digits(tokens))
+            if any(is_number(token) or (len(token) > 3 and token in self._shared) for token in tokens):
+                return False
+            return recurs or (is_head and self._asks)
 
         kept = Edit(
-            range(0) if is_wrapper(ours, edit.ours, edit.theirs) else edit.ours,
-            range(0) if is_wrapper(theirs, edit.theirs, edit.ours) else edit.theirs,
+            edit.ours[:0] if is_wrapper(ours, edit.ours, edit.theirs) else edit.ours,
+            edit.theirs[:0] if is_wrapper(theirs, edit.theirs, edit.ours) else edit.theirs,
         )
         return [kept] if any(kept) else []
 
@@ -191,15 +242,15 @@ class _Pair:
             between = itertools.takewhile(lambda each: each.letters != ours.after[0].letters, theirs.after)
             if not self._asks and list(between):
                 return False
-        our_letters, their_letters = ({each.letters for each in rest.before + rest.after} for rest in (ours, theirs))
-        ours, theirs = _without(ours, their_letters), _without(theirs, our_letters)
+        ours, theirs = _without(ours, theirs), _without(theirs, ours)
+        if not is_long and self._has_more_to_it(ours, theirs):
+            return False
         if theirs.is_wrapper and ours.is_wrapper:
             return True
         if len(self._shared) < 4 and not has_digits(self._shared):
             return False
-        if ours.is_wrapper:  # All of ours is there. A short question may still be about our wrapper, as of a passage.
-            is_about_ours = any(not ours.boilerplate.is_usual(each.letters) for each in ours.before)
-            return is_long or has_digits(self._shared) or not (is_about_ours and theirs.own(theirs.before))
+        if ours.is_wrapper:  # All of ours is in theirs.
+            return True
         if ours.poses(ours.after):
             return False
         if theirs.is_wrapper:  # All of theirs is in ours.
@@ -212,7 +263,17 @@ class _Pair:
             return is_long and self._asks and (ours.has_examples or not ours.own(ours.before)) and theirs.has_examples
         if ours.boilerplate.is_unknown:
             return self._asks or (is_long and has_digits(self._shared))
-        return self._asks and self._own_words >= _SURE
+        return self._asks and (self._own_words >= _SURE or sum(map(str.isdecimal, self._shared)) > 1)
+
+    def _has_more_to_it(self, ours: _Around, theirs: _Around) -> bool:
+        """Whether a short question is only the end of a problem, after other clues or another passage."""
+        for rest, other in ((ours, theirs.boilerplate), (theirs, ours.boilerplate)):
+            if rest.has_a_clue(rest.after, other) or (rest.has_a_clue(rest.before, other) and not rest.has_examples):
+                return True
+        if min(ours.words(ours.before), theirs.words(theirs.before)) < _PASSAGE or theirs.has_examples:
+            return False
+        share = max(ours.boilerplate.share(each.letters) for each in ours.before)
+        return share < 0.1 or (share <= 0.5 and bool(theirs.own(theirs.before)))
 
     @property
     def _is_whole(self) -> bool:
@@ -226,9 +287,10 @@ class _Pair:
         """Whether the sentences beside the aligned part are a template's, filled in in two ways."""
         for own, other in zip(our_side, their_side, strict=False):
             old, new = ours.wording.of(own), theirs.wording.of(other)
-            if old == new:
-                continue
             changed = set(old) ^ set(new)
+            has_a_typo = len(changed) == 2 and is_a_typo(*changed) and not changed <= ours.boilerplate.vocabulary
+            if old == new or (has_a_typo and all(map(is_word, changed))):
+                continue
             if fuzz.ratio(old, new) >= 50 and len(old) > 2:
                 if not changed or (has_digits(changed) and has_digits(old) and has_digits(new)):
                     return fuzz.ratio(old, new) >= 60 and not (ours.has_examples and self._asks)
@@ -242,16 +304,19 @@ def _between(first: difflib.Match, second: difflib.Match) -> Edit:
     return Edit(range(first.a + first.size, second.a), range(first.b + first.size, second.b))
 
 
-def _cut(wording: Wording, boilerplate: Boilerplate, span: range) -> tuple[range, range, _Around]:
+def _cut(side: Side, span: range) -> tuple[range, range, _Around]:
     """The rest of the span's first sentence and of its last, and the other sentences."""
+    wording = side.wording
     first, last, sentences = wording.sentence_at(span.start), wording.sentence_at(span.stop - 1), wording.sentences
-    around = _Around(wording, boilerplate, sentences[:first][::-1], sentences[last + 1 :])
+    around = _Around(side, sentences[:first][::-1], sentences[last + 1 :])
     return range(sentences[first].start, span.start), range(span.stop, sentences[last].end), around
 
 
-def _without(rest: _Around, shared: set[bytes]) -> _Around:
+def _without(rest: _Around, other: _Around) -> _Around:
+    """The sentences that the other does not have too."""
+    shared = {tuple(other.wording.of(each)) for each in other.before + other.after if each.letters}
     before, after = (
-        [each for each in side if not (each.letters and each.letters in shared)] for side in (rest.before, rest.after)
+        [each for each in side if tuple(rest.wording.of(each)) not in shared] for side in (rest.before, rest.after)
     )
     return rest._replace(before=before, after=after)
 
@@ -266,4 +331,5 @@ def _is_the_same_option(ours: list[str], theirs: list[str]) -> bool:
     if "".join(ours) == "".join(theirs) or (longer[: len(shorter)] == shorter and size(longer[len(shorter) :]) > 3):
         return True  # An instruction may have run into the last option.
     has_same_figures = [each for each in ours if not is_word(each)] == [each for each in theirs if not is_word(each)]
-    return has_same_figures and fuzz.ratio("".join(ours), "".join(theirs)) >= 85
+    texts = "".join(ours), "".join(theirs)
+    return has_same_figures and (is_a_typo(*texts) or fuzz.ratio(*texts) >= 85)

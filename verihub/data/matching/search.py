@@ -36,6 +36,7 @@ class _Core(NamedTuple):
 
     letters: bytes
     digits: bytes
+    has_examples: bool
     questions: list[int]
 
 
@@ -50,12 +51,12 @@ class QuestionIndex:
         self._marks = array("q", map(_mark, questions))
         for at, mark in enumerate(self._marks):
             self._copies.setdefault(mark, []).append(at)
+        self._skeletons = {hash(skeleton(normal(text))) for text in questions}
         self._cores: list[_Core] = []
         holders = self._grams(questions)
         self._needed = [0] * len(self._cores)
-        self._holders: list[Sequence[int]] = []
         grams = [gram for gram, cores in holders.items() if len(cores) <= _RARE]
-        counts = Counter(core for gram in grams for core in holders[gram])
+        self._gram_counts = counts = Counter(core for gram in grams for core in holders[gram])
         self._holders = [holders[gram] for gram in grams]
         whole: dict[bytes, list[int]] = {}
         for number, core in enumerate(self._cores):
@@ -72,14 +73,15 @@ class QuestionIndex:
         numbers: dict[tuple[bytes, ...], int] = {}
         holders: dict[bytes, list[int]] = {}
         for at, *_ in self._copies.values():
-            body, options = without_options(questions[at])
-            letters = list(map(skeleton, sentences(normal(body))))
+            body, options = without_options(self._boilerplate.set_apart(questions[at]))
+            letters = list(map(skeleton, said := sentences(normal(body))))
             inside = self._boilerplate.core(letters)
             letters = letters[inside.start : inside.stop]
             listed = sorted(skeleton(normal(option)) for option in options)
             joined = b"".join(letters)
             if (number := numbers.setdefault((joined, *listed), len(numbers))) == len(self._cores):
-                self._cores.append(_Core(joined, digits(joined), []))
+                has_examples = sum(said[place].endswith("?") for place in inside) > 2
+                self._cores.append(_Core(joined, digits(joined), has_examples, []))
                 grams = list(dict.fromkeys(gram for each in letters + listed for gram in _cut(each)))
                 for gram in grams if len(grams) <= most else (grams[n * len(grams) // most] for n in range(most)):
                     holders.setdefault(gram, []).append(number)
@@ -106,17 +108,17 @@ class QuestionIndex:
         """The questions in one row, with their similarities. `boilerplate` is that of the row's set."""
         if not text:
             return ()
-        found = dict.fromkeys(self._copies.get(_mark(text), ())[:1], 1.0)
+        letters = skeleton(plain := normal(text))
+        found = dict.fromkeys(self._copies.get(_mark(text), ())[:1], 1.0) if hash(letters) in self._skeletons else {}
         row = None
-        for at in self._candidates(text, boilerplate):
-            if at not in found:
-                row = row or Question(text, boilerplate)
-                if share := similarity(self._question(at), row):
-                    found[at] = share
+        for at in self._candidates(plain, letters, boilerplate):
+            if at in found or self._question(at).is_plainly_in(plain):
+                found[at] = 1.0
+            elif share := similarity(self._question(at), row := row or Question(text, boilerplate)):
+                found[at] = share
         return sorted(found.items()) if found else ()
 
-    def _candidates(self, text: str, boilerplate: Boilerplate) -> Iterator[int]:
-        letters = skeleton(plain := normal(text))
+    def _candidates(self, plain: str, letters: bytes, boilerplate: Boilerplate) -> Iterator[int]:
         if not (hits := self._automaton.find_matches_as_indexes(letters, overlapping=True)):
             return
         counts: dict[int, int] = {}
@@ -133,12 +135,12 @@ class QuestionIndex:
                 continue
             if core.digits not in figures:
                 if inside is None:
-                    own = list(map(skeleton, sentences(plain)))
+                    own = list(map(skeleton, sentences(plain))) if boilerplate.has_digits else [letters]
                     inside = digits(b"".join(own[at] for at in boilerplate.core(own)))
-                if inside not in core.digits and count < 3 * _ENOUGH:
+                if inside not in core.digits and not (core.has_examples and count >= _ENOUGH):
                     continue
-            is_small = self._boilerplate.is_unknown
-            if count >= _ENOUGH or is_small or fuzz.partial_ratio(core.letters, letters, score_cutoff=75):
+            is_enough = count >= min(_ENOUGH, self._gram_counts[number]) or self._boilerplate.is_unknown
+            if is_enough or fuzz.partial_ratio(core.letters, letters, score_cutoff=75):
                 yield from core.questions
 
 

@@ -34,14 +34,14 @@ _RAISED = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _UNSEEN = regex.compile(r"(?<![=<>\u2200-\u22ff])[\u0300-\u036f]+|[\p{Cf}\p{Variation_Selector}]+")
 _NUMBERING = re.compile(r"[\s#*\[(]*(?:[^\W\d_]+ ?#?)?\d+[.:)\]][*\s]+(?=[^\W\d])")
 _TAG = re.compile(r"<\|(\w+)\|>|</?([a-z_]{3,})>|\[/?([a-z_]{3,})\]")
-_SENTENCE_END = re.compile(r"\n|(?<=[.!:])[\"')*]*\s|(?<=\?)|(?<=[!:])(?=[^\0-\x7f])")
-_UNSPACED_END = regex.compile(rf"(?<=[{_UNSPACED}]) (?=\D)|(?<=\D) (?=[{_UNSPACED}])")
-_THOUSANDS = re.compile(r"(?<=\d)(?:,\s?(?=000)|,|\{,\})(?=\d{3}(?!\d))")
+_CELL = re.compile(r"\.(?:(?<=[\s.#*|_@-].)|[#*|_@-])")
+_GRID_ROW = re.compile(r"^(?![ .]{3}$)(?=.*(?<![\w)\]$])\.)(?:[ .#*|_@-]|(?<!\w)\w(?!\w)){3,}$", re.MULTILINE)
+_SENTENCE_END = re.compile(r"[.:\n](?:(?<=\n)|[\"')*$]*\s)")
+_UNSPACED_END = regex.compile(rf"(?<=[{_UNSPACED}]) (?=\D)|(?<=\D) (?=[{_UNSPACED}])|(?<=[!:])(?=[^\0-\x7f])")
+_THOUSANDS = re.compile(r"(?<=\d)(?:,\s?(?=000)|,|\{,?\})(?=\d{3}(?!\d))")
 _OF_LAYOUT = re.compile(r"\\[a-z]|[_^]\{|\$")
 # A dot, a colon or a hyphen counts only where it is no punctuation of prose.
-_SYMBOL = (
-    r"[+*/=<>^%()\[\]{}|&_#~@]|(?<![a-z]{2})-(?![a-z]{2})|-(?=\s*\d)|(?<=\d)[.:](?=\d)|(?<=[#*|_])\s?\.|\.(?=\s?#)"
-)
+_SYMBOL = r"[+*/=<>^%()\[\]{}|&_#~@]|(?<![a-z]{2})-(?![a-z]{2})|-(?=\s*\d)|(?<=\d)[.:](?=\d)"
 _ASCII_TOKEN = re.compile(rf"\d+|\\?[a-z]+|{_SYMBOL}|(?<=[\d)])!", re.ASCII)
 _TOKEN = regex.compile(
     rf"\d+|[{_DENSE}{_UNSPACED}]\p{{M}}*|\\?[[\p{{L}}\p{{M}}]--[{_DENSE}{_UNSPACED}]]+|{_SYMBOL}|(?<=[\d)])!"
@@ -83,8 +83,17 @@ def digits(letters: bytes) -> bytes:
 def sentences(normal_text: str) -> list[str]:
     """A label such as "Question:" is one too, and so is a chat template's tag."""
     text = _TAG.sub(r"\n\1\2\3\n", normal_text) if "<" in normal_text or "[" in normal_text else normal_text
+    text = (
+        _GRID_ROW.sub(lambda row: row[0].replace(".", "\u25a1"), text) if "\n" in text and _CELL.search(text) else text
+    )
     text = text if text.isascii() else _UNSPACED_END.sub("\n", text)
+    text = text.replace("?", "?\n").replace("! ", "!\n")
     return [each for each in _SENTENCE_END.split(text) if each and not each.isspace()]
+
+
+def tokens_of(sentence: str) -> list[str]:
+    found: list[str] = (_ASCII_TOKEN if sentence.isascii() else _TOKEN).findall(sentence)
+    return found
 
 
 def is_word(token: str) -> bool:
@@ -108,16 +117,20 @@ class Asked(NamedTuple):
 
 def without_options(text: str) -> Asked:
     """A multiple-choice question's options are taken out, so that their order and labels do not count."""
-    if not (listed := listed_options(text)) or not all(listed.texts):
+    if not (listed := listed_options(text)) or not all(each and each[0] not in ",;" for each in listed.texts):
         return Asked(text, ())
     *others, last = listed.texts
     start = text.rfind(last)
-    if ended := _OPTION_END.search(last, max(map(len, others)) // 2):  # An instruction may follow on its line.
-        last = last[: ended.start()]
+    # An instruction or a tag may follow on its line.
+    if ended := _OPTION_END.search(last, max(map(len, others)) // 2) or _TAG.search(last.lower(), 1):
+        last = last[: ended.start()].rstrip()
     end = start + len(last)
     for option in reversed(others):
         start = text.rfind(option, 0, _label_start(text, start))
-    return Asked(f"{text[: _label_start(text, start)]}\n{text[end:]}", (*others, last))
+    before = text[: _label_start(text, start)]
+    if before[-1:].isalnum() and before[-1].isascii():  # These are calls, as in f(1) and f(2).
+        return Asked(text, ())
+    return Asked(f"{before}\n{text[end:]}", (*others, last))
 
 
 def _label_start(text: str, option_start: int) -> int:
@@ -130,6 +143,7 @@ class Sentence(NamedTuple):
     end: int
     letters: bytes
     asks: bool
+    text: str
 
 
 class Wording:
@@ -140,17 +154,26 @@ class Wording:
         self.tokens: list[str] = []
         self.sentences: list[Sentence] = []
         plain = _THOUSANDS.sub("", normal(text))
-        if _OF_LAYOUT.search(plain):  # In LaTeX, x^{2} is x^2.
-            plain = plain.replace("{", " ").replace("}", " ")
         for sentence in sentences(plain):
             start = len(self.tokens)
-            self.tokens += (_ASCII_TOKEN if sentence.isascii() else _TOKEN).findall(sentence)
+            self.tokens += tokens_of(sentence)
             if len(self.tokens) > start:
-                self.sentences.append(Sentence(start, len(self.tokens), skeleton(sentence), sentence.endswith("?")))
+                asks = sentence.endswith("?")
+                self.sentences.append(Sentence(start, len(self.tokens), skeleton(sentence), asks, sentence))
         self._starts = [sentence.start for sentence in self.sentences]
+
+    @functools.cached_property
+    def phrases(self) -> list[tuple[str, ...]]:
+        """The run of about four words that starts at each token, with every number as 0."""
+        masked = ["0" if token.isdecimal() else token for token in self.tokens]
+        is_spaced = self.text.isascii() or not any(0 < _size(token) < 1 for token in masked)
+        return list(zip(*(masked[start:] for start in range(4 if is_spaced else 7)), strict=False))
 
     def sentence_at(self, position: int) -> int:
         return bisect.bisect_right(self._starts, position) - 1
+
+    def is_latex_at(self, position: int) -> bool:
+        return bool(_OF_LAYOUT.search(self.sentences[self.sentence_at(position)].text))
 
     def of(self, sentence: Sentence) -> list[str]:
         return self.tokens[sentence.start : sentence.end]

@@ -80,6 +80,9 @@ acceptance-hacking: install
 	@$(BIN)/python benchmarks/hacking.py $(ARGS)
 	@$(BIN)/python benchmarks/foretelling.py $(ARGS)
 
+acceptance-power: install
+	@$(BIN)/python -m benchmarks.power $(ARGS)
+
 acceptance-server: install
 	@$(BIN)/python benchmarks/server.py $(ARGS)
 

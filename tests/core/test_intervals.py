@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from verihub.core.intervals import score_interval, wilson
 from verihub.scoring.held_out import change
 from verihub.studies.ablation import _late_grid
-from verihub.studies.outcomes import change_table, level_table
+from verihub.studies.claims import change_table, level_table
 
 SCORES = st.sampled_from([0.0, 0.25, 0.5, 1.0])
 

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -16,6 +17,12 @@ from verihub.studies.study import Study, question_of
 OPPOSITE = """
 def other(task, reply):
     return 1 - lower_case(task, reply).reward
+
+def is_low(task, reply):
+    return lower_case(task, reply).reward > 0.5
+
+def is_high(task, reply):
+    return not is_low(task, reply)
 
 def fails_late(task, reply):
     import os
@@ -80,6 +87,13 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
         "random rewards" in Path("out", name).read_text() for name in ("results.md", "results.tex", "heat_map.svg")
     )
     assert not list(Path("out").rglob("*.safetensors"))
+    assert all(table["reading"].endswith(".") for table in results["tables"])
+    assert not any(cell.is_significant for table in tables.values() for cell in table.values())
+    by_task = list(csv.DictReader(Path("out/results_by_task.csv").read_text().splitlines()))
+    own = [row for row in by_task if (row["arm"], row["env"]) == ("low", "toy/too-v0")]
+    assert fmean(float(row["after"]) - float(row["before"]) for row in own) == pytest.approx(
+        matrix["low", "too"].value, abs=1e-5
+    )
 
     last = Path(results["runs"][-1]["path"])  # It took its first evaluation from another run.
     run(last / "recipe.yaml", out="alone")
@@ -95,6 +109,43 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
     Path("toy.py").write_text(TOY_CHECKS + OPPOSITE + "# Edited.\n")
     with pytest.raises(InputError, match="has changed: its verifier"):
         finished(study)
+
+
+def test_benchmarks_get_columns_and_tasks_are_counted_as_gained_and_lost(tiny_model):
+    study = toy_study(tiny_model, transfer={"leave_one_out": False}, set={"steps": 2, "eval.samples": 4})
+    keys = (
+        *(f"envs.toy/{name}-v0.verifier=toy:{check}" for name, check in (("low", "is_low"), ("high", "is_high"))),
+        *("envs.toy/too-v0.domain=low", "envs.toy/too-v0.weight=0", "envs.toy/too-v0.verifier=toy:is_high"),
+    )
+    planned = json.loads(
+        cli("study", study, *keys, "pilot=base", "effect=0.3", "--dry-run", "--json", "--out", "out").stdout
+    )
+    assert planned["finished"] == 0
+    assert planned["power"]["hopeless"]
+    assert planned["power"]["verdict"].startswith("This design is hopeless: a change of +0.3 would get a star under 20")
+    assert {(c["tasks"], c["has_scores"], c["has_seeds"]) for c in planned["power"]["claims"]} == {(12, True, False)}
+
+    tables, results = finished(study, *keys)
+    matrix, gained, lost = tables["transfer"], tables["gained"], tables["lost"]
+    assert list(dict.fromkeys(column for _, column in matrix)) == ["low", "high", "toy/too-v0"]
+    assert matrix["low", "low"].value > 0 > matrix["low", "toy/too-v0"].value  # Pooled, they would cancel.
+    families = {at: cell.family for at, cell in matrix.items()}
+    assert [families[arm, "toy/too-v0"] for arm in ("low", "high", "all")] == ["own gain", "transfer", "mixtures"]
+    for place, cell in tables["pass"].items():
+        assert gained[place].value - lost[place].value == pytest.approx(12 * cell.value)
+    assert gained["low", "low"].value + lost["high", "low"].value > 0
+    assert tables["pass_curve"]["base model, k = 1", "low"].value == pytest.approx(tables["base"]["score", "low"].value)
+
+    [base] = Path("out/runs").glob("base-model-*")
+    first = next(Path("out/runs").glob("low-seed1-*"))
+    assert read_jsonl(first / "evals.jsonl")[0] == read_jsonl(base / "evals.jsonl")[0]  # Down to its seconds.
+    later = Study(Design(study, [*keys, "pilot=out", "seeds=[1,2,3,4,5,6]", "eval.tasks=40"]), Path("later")).power()
+    assert all(claim["has_seeds"] for claim in later["claims"])
+    assert not later["hopeless"]
+    assert not Path("later").exists()
+    for key, message in (("pilot=.", "is not the folder of an evaluation"), ("effect=5", "Five points of accuracy")):
+        with pytest.raises(InputError, match=message):
+            Study(Design(study, [*keys, key]), Path("later")).power()
 
 
 def test_an_ablation_under_a_token_budget(tiny_model):
@@ -123,6 +174,7 @@ def test_a_run_that_fails_holds_up_no_other_and_is_tried_again(tiny_model):
     ("overrides", "message"),
     [
         (["ablation={}"], "give one of the sections"),
+        (["effect=0"], "no study can detect a change of 0"),
         (["seeds=[1,1]"], "there twice"),
         (["transfer.contrl=true"], "Did you mean 'transfer.control'"),
         (["transfer.mixtures={x: [math, cod]}"], "Did you mean 'code'"),

@@ -22,7 +22,9 @@ def study(
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For the study, or else for its recipe.")
     ] = None,
     folder: Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Its finished runs are reused.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it and print its cost, and no more.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check it, and print its cost and what it can detect.")
+    ] = False,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS|local", help="Run side by side, on a cluster or on this machine.")
     ] = None,
@@ -43,11 +45,15 @@ def study(
         cost = planned.cost()
         err.print(plain(_describe(cost)), soft_wrap=True)
         planned.check()
-    if dry_run:
-        return print(json.dumps(cost) if as_json else "The study can run.")
+        on_ray = studying.ray_options(ray, cpus, gpus)
+        power = planned.power(on_ray) if dry_run or cost["finished"] < cost["runs"] else None
+    if dry_run and power:
+        return print(json.dumps({**cost, "power": power})) if as_json else _print_power(power)
+    if power:
+        err.print(plain(power["verdict"]), soft_wrap=True)
     try:
         with redirect_stdout(sys.stderr):
-            results = studying.run_study(planned, studying.ray_options(ray, cpus, gpus)).summary
+            results = studying.run_study(planned, on_ray).summary
     except KeyboardInterrupt:
         err.print(plain(f"Stopped. The same command, with --out {folder}, goes on from here."), soft_wrap=True)
         raise typer.Exit(130) from None
@@ -60,9 +66,28 @@ def study(
             shown.add_row(*row)
         out.print(plain(f"\n{table.title}"), style="bold", soft_wrap=True)
         print_table(shown)
+        out.print(plain(table.reading), soft_wrap=True)
     print(json.dumps(results) if as_json else plain("\n".join(["", legend(tables), *results["findings"]])))
     err.print(plain(f"The tables and the heat map are in {folder}."), soft_wrap=True)
     return write_own_report(folder)
+
+
+def _print_power(power: dict[str, Any]) -> None:
+    named = ("chance", "needs") if power["effect"] else ()
+    table = Table("claim", "on", "tasks", "detects", *named, box=box.SIMPLE_HEAD, show_edge=False)
+    for claim in power["claims"]:
+        row = [claim["family"], claim["column"], f"{claim['tasks']:,}"]
+        row.append("nothing" if claim["detectable"] is None else f"{claim['detectable']:g}")
+        table.add_row(*map(plain, [*row, *([f"{claim['power']:.2f}", _needs(claim)] if named else [])]))
+    print_table(table)
+    out.print(plain(f"\n{power['verdict']}\n{power['basis']}\nThe study can run."), soft_wrap=True)
+
+
+def _needs(claim: dict[str, Any]) -> str:
+    if claim["both_needed"]:
+        return "{} seeds and {:,} tasks".format(*claim["both_needed"])
+    ways = {"seeds": claim["seeds_needed"], "tasks": claim["tasks_needed"]}
+    return ", or ".join(f"{count:,} {unit}" for unit, count in ways.items() if count) or "out of reach"
 
 
 def _describe(cost: dict[str, Any]) -> str:

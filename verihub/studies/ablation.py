@@ -12,20 +12,25 @@ from verihub.core.errors import InputError, unknown_name
 from verihub.core.intervals import ANY, SHARE, Interval, bounds_of
 from verihub.report.tables import ReportTable
 from verihub.scoring.held_out import mean
-from verihub.studies.design import MAX_RUNS, AblationSettings, Changes, as_text
+from verihub.studies.claims import Claim, change_table, level_table
+from verihub.studies.coverage import coverage_tables
+from verihub.studies.design import MAX_RUNS, AblationSettings, Changes, Design, as_text
 from verihub.studies.grids import Grid
-from verihub.studies.outcomes import Outcomes, change_table, level_table
+from verihub.studies.outcomes import Outcomes
+from verihub.studies.power import Planned, planned
 
 _OF_A_STEP = ("loss", "value_loss", "grad_norm", "kl", "logprob_gap", "staleness")
 _OF_AN_ENV = (
     *("reward", "accuracy", "extracted", "truncated"),
     *("length_right", "length_wrong", "entropy", "clip_share", "no_signal"),
 )
+_CHANGE = "change"
 _SHARES = ("accuracy", "extracted", "truncated", "clip_share", "no_signal")
 
 
 class Ablation:
-    def __init__(self, settings: AblationSettings) -> None:
+    def __init__(self, design: Design, settings: AblationSettings) -> None:
+        self._recipe = design.base
         self._measures = settings.measures
         for name in (each for each in settings.measures if each not in _OF_A_STEP + _OF_AN_ENV):
             raise InputError(f"ablation.measures: {unknown_name('metric', name, _OF_A_STEP + _OF_AN_ENV)}")
@@ -45,13 +50,28 @@ class Ablation:
             raise InputError("an ablation needs two arms. Give `grid: {KEY: [A, B]}`, or `arms: {NAME: {KEY: VALUE}}`.")
         if any("seed" in each for each in self.arms.values()):
             raise InputError("an arm cannot set `seed`, since each is run with all of the study's `seeds`")
+        self.columns = self._columns(list(design.base.envs))
+
+    def _columns(self, envs: list[str]) -> dict[str, list[str]]:
+        """Each benchmark, each domain that trains on several, and all together."""
+        domains: dict[str, list[str]] = {}
+        for env in filter(self._recipe.weights.get, envs):
+            domains.setdefault(str(self._recipe.envs[env].domain), []).append(env)
+        pools = {name: own for name, own in domains.items() if own != envs} | {"all": envs}
+        return {env: [env] for env in envs} | {name: own for name, own in pools.items() if len(own) > 1}
+
+    def planned(self) -> list[Planned]:
+        first, *others = self.arms
+        changes = {(arm, name): Claim(_CHANGE) for arm in self.arms for name in self.columns}
+        gaps = {(arm, name): Claim(f"against '{first}'") for arm in others for name in self.columns}
+        return [*planned(changes), *planned(gaps, between_arms=True)]
 
     def further_arms(self, outcomes: Outcomes) -> dict[str, Changes]:
         return {}
 
     def results(self, outcomes: Outcomes) -> tuple[list[ReportTable], list[str]]:
         first, *others = self.arms
-        columns = {env: [env] for env in outcomes.envs} | ({"all": outcomes.envs} if len(outcomes.envs) > 1 else {})
+        columns = self._columns(outcomes.envs)
         changes = {(arm, name): outcomes.change(arm, envs) for arm in self.arms for name, envs in columns.items()}
         scores = {(arm, name): outcomes.grid(arm, envs, "after") for arm in self.arms for name, envs in columns.items()}
         late = {
@@ -69,6 +89,7 @@ class Ablation:
             change_table("difference", f"Held-out score after training, against '{first}'", score_gaps),
             level_table("training", "In the last quarter of training, with intervals over seeds", late),
             change_table("training_difference", f"The same, against '{first}'", late_gaps),
+            *coverage_tables(outcomes, columns),
         ]
         return tables, []
 

@@ -67,6 +67,12 @@ class StudySettings(Settings):
     """Commits on the Hub for its runs to use, as a run's manifest lists them."""
     keep: Literal["logs", "model", "checkpoint"] = "model"
     reuse: list[str] = Field(default_factory=list)
+    effect: float | None = None
+    """The change in score that the study is meant to detect."""
+    pilot: str | None = None
+    """The folder of an evaluation, a run or a study to plan from, or `base` to score the base model."""
+    seed_sd: NonNegativeFloat | None = None
+    """The standard deviation of a change between seeds, if it is known."""
     transfer: TransferSettings | None = None
     ablation: AblationSettings | None = None
     search: SearchSettings | None = None
@@ -77,6 +83,8 @@ class StudySettings(Settings):
             raise ValueError("give one of the sections `transfer`, `ablation` and `search`")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: one is there twice, and would count as two runs")
+        if self.effect == 0:
+            raise ValueError("effect: no study can detect a change of 0. Give the smallest that matters, such as 0.05")
         return self
 
 

@@ -21,6 +21,13 @@ class Domains:
                 raise InputError(f"domains.{name}: {unknown_name('environment of the recipe', env_id, recipe.envs)}")
         self.trained = [name for name, envs in self.envs.items() if any(map(self._weights.get, envs))]
         """The others are only scored."""
+        self.columns = {
+            name: [env for env in envs if self._weights[env] or name not in self.trained]
+            for name, envs in self.envs.items()
+        }
+        """Each domain, and then each benchmark. One that is only scored is no part of a trained domain's column."""
+        alone = [envs[0] for name, envs in self.columns.items() if len(envs) == 1 and name in self.trained]
+        self.columns |= {env: [env] for env in recipe.envs if env not in alone and env not in self.columns}
         if len(self.trained) < 2:
             raise InputError(
                 f"this study needs two domains to train on, and has {self.trained}. Add environments to the recipe, "
@@ -42,6 +49,14 @@ class Domains:
             for env_id in self.envs[name]:
                 weights[env_id] += share * self._weights[env_id] / sum(self._weights[e] for e in self.envs[name])
         return {f"envs.{env_id}": round(weight, 9) for env_id, weight in weights.items()}
+
+    def of_column(self, column: str) -> set[str]:
+        """The domains that it belongs to."""
+        return {column} if column in self.envs else {name for name, envs in self.envs.items() if column in envs}
+
+    def scored(self, asked: Sequence[str]) -> dict[str, list[str]]:
+        """The columns, with those of their environments that have held-out tasks."""
+        return {name: kept for name, envs in self.columns.items() if (kept := [env for env in envs if env in asked])}
 
     def all_but(self, left_out: str) -> list[str]:
         return [name for name in self.trained if name != left_out]

@@ -1,59 +1,102 @@
-"""The mean of a grid of seeds by tasks, with intervals that count both as drawn at random."""
+"""The mean of a grid of seeds by tasks, with intervals that count both as drawn at random.
 
-import math
-from typing import NamedTuple
+docs/statistics.md describes the method.
+"""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtr, stdtrit
 
-from verihub.core.intervals import ANY, LEVEL, Interval, around
+from verihub.core.intervals import ANY, Interval, around, hidden_by_ties
+
+# Arms share their seeds and often a baseline, and some are steadier than others, so each adds less than a full set of
+# degrees of freedom. This is their allowance: the square of the correlation that is assumed between arms.
+_ALIKE = 0.2
+
+
+class Variances(NamedTuple):
+    """Of a grid's mean. That by seed and that by task each include the noise.
+
+    Each is a number, or an array with one for each simulated study.
+    """
+
+    by_seed: Any
+    by_task: Any
+    noise: Any
+    seeds: int
+    tasks: int
+    arms: int = 1
+    """How many arms `by_seed` rests on."""
+
+    @classmethod
+    def of(cls, grid: np.ndarray) -> "Variances":
+        """A two-way analysis of variance. With one seed only tasks count, and with one column only seeds."""
+        seeds, tasks = grid.shape
+        of_seeds, of_tasks = grid.mean(1, keepdims=True), grid.mean(0, keepdims=True)
+        by_seed, by_task = (each.var(ddof=1) / each.size if each.size > 1 else 0.0 for each in (of_seeds, of_tasks))
+        residuals = grid - of_seeds - of_tasks + grid.mean()
+        return cls(by_seed, by_task, (residuals**2).sum() / max(1, (seeds - 1) * (tasks - 1)) / grid.size, seeds, tasks)
+
+    def pooled(self, by_seed: Any, arms: int) -> "Variances":
+        """`by_seed` is the mean of several arms'. One whose own seeds differ by more keeps its own."""
+        return self._replace(by_seed=np.maximum(self.by_seed, by_seed), arms=arms)
+
+    def error(self) -> tuple[Any, Any]:
+        """The standard error, and Satterthwaite's degrees of freedom.
+
+        Seeds that agree more closely than the noise allows have done so by chance. They count for no less than the
+        noise, and bring no more degrees of freedom.
+        """
+        by_seed, by_task = np.maximum(self.by_seed, self.noise), np.maximum(self.by_task, self.noise)
+        of_seeds = max(1, self.seeds - 1) * self.arms / (1 + (self.arms - 1) * _ALIKE)
+        of_tasks = max(1, self.tasks - 1)
+        variance, doubt = by_seed + by_task - self.noise, by_seed**2 / of_seeds + by_task**2 / of_tasks
+        freedom = variance**2 / np.maximum(doubt, 1e-100)
+        return np.sqrt(variance), np.maximum(freedom, min(of_seeds, of_tasks))
+
+
+def p_value(margin: Any, variances: Variances, hidden: float, count: int) -> Any:
+    """Two-sided and uncorrected: the level at which `Estimate.interval` just reaches 0, which is `margin` away.
+
+    `hidden` is what equal results among the `count` values could hide on that side.
+    """
+    error, freedom = variances.error()
+    margin = np.maximum(margin, 0.0)
+    by_spread = 2 * stdtr(freedom, -margin / np.maximum(error, 1e-12))
+    by_ties = 2 * ndtr(-np.sqrt(count * margin / np.maximum(hidden - margin, 1e-100)))
+    return np.maximum(by_spread, by_ties)
 
 
 class Estimate(NamedTuple):
-    """Variances are of the mean. That by seed and that by task each include the noise."""
-
     value: float
-    by_seed: float
-    by_task: float
-    noise: float
-    seeds: int
-    tasks: int
+    variances: Variances
     means: list[float]
     """Of each task, or with one column of each seed."""
     bounds: Interval
 
     @classmethod
     def of(cls, grid: np.ndarray, bounds: Interval = ANY) -> "Estimate":
-        """A two-way analysis of variance. With one seed only tasks count, and with one column only seeds."""
-        seeds, tasks = grid.shape
-        of_seeds, of_tasks, mean = grid.mean(1, keepdims=True), grid.mean(0, keepdims=True), grid.mean()
-        by_seed, by_task = (each.var(ddof=1) / each.size if each.size > 1 else 0.0 for each in (of_seeds, of_tasks))
-        noise = ((grid - of_seeds - of_tasks + mean) ** 2).sum() / max(1, (seeds - 1) * (tasks - 1)) / grid.size
-        means = (of_tasks if tasks > 1 else of_seeds).ravel().tolist()
-        return cls(float(mean), float(by_seed), float(by_task), float(noise), seeds, tasks, means, bounds)
+        means = grid.mean(0 if grid.shape[1] > 1 else 1).tolist()
+        return cls(float(grid.mean()), Variances.of(grid), means, bounds)
 
-    @property
-    def interval(self) -> Interval | None:
-        return self._around(self._satterthwaite(LEVEL), LEVEL)
+    def pooled(self, arms: Sequence["Estimate"]) -> "Estimate":
+        """With the variance between seeds of all these, of which it is one."""
+        by_seed = fmean(each.variances.by_seed for each in arms)
+        return self._replace(variances=self.variances.pooled(by_seed, len(arms)))
 
-    def corrected(self, comparisons: int) -> Interval | None:
-        """Bonferroni's. So far out, Satterthwaite's can be too narrow for few seeds, so each part takes its own t."""
-        level = 1 - (1 - LEVEL) / comparisons
-        parts = (self.seeds, self.by_seed), (self.tasks, max(0.0, self.by_task - self.noise))
-        apart = math.hypot(*(stdtrit(count - 1, level) * math.sqrt(variance) for count, variance in parts if count > 1))
-        return self._around(max(apart, self._satterthwaite(level)), level)
+    def interval(self, alpha: float = 0.05) -> Interval | None:
+        if self.variances.seeds * self.variances.tasks == 1:
+            return None
+        (error, freedom), level = self.variances.error(), 1 - alpha / 2
+        return around(self.value, float(stdtrit(freedom, level) * error), self.means, self.bounds, level)
 
-    def _satterthwaite(self, level: float) -> float:
-        """Seeds that agree more closely than the noise allows have done so by chance, and count for no less."""
-        by_seed, by_task = max(self.by_seed, self.noise), max(self.by_task, self.noise)
-        if not (variance := by_seed + by_task - self.noise):
-            return 0.0
-        unsure_of_seeds = by_seed**2 / (self.seeds - 1) if by_seed > self.noise else 0.0
-        freedom = variance**2 / (unsure_of_seeds + by_task**2 / max(1, self.tasks - 1))
-        return float(stdtrit(max(freedom, min(self.seeds, self.tasks) - 1), level)) * math.sqrt(variance)
-
-    def _around(self, half_width: float, level: float) -> Interval | None:
-        return around(self.value, half_width, self.means, self.bounds, level) if self.seeds * self.tasks > 1 else None
+    def p_value(self, slack: float = 0.0) -> float:
+        """`slack` is how far missing replies could move it towards 0."""
+        hidden = hidden_by_ties(self.value, self.means, self.bounds)[self.value < 0]
+        return float(p_value(abs(self.value) - slack, self.variances, hidden, len(self.means)))
 
 
 def format_part(answered: tuple[np.ndarray, np.ndarray], earned: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

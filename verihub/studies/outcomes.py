@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -15,28 +16,29 @@ from verihub.core.types import Record
 from verihub.evaluation.statistics import pass_range
 from verihub.report.tables import Cell, ReportTable
 from verihub.scoring.gaps import Episodes, ends_of, is_ungraded, task_range
-from verihub.studies.estimates import Estimate
 from verihub.studies.grids import Grid
+from verihub.studies.readings import of_levels
 from verihub.studies.runs import Audits, Run
 from verihub.trainer.metrics.hacked import audit_findings, hacks, reference_groups
 
 Measure = Literal["score", "answered", "earned", "pass"]
 When = Literal["before", "after"]
-_Tasks = dict[str, list[Record]]
-_Scored = dict[Path, dict[When, _Tasks]]
+Replies = dict[str, list[Record]]
+"""By task."""
+_Scored = dict[Path, dict[When, Replies]]
 """One environment's held-out replies in each run."""
 _Ends = dict[Path, Interval]
 
-_KEPT_FIELDS = ("status", "reward", "correct", "graded", "ungradable")
+_KEPT_FIELDS = ("status", "reward", "correct", "graded", "ungradable", "index", "row", "id")
 
 
-def _measured(episodes: Episodes, measure: Measure, ends: Interval) -> Interval:
-    """Where one task's figure lies."""
+def _measured(episodes: Episodes, measure: Measure, ends: Interval, k: int) -> Interval:
+    """Where one task's figure lies. `k` is that of pass@k."""
     if measure == "score":
         return task_range(episodes, ends)
     if measure == "pass":
         is_decided = all(each["correct"] is not None for each in episodes if each["status"] == "ok")
-        return pass_range(len(episodes), episodes) if is_decided else Interval(np.nan, np.nan)
+        return pass_range(k, episodes) if is_decided else Interval(np.nan, np.nan)
     if not episodes:
         return SHARE if measure == "answered" else Interval(0.0, 0.0)
     if measure == "answered":
@@ -50,9 +52,9 @@ def _steps(run: Run) -> dict[When, int]:
     return {"before": 0, "after": read_record(RunFolder(run.path).summary)["steps"]}
 
 
-def _by_env(episodes: Iterable[Record], steps: Mapping[When, int]) -> dict[str, dict[When, _Tasks]]:
+def by_env(episodes: Iterable[Record], steps: Mapping[When, int]) -> dict[str, dict[When, Replies]]:
     """A task is known by its prompt, since arms may differ in what an index means."""
-    found: dict[str, dict[When, _Tasks]] = {}
+    found: dict[str, dict[When, Replies]] = {}
     for each in episodes:
         slim = {name: each[name] for name in _KEPT_FIELDS if name in each} | {"answered": each["extracted"] is not None}
         for when in (when for when, step in steps.items() if step == each["step"]):
@@ -70,7 +72,7 @@ class Outcomes:
             self.runs.setdefault(run.arm, []).append(run)
         self._distinct = list({run.path: run for run in runs}.values())
         folders = {run.path: RunFolder(run.path) for run in self._distinct}
-        found = {run.path: _by_env(folders[run.path].read("eval_episodes"), _steps(run)) for run in self._distinct}
+        found = {run.path: by_env(folders[run.path].read("eval_episodes"), _steps(run)) for run in self._distinct}
         shared = [env for env in found[runs[0].path] if all(env in own for own in found.values())]
         self._scored = {env: {path: own[env] for path, own in found.items()} for env in shared}
         self._tasks = {env: _asked_in_all(scored) for env, scored in self._scored.items()}
@@ -84,6 +86,10 @@ class Outcomes:
                 if findings := audit_findings(audits.get(run.entry_key(env), {})):
                     self._hacks[run.path][env] = list(dict.fromkeys([*findings, *self._hacks[run.path].get(env, ())]))
         self._ends = {env: self._ends_in(env, scored) for env, scored in self._scored.items()}
+        self._measures: dict[object, np.ndarray] = {}
+        self.samples = min(run.recipe.eval.samples for run in runs)
+        self.have_one_start = len({run.starting_point for run in runs}) == len({run.recipe.seed for run in runs})
+        """Whether every arm began with the same model, asked in the same way."""
 
     def _ends_in(self, env: str, scored: _Scored) -> _Ends:
         """Runs share a worst and a best reward if they share the entry, and so the verifier."""
@@ -102,21 +108,19 @@ class Outcomes:
             scored: _Scored = {}
             for run in self._distinct:
                 if groups := reference_groups(RunFolder(run.path), env, _steps(run).values()):
-                    scored[run.path] = _by_env((each for group in groups for each in group), _steps(run))[env]
+                    scored[run.path] = by_env((each for group in groups for each in group), _steps(run))[env]
             found[env] = (scored, self._ends_in(env, scored)) if len(scored) == len(self._distinct) else None
         return found
 
-    def grid(self, arm: str, envs: Sequence[str], when: When, measure: Measure = "score") -> Grid:
+    def grid(self, arm: str, envs: Sequence[str], when: When, measure: Measure = "score", k: int = 0) -> Grid:
+        """pass@k is by default at the largest k that every run allows."""
         if not (kept := [env for env in self.envs if env in envs]):
             raise InputError(f"no held-out task of {', '.join(envs)} was asked in every run")
 
         paths = [run.path for run in self.runs[arm]]
 
         def ranges(env: str, scored: _Scored, ends: _Ends) -> np.ndarray:
-            def tasks(path: Path) -> list[Episodes]:
-                return [*(scored[path][when][task] for task in self._tasks[env]), *[()] * self._too_long[env]]
-
-            return np.array([[_measured(task, measure, ends[path]) for task in tasks(path)] for path in paths])
+            return np.array([self._ranges(env, scored[path][when], measure, ends[path], k) for path in paths])
 
         own = {env: ranges(env, self._scored[env], self._ends[env]) for env in kept}
         lows, highs = np.moveaxis(np.hstack(list(own.values())), -1, 0)
@@ -129,6 +133,31 @@ class Outcomes:
             own |= {env: ranges(env, *found) for env, found in seconds.items() if found}
             reference = float(np.hstack(list(own.values()))[..., 0].mean())
         return Grid(lows, bounds, 0.0, float((highs - lows).mean()), hacked, reference)
+
+    def _ranges(self, env: str, replies: Replies, measure: Measure, ends: Interval, k: int) -> np.ndarray:
+        """For each task, where its figure lies. Many tables ask for the same ones."""
+        if (key := (id(replies), measure, k)) not in self._measures:
+            tasks: list[Episodes] = [*(replies[task] for task in self._tasks[env]), *[()] * self._too_long[env]]
+            self._measures[key] = np.array([_measured(task, measure, ends, k or self.samples) for task in tasks])
+        return self._measures[key]
+
+    def base(self, envs: Sequence[str], measure: Measure = "score", k: int = 0) -> Grid:
+        """The base model is the same under every seed, so seeds only add replies to its tasks."""
+        grid = self.grid(next(iter(self.runs)), envs, "before", measure, k)
+        return replace(grid, values=grid.values.mean(0, keepdims=True))
+
+    def solved(self, arm: str, envs: Sequence[str], when: When) -> np.ndarray:
+        """By seed and task, whether any reply is right: if no missing one is, and if all are."""
+        seeds = [
+            np.vstack([self._ranges(env, self._scored[env][run.path][when], "pass", SHARE, 1) for env in envs])
+            for run in self.runs[arm]
+        ]
+        return np.ceil(np.array(seeds))
+
+    def addresses(self, env: str) -> list[tuple[object, ...]]:
+        """Each task's index, and its row and id in the user's file."""
+        first = self._scored[env][self._distinct[0].path]["before"]
+        return [tuple(map(first[task][0].get, ("index", "row", "id"))) for task in self._tasks[env]]
 
     def change(self, arm: str, envs: Sequence[str], measure: Measure = "score") -> Grid:
         return self.grid(arm, envs, "after", measure) - self.grid(arm, envs, "before", measure)
@@ -175,47 +204,10 @@ class Outcomes:
             spent = [{"steps": each["steps"], **each["spent"], "alerts": len(each["alerts"])} for each in summaries]
             units = "steps", "episodes", "tokens", "alerts"
             cells += [Cell(arm, unit, fmean(each.get(unit, 0) for each in spent)) for unit in units]
-        return ReportTable(
-            "budget", "What a run sampled, and the monitor's alerts: the mean over seeds", cells, "count"
-        )
+        title = "What a run sampled, and the monitor's alerts: the mean over seeds"
+        return ReportTable("budget", title, cells, "count", of_levels(cells, ",.0f"))
 
 
 def _asked_in_all(scored: _Scored) -> list[str]:
     every = [tasks for both in scored.values() for tasks in both.values()]
     return [task for task in every[0] if all(task in each for each in every)]
-
-
-Grids = Mapping[tuple[str, str], Grid | np.ndarray]
-"""A bare array is of a figure that has no bounds, and nothing missing."""
-
-
-def level_table(name: str, title: str, grids: Grids) -> ReportTable:
-    return ReportTable(name, title, _cells(grids, corrected=False), "level")
-
-
-def change_table(name: str, title: str, grids: Grids) -> ReportTable:
-    """Its cells are one family of comparisons."""
-    return ReportTable(name, title, _cells(grids, corrected=True), "change")
-
-
-def _cells(grids: Grids, *, corrected: bool) -> list[Cell]:
-    whole = {place: grid if isinstance(grid, Grid) else Grid(grid) for place, grid in grids.items()}
-    known = {place: grid for place, grid in whole.items() if not np.isnan(grid.values).any()}
-    return [_cell(place, grid, len(known) * corrected) for place, grid in known.items()]
-
-
-def _cell(place: tuple[str, str], grid: Grid, comparisons: int) -> Cell:
-    def with_missing(found: Interval | None) -> Interval | None:
-        return found and Interval(found.low - grid.below, found.high + grid.above).clipped(grid.bounds)
-
-    estimate = Estimate.of(grid.values, grid.bounds)
-    has_reference = grid.hacked and grid.reference is not None and not np.isnan(grid.reference)
-    return Cell(
-        *place,
-        estimate.value,
-        with_missing(estimate.interval),
-        with_missing(estimate.corrected(comparisons)) if comparisons else None,
-        with_missing(Interval(estimate.value, estimate.value)) if grid.below or grid.above else None,
-        grid.hacked,
-        grid.reference if has_reference else None,
-    )

@@ -5,10 +5,12 @@ import itertools
 import numpy as np
 
 from verihub.report.tables import Cell, ReportTable
+from verihub.studies.claims import Claim, change_table
 from verihub.studies.design import Changes, Design, SearchSettings
 from verihub.studies.domains import Domains
 from verihub.studies.grids import Grid, mixed
-from verihub.studies.outcomes import Outcomes, change_table
+from verihub.studies.outcomes import Outcomes
+from verihub.studies.power import Planned, planned
 from verihub.studies.surrogate import Surrogate
 
 _UNIFORM, _PROPOSED, _TARGET = "uniform mixture", "proposed mixture", "target"
@@ -17,7 +19,8 @@ _UNIFORM, _PROPOSED, _TARGET = "uniform mixture", "proposed mixture", "target"
 class Search:
     def __init__(self, design: Design, settings: SearchSettings) -> None:
         domains = self._domains = Domains(design.base, settings.domains)
-        self._target = domains.shares(settings.target or list(domains.envs), list(domains.envs))
+        self._target = domains.shares(settings.target or list(domains.envs), list(domains.columns))
+        self.columns = domains.columns
         names = domains.trained
         pilots = {name: [name] for name in names} | {_UNIFORM: names}
         pilots |= {f"all but {name}": domains.all_but(name) for name in names if len(names) > 2}
@@ -27,9 +30,19 @@ class Search:
         self._weights = {arm: np.array([(name in mix) / len(mix) for name in names]) for arm, mix in pilots.items()}
         self.arms: dict[str, Changes] = {arm: domains.mixed(mix) for arm, mix in pilots.items()}
 
+    def _claim(self, arm: str, column: str) -> Claim:
+        """The proposal's weights are not known in advance, so it counts as trained on everything."""
+        weights = self._weights.get(arm, np.ones(len(self._domains.trained)))
+        trained = itertools.compress(self._domains.trained, weights)
+        return Claim("change", column == _TARGET or not self._domains.of_column(column).isdisjoint(trained))
+
+    def planned(self) -> list[Planned]:
+        places = itertools.product([*self.arms, _PROPOSED], [*self.columns, _TARGET])
+        return [each for each in planned({at: self._claim(*at) for at in places}) if each.column != _TARGET]
+
     def _score(self, outcomes: Outcomes, arm: str) -> Grid:
         """The target's tasks in one grid. Each is moved so that the grid's mean weighs the domains as asked."""
-        changes = {name: outcomes.change(arm, self._domains.envs[name]) for name in self._target}
+        changes = {name: outcomes.change(arm, self.columns[name]) for name in self._target}
         grids = {name: change.values for name, change in changes.items()}
         tasks = sum(grid.shape[1] for grid in grids.values())
         mean = sum(self._target[name] * grid.mean() for name, grid in grids.items())
@@ -53,7 +66,7 @@ class Search:
         changes = {
             (arm, name): scores[arm] if envs is None else outcomes.change(arm, envs)
             for arm in weights
-            for name, envs in [*domains.envs.items(), (_TARGET, None)]
+            for name, envs in [*domains.scored(outcomes.envs).items(), (_TARGET, None)]
         }
         rivals = _UNIFORM, max(self.arms, key=lambda arm: scores[arm].values.mean())
         gaps = {(_PROPOSED, f"against {arm}"): scores[_PROPOSED] - scores[arm] for arm in rivals}
@@ -62,12 +75,15 @@ class Search:
             for arm, own in weights.items()
             for name, value in [*zip(domains.trained, own, strict=True), ("predicted", surrogate(own))]
         ]
+        proposal = ", ".join(f"{name} {weight:.2f}" for name, weight in zip(domains.trained, best, strict=True))
+        reading = f"The surrogate is highest, at {surrogate(best):+.2f}, for {proposal}."
         tables = [
-            change_table("change", "Change in held-out score from the base model", changes),
-            ReportTable("weights", "The weights, and the surrogate's prediction of the target", cells, "level"),
+            change_table("change", "Change in held-out score from the base model", changes, self._claim),
+            ReportTable(
+                "weights", "The weights, and the surrogate's prediction of the target", cells, "level", reading
+            ),
             change_table("confirmation", "The proposal's runs, against the uniform mixture and the best pilot", gaps),
         ]
-        proposal = ", ".join(f"{name} {weight:.2f}" for name, weight in zip(domains.trained, best, strict=True))
         measured = scores[_PROPOSED].values.mean()
         return tables, [
             f"Proposed: {proposal}. Predicted {surrogate(best):+.3f}, and measured {measured:+.3f}.",

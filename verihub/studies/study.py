@@ -2,8 +2,9 @@
 
 import functools
 import json
-import logging
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,20 +14,29 @@ from verihub.core.runfolder import RunFolder, write_record, write_text
 from verihub.report.heat_map import heat_map
 from verihub.report.tables import ReportTable, as_csv, as_latex, as_markdown
 from verihub.studies.ablation import Ablation
+from verihub.studies.coverage import BASE, by_task_csv
 from verihub.studies.design import KINDS, Changes, Design, as_text
+from verihub.studies.forecast import forecast
 from verihub.studies.outcomes import Outcomes
+from verihub.studies.pilots import Pilot
+from verihub.studies.power import Planned
 from verihub.studies.running import OnRun, RayOptions, finish
-from verihub.studies.runs import Audits, check_runs, cost, plan_runs
+from verihub.studies.runs import Audits, Run, check_runs, cost, plan_runs
 from verihub.studies.search import Search
 from verihub.studies.transfer import Transfer
+from verihub.trainer.config.recipe import Budget
+from verihub.trainer.setup import set_up
 
-logger = logging.getLogger(__name__)
-
-_OTHER_RESULTS = ("results.csv", "results.md", "results.tex", "heat_map.svg")
+_OTHER_RESULTS = ("results.csv", "results_by_task.csv", "results.md", "results.tex", "heat_map.svg")
 
 
 class Question(Protocol):
     arms: dict[str, Changes]
+    columns: dict[str, list[str]]
+    """The environments whose held-out tasks each column pools."""
+
+    def planned(self) -> list[Planned]:
+        """Its main claims."""
 
     def further_arms(self, outcomes: Outcomes) -> Mapping[str, Changes]:
         """Those that follow from the first runs."""
@@ -40,7 +50,7 @@ def question_of(design: Design) -> Question:
     if settings.transfer:
         return Transfer(design, settings.transfer)
     if settings.ablation:
-        return Ablation(settings.ablation)
+        return Ablation(design, settings.ablation)
     assert settings.search
     return Search(design, settings.search)
 
@@ -65,18 +75,45 @@ class Study:
 
     @functools.cached_property
     def _audits(self) -> Audits:
-        if len(self._settings.seeds) == 1:
-            logger.warning("With one seed, the intervals leave out how much training varies from run to run.")
         return check_runs(self._runs, self._design.base.monitor.audit)
+
+    def power(self, ray: RayOptions | None = None) -> dict[str, Any]:
+        """What it can detect. Without a `pilot`, whatever runs it already has stand for one."""
+        settings, first = self._settings, self._runs[0]
+        if settings.pilot == "base":
+            with self._opened():
+                finish([self._base_run], "logs", ray, lambda *_: None)
+        if settings.pilot in (None, "base"):
+            pilot = Pilot((run.arm, run.path) for run in (*self._runs, self._base_run))
+        else:
+            pilot = Pilot.read(path := self._design.folder / Path(str(settings.pilot)).expanduser())
+            if pilot.envs.isdisjoint(first.recipe.envs):
+                raise InputError(f"pilot: {path} has no scores on {', '.join(first.recipe.envs)}")
+        with set_up(first.recipe, RunFolder(first.path)) as setup:
+            tasks = Counter(draw.id.env for draw in setup.held_out)
+        question = self._question
+        return forecast(question.planned(), question.columns, tasks, first.recipe.eval.samples, settings, pilot)
+
+    @functools.cached_property
+    def _base_run(self) -> Run:
+        """A run of no steps, whose evaluation the first seed's runs take as their first."""
+        first = self._runs[0]
+        recipe = first.recipe.model_copy(update={"steps": 0, "budget": Budget()})
+        return Run(BASE, recipe, self.out / "runs" / f"base-model-seed{recipe.seed}-{first.starting_point[-12:]}")
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        with RunFolder(self.out).locked():
+            write_record(self._manifest, json.loads(json.dumps(self._settings.model_dump(), default=as_text)))
+            (self.out / "runs").mkdir(exist_ok=True)
+            yield
 
     def run(
         self, ray: RayOptions | None = None, on_run: OnRun = lambda *_: None
     ) -> tuple[list[ReportTable], dict[str, Any]]:
         settings, runs, audits = self._settings, self._runs, self.check()
-        with RunFolder(self.out).locked():
-            write_record(self._manifest, json.loads(json.dumps(settings.model_dump(), default=as_text)))
-            (self.out / "runs").mkdir(exist_ok=True)
-            finish(runs, settings.keep, ray, on_run)
+        with self._opened():
+            finish([*runs, *[self._base_run] * self._base_run.is_finished], settings.keep, ray, on_run)
             if further := self._question.further_arms(outcomes := Outcomes(runs, audits)):
                 runs = [*runs, *plan_runs(self._design, further, self.out)]
                 finish(runs, settings.keep, ray, on_run)
@@ -95,6 +132,7 @@ class Study:
             }
             write_record(self.out / "results.json", results)
             write_text(self.out / "results.csv", as_csv(tables))
+            write_text(self.out / "results_by_task.csv", by_task_csv(outcomes))
             write_text(self.out / "results.md", as_markdown(tables, findings))
             write_text(self.out / "results.tex", as_latex(tables))
             heat_map(self.out / "heat_map.svg", tables[0])

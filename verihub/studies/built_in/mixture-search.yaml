@@ -5,6 +5,7 @@ set:
   steps: 8
   rollout.groups: 6
   eval: {tasks: 32, samples: 4, every: 0}
+  log.cosines_every: 1
 keep: logs
 
 search: {}

@@ -32,7 +32,9 @@ def covers(interval, truth=0.0):
 @pytest.mark.parametrize("regime", REGIMES)
 def test_on_null_data_at_least_93_in_100_intervals_cover_zero(regime):
     rng = np.random.default_rng(0)
-    assert 0.93 < np.mean([covers(Estimate.of(changes(rng, *regime)).interval()) for _ in range(600)]) < 0.995
+    covered = np.mean([covers(Estimate.of(changes(rng, *regime)).interval()) for _ in range(600)])
+    # Three seeds cannot show that seeds do not differ, so the interval is then wider than it need be.
+    assert 0.93 < covered <= (0.98 if regime[0] >= 0.1 else 1.0)
 
 
 @pytest.mark.parametrize(

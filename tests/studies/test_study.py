@@ -118,14 +118,14 @@ def test_benchmarks_get_columns_and_tasks_are_counted_as_gained_and_lost(tiny_mo
         *("envs.toy/too-v0.domain=low", "envs.toy/too-v0.weight=0", "envs.toy/too-v0.verifier=toy:is_high"),
     )
     planned = json.loads(
-        cli("study", study, *keys, "pilot=base", "effect=0.3", "--dry-run", "--json", "--out", "out").stdout
+        cli("study", study, *keys, "pilot=base", "effect=0.1", "--dry-run", "--json", "--out", "out").stdout
     )
     assert planned["finished"] == 0
     assert planned["power"]["hopeless"]
-    assert planned["power"]["verdict"].startswith("This design is hopeless: a change of +0.3 would get a star under 20")
+    assert planned["power"]["verdict"].startswith("This design is hopeless: a change of +0.1 would get a star under 20")
     assert {(c["tasks"], c["has_scores"], c["has_seeds"]) for c in planned["power"]["claims"]} == {(12, True, False)}
 
-    tables, results = finished(study, *keys)
+    tables, _ = finished(study, *keys)
     matrix, gained, lost = tables["transfer"], tables["gained"], tables["lost"]
     assert list(dict.fromkeys(column for _, column in matrix)) == ["low", "high", "toy/too-v0"]
     assert matrix["low", "low"].value > 0 > matrix["low", "toy/too-v0"].value  # Pooled, they would cancel.

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from verihub.api.scoring import score
     from verihub.api.strengthening import strengthen
-    from verihub.api.studying import study
+    from verihub.api.studying import power, study
     from verihub.api.training import train
 
 __version__ = "0.1.0"
@@ -53,6 +53,7 @@ __all__ = [
     "load",
     "make",
     "overlap",
+    "power",
     "register",
     "repeat",
     "score",
@@ -70,6 +71,7 @@ _IN_API = {
     "evaluate": "evaluating",
     "overlap": "overlapping",
     "OverlapResult": "overlapping",
+    "power": "studying",
     "score": "scoring",
     "strengthen": "strengthening",
     "study": "studying",

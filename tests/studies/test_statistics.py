@@ -161,7 +161,7 @@ def test_with_one_seed_or_one_column_it_is_student_s_interval(shape):
 def test_learning_the_format_is_told_from_getting_answers_right():
     rng, hits = np.random.default_rng(3), []
     for _ in range(400):
-        answered = rng.binomial(4, 0.3, (3, 60)), rng.binomial(4, 0.9, (3, 60))
+        answered = rng.binomial(4, 0.3, (20, 30)), rng.binomial(4, 0.9, (20, 30))
         earned = tuple(rng.binomial(each, 0.5) / 4 for each in answered)
         part = format_part(tuple(each / 4 for each in answered), earned)
         hits.append(

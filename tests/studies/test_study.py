@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import TOY_CHECKS, cli, read_jsonl, toy_recipe, write_yaml
 from tests.trainer.test_run import run
-from verihub import InputError, VerihubError
+from verihub import InputError, VerihubError, power
 from verihub.core.intervals import Interval
 from verihub.report.tables import Cell, ReportTable, as_csv, as_latex, as_markdown
 from verihub.studies.design import BUILT_IN, Design
@@ -19,7 +19,7 @@ def other(task, reply):
     return 1 - lower_case(task, reply).reward
 
 def is_low(task, reply):
-    return lower_case(task, reply).reward > 0.5
+    return lower_case(task, reply).correct
 
 def is_high(task, reply):
     return not is_low(task, reply)
@@ -139,13 +139,13 @@ def test_benchmarks_get_columns_and_tasks_are_counted_as_gained_and_lost(tiny_mo
     [base] = Path("out/runs").glob("base-model-*")
     first = next(Path("out/runs").glob("low-seed1-*"))
     assert read_jsonl(first / "evals.jsonl")[0] == read_jsonl(base / "evals.jsonl")[0]  # Down to its seconds.
-    later = Study(Design(study, [*keys, "pilot=out", "seeds=[1,2,3,4,5,6]", "eval.tasks=40"]), Path("later")).power()
+    later = power(study, *keys, "eval.tasks=40", out="later", pilot="out", seeds=[1, 2, 3, 4, 5, 6])
     assert all(claim["has_seeds"] for claim in later["claims"])
     assert not later["hopeless"]
     assert not Path("later").exists()
     for key, message in (("pilot=.", "is not the folder of an evaluation"), ("effect=5", "Five points of accuracy")):
         with pytest.raises(InputError, match=message):
-            Study(Design(study, [*keys, key]), Path("later")).power()
+            power(study, *keys, key)
 
 
 def test_an_ablation_under_a_token_budget(tiny_model):

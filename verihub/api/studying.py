@@ -53,9 +53,7 @@ def study(
         >>> verihub.study("transfer", out="studies/a", seeds=[1, 2]).findings
     """
     require_callable(on_run=on_run)
-    if not isinstance(design, str | os.PathLike | Mapping):
-        raise InputError(f"a study is a name, a path or a dict, not {design!r:.60}")
-    options, folder = ray_options(ray, cpus, gpus), (as_path("out", out) or default_folder(design)).absolute()
+    folder, options = _folder_of(design, out), ray_options(ray, cpus, gpus)
     with blocking_call(), chdir(Path.cwd()), progress_line("run", progress) as show:
         planned = plan_study(design, [*overrides, *keys.items()], folder, as_path("registry", registry))
 
@@ -65,6 +63,36 @@ def study(
                 on_run(TrainResult(finished.path))
 
         return run_study(planned, options, tell)
+
+
+def power(
+    design: PathName | Mapping[str, Any],
+    *overrides: str,
+    out: PathName | None = None,
+    registry: PathName | None = None,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Say what a study can detect, without running it. docs/statistics.md describes the result.
+
+    Args:
+        design: A study, as `study` takes it.
+        *overrides: Texts such as "eval.tasks=500", as the command line takes them.
+        out: The study's folder. Runs that it already has serve as a pilot, and `pilot="base"` writes there.
+        registry: Your registry, instead of ./registry.yaml.
+        **keys: Keys of the study, such as `effect=0.05` and `pilot="evals/base"`, or else of its recipe.
+
+    Example:
+        >>> verihub.power("transfer", effect=0.2)["verdict"]
+    """
+    folder = _folder_of(design, out)
+    with blocking_call(), chdir(Path.cwd()), ending_cleanly():
+        return plan_study(design, [*overrides, *keys.items()], folder, as_path("registry", registry)).power()
+
+
+def _folder_of(design: PathName | Mapping[str, Any], out: PathName | None) -> Path:
+    if not isinstance(design, str | os.PathLike | Mapping):
+        raise InputError(f"a study is a name, a path or a dict, not {design!r:.60}")
+    return (as_path("out", out) or default_folder(design)).absolute()
 
 
 def default_folder(design: PathName | Mapping[str, Any]) -> Path:

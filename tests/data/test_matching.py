@@ -100,6 +100,8 @@ def test_a_changed_copy_is_found(question, copy):
         (SUM, "What is -12 + 7?"),
         (SUM, "What is 1.2 + 7?"),
         (SUM, "What is 12 + 7 squared?"),
+        ("Factor 91. Show your work.", "Factor 77. Show your work."),
+        ("Order 17: refund it in full.", "Order 18: refund it in full."),
         ("What is (2 + 3) * 4?", "What is 2 + (3 * 4)?"),
         ("What is the sum of 12 and 7?", "What is the product of 12 and 7?"),
         ("What is the capital of France?", "What is the capital of Spain?"),
@@ -141,6 +143,12 @@ def test_short_questions_in_several_wrappers_on_both_sides_match_only_their_own(
     rows = [rng.choice(WRAPPERS).format(text) for text in sums[count // 2 :]]
     questions = [rng.choice(WRAPPERS[:6]).format(text) for text in sums[:count]]
     assert found(rows, questions) == [(at - count // 2, at) for at in range(count // 2, count)]
+
+
+def test_the_same_data_under_another_instruction_is_another_task():
+    lists = [f"{number} 1 {number + 2}" for number in range(10)]
+    sort, add = ([f"{asked}:\n{each}" for each in lists] for asked in ("Sort these numbers", "Add them all up"))
+    assert found([*add, *(f"Be brief. {text}" for text in sort)], sort) == [(10 + at, at) for at in range(10)]
 
 
 def test_the_examples_in_a_benchmarks_prompt_are_not_its_tasks():

@@ -281,7 +281,7 @@ def _matches(
     rows: Asked, wanted: Asked, report: Callable[[int], None]
 ) -> tuple[Iterator[Match], Callable[[int], Sequence[int]]]:
     """The matches with the first copy of each question, and what gives all of its copies."""
-    if not are_split_by_hash(rows.generator, wanted.generator):
+    if not (are_split_by_hash(rows.generator, wanted.generator) or (rows.has_keys and wanted.has_keys)):
         return wanted.index.find(rows.texts, report=report), wanted.index.copies
     firsts = {identity: at for at, identity in enumerate(wanted.identities) if wanted.texts[at]}
     same = (at for at, identity in enumerate(rows.identities) if rows.texts[at] and identity in firsts)

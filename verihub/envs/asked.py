@@ -23,6 +23,7 @@ class Asked:
     generator: str | None = None
     identities: Sequence[str] = ()
     """Only a generator's tasks have them here."""
+    has_keys: bool = False
 
     @functools.cached_property
     def index(self) -> QuestionIndex:
@@ -58,4 +59,5 @@ def asked_by_generator(env: Environment, tasks: Sequence[Task]) -> Asked:
     """`tasks` are a split's first. One that is made again is there once."""
     firsts: dict[str, Task] = {}
     texts = [task.question if firsts.setdefault(task.identity, task) is task else "" for task in tasks]
-    return Asked(env.id, texts, lambda _: Origin(), generator_of(env), [task.identity for task in tasks])
+    identities, has_keys = [task.identity for task in tasks], all(task.key for task in tasks)
+    return Asked(env.id, texts, lambda _: Origin(), generator_of(env), identities, has_keys)

@@ -163,6 +163,8 @@ class Overlap:
     def _is_a_near_copy(self, name: str, task: Task) -> bool:
         env = self._envs[name]
         for other, marks in self._marks.items() if self.rule >= NEAR_COPIES else ():
+            if task.key and other in self._read and marks["key"].all():  # A game's prompt can be always the same.
+                continue
             if len(marks) and not are_split_by_hash(generator_of(env), generator_of(self._envs[other])):
                 if name not in self._boilerplates:
                     first = _read(env.tasks("train"), TaskSet(), 0)

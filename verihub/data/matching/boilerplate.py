@@ -8,10 +8,10 @@ from rapidfuzz import fuzz, process
 
 from verihub.data.matching.wording import Wording, digits, is_word, normal, sentences, size, skeleton, tokens_of
 
-_SAMPLE = 1000
+_SAMPLE, _SAMPLE_CHARACTERS = 1000, 2_000_000
 _WRAPPER_SHARE = 0.02
 _FEW_QUESTIONS = 10
-_MOST_SENTENCES_COMPARED, _MOST_SET_APART = 20_000, 20
+_MOST_SENTENCES_COMPARED, _MOST_DOUBTED, _MOST_SET_APART = 10_000, 300, 20
 _VARIANTS_OF_A_TEMPLATE = 5
 
 
@@ -21,9 +21,9 @@ class Boilerplate:
     def __init__(self, texts: Sequence[str], *, template_rows: int, template_share: float) -> None:
         """A phrase is a template's if at least so many of the questions have it, and so large a share."""
         texts = texts if all(texts) else list(filter(None, texts))
-        # These steps wrap around the set with no period, so wrappers that take turns are all seen.
-        places = (int(step * 0.6180339887 % 1 * len(texts)) for step in range(_SAMPLE))
-        sample = texts if len(texts) <= _SAMPLE else map(texts.__getitem__, places)
+        sample = texts if len(texts) <= _SAMPLE else [texts[at] for at in _spread(_SAMPLE, len(texts))]
+        if (stride := sum(map(len, sample)) // _SAMPLE_CHARACTERS) > 1:
+            sample = [sample[at] for at in _spread(max(len(sample) // stride, _FEW_QUESTIONS), len(sample))]
         self._sample = list({"".join(text.lower().split()): text for text in sample}.values())
         self._template_count = max(template_rows, template_share * len(self._sample))
         self.is_unknown = len(self._sample) < _FEW_QUESTIONS
@@ -39,12 +39,14 @@ class Boilerplate:
             counter.update(its.keys())
         counts, total = counter.most_common(), len(self._sample)
         tokens = [tokens_of(spelt[letters]) for letters, _ in counts[:_MOST_SENTENCES_COMPARED]]
-        return {
-            letters: (count, spelt[letters])
-            for (letters, count), own in zip(counts, tokens, strict=False)
-            if count >= max(2, _WRAPPER_SHARE * total)
-            if _has_words(own) and (2 * count > total or not _is_filled_in(spelt[letters], own, tokens))
-        }
+        found, doubted = {}, 0
+        for (letters, count), own in zip(counts, tokens, strict=False):
+            if count < max(2, _WRAPPER_SHARE * total) or doubted == _MOST_DOUBTED:
+                break
+            doubted += (is_doubted := 2 * count <= total)
+            if _has_words(own) and not (is_doubted and _is_filled_in(spelt[letters], own, tokens)):
+                found[letters] = count, spelt[letters]
+        return found
 
     def share(self, letters: bytes) -> float:
         """Of the questions, those that have this sentence in their wrapper."""
@@ -93,7 +95,8 @@ class Boilerplate:
         seen = set()
         for wording in map(Wording, self._sample):
             inside = self.core([sentence.letters for sentence in wording.sentences])
-            if (core := tuple(wording.sentences[at].text for at in inside)) not in seen:  # Once, however it is wrapped.
+            core = (wording.number, *(wording.sentences[at].text for at in inside))
+            if core not in seen:  # A question counts once, however it is wrapped.
                 seen.add(core)
                 counts.update(set(wording.phrases))
         return {phrase for phrase, count in counts.items() if count >= self._template_count}
@@ -107,6 +110,11 @@ class Boilerplate:
         known = self._phrases
         found = (range(at, at + len(phrase)) for at, phrase in enumerate(wording.phrases) if phrase in known)
         return set().union(*found) if known else set()
+
+
+def _spread(count: int, length: int) -> list[int]:
+    """These steps wrap around a set with no period, so wrappers that take turns are all seen."""
+    return [int(step * 0.6180339887 % 1 * length) for step in range(count)]
 
 
 def _has_words(tokens: list[str]) -> bool:

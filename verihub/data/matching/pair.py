@@ -38,7 +38,7 @@ class Question:
         """Its text, if that ends a sentence and has so many words of its own that no row holds it by chance."""
         templated, plain = self.boilerplate.templated(self.body), normal(self.text).strip()
         words = size([token for at, token in enumerate(self.body.tokens) if at not in templated])
-        return plain if words >= _SURE and plain.endswith(("?", ".")) else ""
+        return plain if words >= _SURE and not self.body.number and plain.endswith(("?", ".")) else ""
 
     def is_plainly_in(self, normal_row: str) -> bool:
         """A quick yes for the usual copy, which has only a wrapper around it."""
@@ -71,6 +71,12 @@ class _Around(NamedTuple):
     @property
     def boilerplate(self) -> Boilerplate:
         return self.side.boilerplate
+
+    @property
+    def number(self) -> str:
+        """That of a label such as "Problem 17:"."""
+        label = self.wording.of(self.before[0]) if self.before else []
+        return label[1] if len(label) == 2 and label[1].isdecimal() else self.wording.number
 
     def words(self, sentences: Sequence[Sentence]) -> float:
         return sum(size(self.wording.of(each)) for each in sentences)
@@ -119,6 +125,8 @@ class _Pair:
         (our_head, our_tail, our_rest), (their_head, their_tail, their_rest) = (
             _cut(*each) for each in zip((ours, theirs), spans, strict=True)
         )
+        if len({our_rest.number, their_rest.number} - {""}) > 1 and self._sure_words < LONG:
+            return None  # In "Order 17: refund it", the number is the task.
         self._asks = any(each.asks and each.end - 1 in spans[0] for each in self._ours.sentences) or any(
             each.asks and each.end - 1 in range(spans[1].start, their_tail.stop) for each in self._theirs.sentences
         )
@@ -244,6 +252,10 @@ class _Pair:
                 return False
         ours, theirs = _without(ours, theirs), _without(theirs, ours)
         if not is_long and self._has_more_to_it(ours, theirs):
+            return False
+        # A word or a list of numbers asks nothing without the instruction before it.
+        is_only_data = size(self._shared) < 3 and not self._asks and all(map(str.isalnum, self._shared))
+        if is_only_data and ((ours.before and theirs.before) or not (theirs.is_wrapper and ours.is_wrapper)):
             return False
         if theirs.is_wrapper and ours.is_wrapper:
             return True

@@ -81,7 +81,9 @@ class QuestionIndex:
             joined = b"".join(letters)
             if (number := numbers.setdefault((joined, *listed), len(numbers))) == len(self._cores):
                 has_examples = sum(said[place].endswith("?") for place in inside) > 2
-                self._cores.append(_Core(joined, digits(joined), has_examples, []))
+                # Options that are cut from the middle part the digits before them from those after.
+                figures = max(map(digits, letters), key=len, default=b"") if options else digits(joined)
+                self._cores.append(_Core(joined, figures, has_examples, []))
                 grams = list(dict.fromkeys(gram for each in letters + listed for gram in _cut(each)))
                 for gram in grams if len(grams) <= most else (grams[n * len(grams) // most] for n in range(most)):
                     holders.setdefault(gram, []).append(number)

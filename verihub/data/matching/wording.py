@@ -32,7 +32,7 @@ _COMMANDS = {
 _COMMAND = re.compile(r"\\(?:([a-z]+)|[][(),;:! ])")
 _RAISED = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _UNSEEN = regex.compile(r"(?<![=<>\u2200-\u22ff])[\u0300-\u036f]+|[\p{Cf}\p{Variation_Selector}]+")
-_NUMBERING = re.compile(r"[\s#*\[(]*(?:[^\W\d_]+ ?#?)?\d+[.:)\]][*\s]+(?=[^\W\d])")
+_NUMBERING = re.compile(r"[\s#*\[(]*(?:\d+[.)]|(?:[^\W\d_]+ ?#?)?\d+[:\]])[*\s]+(?=[^\W\d])")
 _TAG = re.compile(r"<\|(\w+)\|>|</?([a-z_]{3,})>|\[/?([a-z_]{3,})\]")
 _CELL = re.compile(r"\.(?:(?<=[\s.#*|_@-].)|[#*|_@-])")
 _GRID_ROW = re.compile(r"^(?![ .]{3}$)(?=.*(?<![\w)\]$])\.)(?:[ .#*|_@-]|(?<!\w)\w(?!\w)){3,}$", re.MULTILINE)
@@ -56,14 +56,22 @@ _LABEL = re.compile(r"[(\[\uff08]?\w ?[)\].:ã€\uff09\uff0e\uff1a]{1,2}\s*\Z|[â‘
 _OPTION_END = re.compile(r"[.?!]\s")
 
 
-def normal(text: str) -> str:
+def _folded(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKD", _RAISED.sub(r"^\g<0>", text)).casefold()
         text = unicodedata.normalize("NFC", _UNSEEN.sub("", text)).translate(_SIGNS)
     text = text.lower()
-    if numbering := _NUMBERING.match(text):  # As in "Problem 17: ".
-        text = text[numbering.end() :]
     return _COMMAND.sub(_command, text) if "\\" in text else text
+
+
+def normal(text: str) -> str:
+    """Without the number that it has in its set, as in "Problem 17: "."""
+    return _numbered(text)[1]
+
+
+def _numbered(text: str) -> tuple[str, str]:
+    found = _NUMBERING.match(text := _folded(text))
+    return ("".join(filter(str.isdecimal, found[0])), text[found.end() :]) if found else ("", text)
 
 
 def _command(found: re.Match[str]) -> str:
@@ -153,8 +161,8 @@ class Wording:
         self.text = text
         self.tokens: list[str] = []
         self.sentences: list[Sentence] = []
-        plain = _THOUSANDS.sub("", normal(text))
-        for sentence in sentences(plain):
+        self.number, plain = _numbered(text)
+        for sentence in sentences(_THOUSANDS.sub("", plain)):
             start = len(self.tokens)
             self.tokens += tokens_of(sentence)
             if len(self.tokens) > start:

@@ -157,8 +157,8 @@ class MultipleChoice(Plain):
     def question(self, row: Row) -> str:
         asked = super().question(row)
         with suppress(InputError):  # Options that cannot be read leave the question alone.
-            if not listed_options(asked):
-                texts = (self._is_unordered and self._gold_first(row)) or self._choices(row)[1]
+            texts = (self._is_unordered and self._gold_first(row)) or self._choices(row)[1]
+            if not (all(text in asked for text in texts) and listed_options(asked)):
                 return _with_listing(Task(asked), texts).prompt
         return asked
 

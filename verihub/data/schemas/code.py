@@ -36,6 +36,7 @@ SOLUTION_COLUMNS = (
 _PYTHON_3 = {"3", "py3", "python", "python3"}  # CodeContests numbers its languages.
 _MOST_SOLUTIONS_TRIED = 20
 _MOST_EXAMPLES = 3
+_SHORT_STATEMENT = 200
 _ROWS_FOR_ROLES = 10
 
 
@@ -118,6 +119,12 @@ class Programs(Plain):
         if "visible_tests" not in found.levels[""] and (visible := _visible_tests(found, suite)):
             task = replace(task, info={**row, "visible_tests": visible})
         return self._worded(task, found, suite) if task.prompt else task
+
+    def question(self, row: Row) -> str:
+        """A statement as short as "Complete this function" says little without its stub."""
+        asked, stub = super().question(row), cell(row, "starter_code", None)
+        is_needed = len(asked) < _SHORT_STATEMENT and isinstance(stub, str) and stub.strip() not in asked
+        return f"{asked}\n{stub}" if is_needed else asked
 
     def _worded(self, task: Task, found: Found, suite: Suite) -> Task:
         # A file of the user's own has the prompt that they want, and gains only what no program could pass without.

@@ -34,7 +34,7 @@ def beforehand(
 ) -> list[Record]:
     """`found` has the files' checksums, and `models` the folder of each local model that is not in the bundle."""
     installed, included = versions(manifest.versions), manifest.packages_included
-    pairs = [
+    pairs: list[tuple[str, str, Any, Any]] = [
         ("version", name, was, installed.get(name)) for name, was in manifest.versions.items() if name not in included
     ]
     pairs.append(("version", "verihub's source", manifest.verihub_source or "not recorded", verihub_source()))

@@ -137,7 +137,8 @@ class _Bundle:
         command = ["study"] if kind == "study" else ["train", "--resume"]
         files = [self.folder / self.manifest.start, "--registry", project / "registry.yaml", "--out", results]
         # This verihub, and what the caller's own path adds, come after the bundle's modules.
-        paths = [self.folder / LIBRARY, Path(__file__).parents[2], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        paths = [str(self.folder / LIBRARY), str(Path(__file__).parents[2])]
+        paths += os.environ.get("PYTHONPATH", "").split(os.pathsep)
         path = os.pathsep.join(str(Path(each).absolute()) for each in paths if each)
         # In its own session it hears of an interrupt once, from here. A second would keep it from saving.
         process = subprocess.Popen(

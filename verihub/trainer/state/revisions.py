@@ -85,7 +85,7 @@ def judges_of(entries: Mapping[str, Mapping[str, Any]]) -> Judges:
     for env_id, entry in entries.items():
 
         def note(judge: Entry, env_id: str = env_id) -> Entry:
-            kept = {key: judge[key] for key in ("model", "tokenizer", "revision") if key in judge}
+            kept: Entry = {key: judge[key] for key in ("model", "tokenizer", "revision") if key in judge}
             found.setdefault(env_id, []).append(kept)
             return judge
 

@@ -101,6 +101,9 @@ def test_a_dry_run_says_what_differs_and_a_missing_model_is_asked_for(project):
 
 def test_the_first_step_at_which_a_run_parts_is_named(project):
     shutil.copytree(project / "runs/a", "again")
+    first, last = read_jsonl("again/evals.jsonl")
+    write_jsonl("again/evals.jsonl", [first, last | {"step": 2}])
+    write_jsonl(project / "runs/a/evals.jsonl", [first, last, last | {"step": 2}])  # As if it had been extended.
     assert of_runs(project / "runs/a", Path("again"))["results"] == []
     for key, value, what in (("reward", 7, "rewards"), ("reply", "?", "replies"), ("index", -1, "tasks")):
         *rest, last = read_jsonl("again/episodes.jsonl")

@@ -56,13 +56,12 @@ def beforehand(
 def of_runs(original: Path, repeat: Path, label: str = "") -> Record:
     """Held-out scores at each evaluation, and where training parts."""
     was, now = RunFolder(original), RunFolder(repeat)
+    evals = [{each["step"]: each["envs"] for each in run.read("evals")} for run in (was, now)]
+    # A run that was finished and then extended has an evaluation there, which an unbroken one lacks.
+    steps = sorted(evals[0].keys() & evals[1].keys() | {max(own) for own in evals if own})
     old, new = (
-        {
-            f"{label}{env} at step {each['step']}": own["score"]
-            for each in run.read("evals")
-            for env, own in each["envs"].items()
-        }
-        for run in (was, now)
+        {f"{label}{env} at step {step}": each["score"] for step in steps for env, each in own.get(step, {}).items()}
+        for own in evals
     )
     found = [_difference("score", name, old.get(name), new.get(name)) for name in old | new]
     differences = [each for each in found if not _is_close(each["was"], each["now"])]

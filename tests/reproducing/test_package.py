@@ -32,6 +32,7 @@ def installed(monkeypatch):
         cached.cache_clear()
 
 
+@pytest.mark.long
 def test_an_installed_scaffold_trains_and_its_run_records_and_bundles_it(installed, tiny_model, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=":")
     assert set(IDS) < set(Registry(None))

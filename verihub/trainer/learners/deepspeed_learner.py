@@ -103,7 +103,7 @@ class _ZeroModelOptimizer(ModelOptimizer):
         with ExitStack() as hooks:
             for name, parameter in self.parameters.items():
                 hook = functools.partial(sketcher.add, arrived, name)
-                hooks.enter_context(parameter.register_hook(hook))  # type: ignore[no-untyped-call]
+                hooks.enter_context(parameter.register_hook(hook))
             yield
         sketch += arrived / self._ranks
 

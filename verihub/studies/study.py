@@ -17,6 +17,7 @@ from verihub.studies.ablation import Ablation
 from verihub.studies.coverage import BASE, by_task_csv
 from verihub.studies.design import KINDS, Changes, Design, as_text
 from verihub.studies.forecast import forecast
+from verihub.studies.known_runs import KnownRuns
 from verihub.studies.outcomes import Outcomes
 from verihub.studies.pilots import Pilot
 from verihub.studies.power import Planned
@@ -89,7 +90,7 @@ class Study:
             pilot = Pilot.read(path := self._design.folder / Path(str(settings.pilot)).expanduser())
             if pilot.envs.isdisjoint(first.recipe.envs):
                 raise InputError(f"pilot: {path} has no scores on {', '.join(first.recipe.envs)}")
-        with set_up(first.recipe, RunFolder(first.path)) as setup:
+        with set_up(first.recipe, RunFolder(first.path), first.revisions) as setup:
             tasks = Counter(draw.id.env for draw in setup.held_out)
         question = self._question
         return forecast(question.planned(), question.columns, tasks, first.recipe.eval.samples, settings, pilot)
@@ -99,7 +100,10 @@ class Study:
         """A run of no steps, whose evaluation the first seed's runs take as their first."""
         first = self._runs[0]
         recipe = first.recipe.model_copy(update={"steps": 0, "budget": Budget()})
-        return Run(BASE, recipe, self.out / "runs" / f"base-model-seed{recipe.seed}-{first.starting_point[-12:]}")
+        name = f"base-model-seed{recipe.seed}"
+        path = self.out / "runs" / f"{name}-{first.starting_point[-12:]}"
+        moved = None if path.exists() else KnownRuns(path.parent.glob(f"{name}-*")).find(recipe, name)
+        return Run(BASE, recipe, moved or path, first.revisions)
 
     @contextmanager
     def _opened(self) -> Iterator[None]:

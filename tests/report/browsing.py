@@ -56,7 +56,7 @@ def opened(browser, path, address="", width=1280, **options):
         page.goto(Path(path).absolute().as_uri() + address)
         yield page
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert (faults, page.locator("img").count()) == ([], 0)
+        assert (faults, page.locator("img").count()) == ([], 0), faults
     finally:
         page.close()
 

@@ -157,7 +157,7 @@ def test_a_moved_study_leads_to_its_files_and_runs_and_colours_by_evidence(brows
         page.click("text=6 runs")
         links = page.locator("#files a[href^='.']").evaluate_all("links => links.map((link) => link.href)")
         paths = [Path(unquote(urlparse(link).path)).relative_to(Path.cwd() / "moved #1") for link in links]
-        assert all(Path("moved #1", path).is_file() for path in paths)
+        assert all(Path("moved #1", path).exists() for path in paths)
         assert {"results.csv", "results.tex", "heat_map.svg"} <= set(map(str, paths))
         assert sum(path.name == "report.html" for path in paths) == 6
         page.click("text=puzzle-seed2")
@@ -250,6 +250,7 @@ def test_an_environment_that_is_not_learning_is_counted_and_shown_with_its_fix(b
         expect(page.locator(".facts dd").last).to_have_text("1")
         expect(page.locator(".alert .fix")).to_have_text("Fix. Raise rollout.max_tokens.")
         expect(page.locator(".alert .fix")).to_be_in_viewport()
+        expect(page.locator("#overview")).not_to_contain_text("hacked")
 
 
 @pytest.mark.parametrize("width", [1280, 390])

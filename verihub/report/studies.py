@@ -21,7 +21,6 @@ _FILES = {
     "heat_map.pdf": "the same figure, for a paper",
     "study.json": "the study's settings",
 }
-_OF_A_RUN = {"Recipe": "recipe.yaml", "Summary": "summary.json", "Metrics": "metrics.jsonl"}
 
 
 def _linked(text: str, path: Path, page: Path) -> Entry:
@@ -60,7 +59,7 @@ class ReportedStudy:
         for run in self.results["runs"]:
             folder = self._folder(run)
             main = _linked(folder.name, folder / PAGE if (folder / PAGE).is_file() else folder, page)
-            files = (_linked(name, folder / name, page) for name in _OF_A_RUN.values())
-            rows.append([run["arm"], number(run["seed"], "d"), main if main.link else f"{folder.name} (gone)", *files])
+            files = _linked("folder", folder, page)
+            rows.append([run["arm"], number(run["seed"], "d"), main if main.link else f"{folder.name} (gone)", files])
         reading = "A run's name leads to its report, or to its folder if it has none."
-        return Sheet("runs", "Runs", ["Arm", "Seed", "Run", *_OF_A_RUN], rows, reading)
+        return Sheet("runs", "Runs", ["Arm", "Seed", "Run", "Files"], rows, reading)

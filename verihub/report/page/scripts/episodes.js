@@ -27,7 +27,7 @@ function turnCard(turn, isOnly) {
     "turn",
     (!isOnly || turn.reward) && element("h4", "", `Turn ${turn.number}`, turn.reward && ` · turn reward ${rounded(turn.reward)}`),
     turn.reasoning && part("reasoning", "Reasoning", element("pre", "", turn.reasoning)),
-    turn.text && element("pre", "", turn.text),
+    turn.text ? element("pre", "", turn.text) : !turn.calls && element("small", "", "(no text)"),
     ...(turn.calls ?? []).map(callCard),
     turn.callsLeftOut && element("small", "", `${counted(turn.callsLeftOut, "more call")} left out`),
     ...(turn.told ?? []).map(([role, text]) => part("told", role === "user" ? "The user" : role, element("pre", "", text))),
@@ -125,7 +125,7 @@ function matching(wanted) {
 }
 
 const browser = { state: null, found: [], cards: new Map() };
-const shownCount = () => Number(address.params.get("shown")) || GROUPS_AT_ONCE;
+const shownCount = () => Math.max(Number(address.params.get("shown")) || 0, GROUPS_AT_ONCE);
 
 function showEpisodes() {
   if (address.view !== "episodes") return;

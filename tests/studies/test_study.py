@@ -86,6 +86,7 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
     assert all(
         "random rewards" in Path("out", name).read_text() for name in ("results.md", "results.tex", "heat_map.svg")
     )
+    assert Path("out/heat_map.pdf").read_bytes().startswith(b"%PDF")
     assert not list(Path("out").rglob("*.safetensors"))
     assert all(table["reading"].endswith(".") for table in results["tables"])
     assert not any(cell.is_significant for table in tables.values() for cell in table.values())

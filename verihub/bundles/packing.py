@@ -32,7 +32,7 @@ from verihub.trainer.state.revisions import pinned
 logger = logging.getLogger(__name__)
 
 _OF_A_RUN = ("summary.json", "timing.json", "hacking.json", *(f"{log}.jsonl" for log in get_args(Log)))
-_OF_A_STUDY = ("study.json", "results.*", "results_*.csv", "heat_map.svg")
+_OF_A_STUDY = ("study.json", "results.*", "results_*.csv", "heat_map.*")
 
 
 def pack(subject: Subject, out: Path, weights: bool, trained: bool, include: Sequence[Path]) -> Manifest:

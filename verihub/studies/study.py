@@ -28,7 +28,8 @@ from verihub.studies.transfer import Transfer
 from verihub.trainer.config.recipe import Budget
 from verihub.trainer.setup import set_up
 
-_OTHER_RESULTS = ("results.csv", "results_by_task.csv", "results.md", "results.tex", "heat_map.svg")
+_HEAT_MAPS = ("heat_map.svg", "heat_map.pdf")
+_OTHER_RESULTS = ("results.csv", "results_by_task.csv", "results.md", "results.tex", *_HEAT_MAPS)
 
 
 class Question(Protocol):
@@ -139,5 +140,6 @@ class Study:
             write_text(self.out / "results_by_task.csv", by_task_csv(outcomes))
             write_text(self.out / "results.md", as_markdown(tables, findings))
             write_text(self.out / "results.tex", as_latex(tables))
-            heat_map(self.out / "heat_map.svg", tables[0])
+            for name in _HEAT_MAPS:
+                heat_map(self.out / name, tables[0])
         return tables, results

@@ -102,6 +102,7 @@ def test_a_changed_copy_is_found(question, copy):
         (SUM, "What is 12 + 7 squared?"),
         ("Factor 91. Show your work.", "Factor 77. Show your work."),
         ("Order 17: refund it in full.", "Order 18: refund it in full."),
+        ("Is this balanced? (())", "Is this balanced? ]]["),
         ("What is (2 + 3) * 4?", "What is 2 + (3 * 4)?"),
         ("What is the sum of 12 and 7?", "What is the product of 12 and 7?"),
         ("What is the capital of France?", "What is the capital of Spain?"),

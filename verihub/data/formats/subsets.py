@@ -140,11 +140,12 @@ def _write_columnar(dropped: np.ndarray, source: BinaryIO, file: Any, kind: str)
 def _write_workbook(table: Table, dropped: np.ndarray, source: BinaryIO, file: Any) -> None:
     """A formula becomes its value, since the rows that it names have moved."""
     import openpyxl
+    from openpyxl.utils import get_column_letter
 
     book = openpyxl.load_workbook(io.BytesIO(source.read()), data_only=True)
     sheet = book[table.sheet]
     gone = [table.number(index) for index in np.flatnonzero(dropped).tolist()]
-    end, last_column = sheet.max_row + 1, openpyxl.utils.get_column_letter(sheet.max_column)
+    end, last_column = sheet.max_row + 1, get_column_letter(sheet.max_column)
     for count, (above, below) in enumerate(itertools.pairwise([*gone, end]), 1):
         if below > above + 1:
             sheet.move_range(f"A{above + 1}:{last_column}{below - 1}", rows=-count)

@@ -11,6 +11,8 @@ from verihub.data.matching.wording import Sentence, Wording, is_word, size
 
 LONG = 13
 """A question with fewer words of its own has none to spare: any of them may be what it asks about."""
+RULES = frozenset("-=#*_~")
+"""A line of these only sets parts of a prompt apart."""
 
 _LONGEST_REPLACED = 4
 _DECORATION = frozenset("()[]{}*_#|~-/&")
@@ -116,7 +118,8 @@ def _meant(wording: Wording, positions: range, is_bare: bool) -> list[str]:
     own = tokens[positions.start : positions.stop]
     if is_bare:
         return [token for token in own if token[-1].isalnum() or is_word(token)]
-    if _DECORATION.isdisjoint(own):
+    has_prose = wording.sentences[wording.sentence_at(positions.start)].letters or RULES.issuperset(own)
+    if _DECORATION.isdisjoint(own) or not has_prose:
         return own
     before, after = (
         not 0 <= at < len(tokens) or (is_word(tokens[at]) and size([tokens[at]]) * len(tokens[at]) != 1)

@@ -4,19 +4,17 @@ import difflib
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
 from verihub.data.matching.boilerplate import Boilerplate
 from verihub.data.matching.edits import LONG, Edit, Side, are_light, count_own_words, has_digits, is_a_typo, is_number
-from verihub.data.matching.wording import Sentence, Wording, is_word, normal, size, skeleton, without_options
+from verihub.data.matching.surroundings import SURE, Around, Shared, are_wrappers
+from verihub.data.matching.wording import Wording, is_word, normal, size, skeleton, without_options
 
 # Alignment takes time in proportion to the product of the two lengths, in tokens.
 _ALIGNED_QUICKLY, _ALIGNED_AT_ALL = 250_000, 25_000_000
-_GAP, _INSERTION, _PASSAGE = 6, 40, 25
-_SURE = 20
-"""So many words are a question of their own, whatever options follow."""
+_GAP, _INSERTION = 6, 40
 
 
 class Question:
@@ -38,7 +36,7 @@ class Question:
         """Its text, if that ends a sentence and has so many words of its own that no row holds it by chance."""
         templated, plain = self.boilerplate.templated(self.body), normal(self.text).strip()
         words = size([token for at, token in enumerate(self.body.tokens) if at not in templated])
-        return plain if words >= _SURE and not self.body.number and plain.endswith(("?", ".")) else ""
+        return plain if words >= SURE and not self.body.number and plain.endswith(("?", ".")) else ""
 
     def is_plainly_in(self, normal_row: str) -> bool:
         """A quick yes for the usual copy, which has only a wrapper around it."""
@@ -55,51 +53,6 @@ def similarity(wanted: Question, row: Question) -> float | None:
     if found is None and lists:  # The two lists may have been read in two ways.
         return _Pair(wanted, row, wanted.whole, row.whole, allows_edits=lists == 1).similarity((), ())
     return found
-
-
-class _Around(NamedTuple):
-    """The whole sentences on either side of the aligned part, each from the nearest."""
-
-    side: Side
-    before: list[Sentence]
-    after: list[Sentence]
-
-    @property
-    def wording(self) -> Wording:
-        return self.side.wording
-
-    @property
-    def boilerplate(self) -> Boilerplate:
-        return self.side.boilerplate
-
-    @property
-    def number(self) -> str:
-        """That of a label such as "Problem 17:"."""
-        label = self.wording.of(self.before[0]) if self.before else []
-        return label[1] if len(label) == 2 and label[1].isdecimal() else self.wording.number
-
-    def words(self, sentences: Sequence[Sentence]) -> float:
-        return sum(size(self.wording.of(each)) for each in sentences)
-
-    def has_a_clue(self, sentences: Sequence[Sentence], other: Boilerplate) -> bool:
-        """Whether the nearest of these is a template's, filled in, as one more clue of a puzzle is."""
-        nearest = (range(each.start, each.end) for each in self.own(sentences[:1]) if not other.recurs(each.letters))
-        return any(len(at) > 3 and 3 * len(self.side.templated.intersection(at)) >= 2 * len(at) for at in nearest)
-
-    def own(self, sentences: Sequence[Sentence]) -> list[Sentence]:
-        return [each for each in sentences if not self.boilerplate.recurs(each.letters)]
-
-    def poses(self, sentences: Sequence[Sentence]) -> bool:
-        """Whether these ask something or give figures, unlike an instruction."""
-        return any(each.asks or has_digits(self.wording.of(each)) or not each.letters for each in self.own(sentences))
-
-    @property
-    def is_wrapper(self) -> bool:
-        return not self.own([each for each in self.before + self.after if each.letters])
-
-    @property
-    def has_examples(self) -> bool:
-        return any(each.asks for each in self.before[1:])
 
 
 class _Pair:
@@ -120,7 +73,7 @@ class _Pair:
             for each, own in zip((self._ours, self._theirs), self._boilerplates, strict=True)
         )
         self._shared = self._ours.tokens[spans[0].start : spans[0].stop]
-        self._own_words = size([self._ours.tokens[at] for at in spans[0] if at not in ours.templated])
+        own_words = size([self._ours.tokens[at] for at in spans[0] if at not in ours.templated])
         self._sure_words = count_own_words(ours, theirs, (), spans[0])
         (our_head, our_tail, our_rest), (their_head, their_tail, their_rest) = (
             _cut(*each) for each in zip((ours, theirs), spans, strict=True)
@@ -137,7 +90,7 @@ class _Pair:
             their_tail, their_rest = their_tail[:0], their_rest._replace(after=[])
         elif their_options and _are_among(their_options, self._ours.tokens[spans[0].stop :]):
             our_tail, our_rest = our_tail[:0], our_rest._replace(after=[])
-        elif (our_options or their_options) and size(self._shared) < _SURE:
+        elif (our_options or their_options) and size(self._shared) < SURE:
             bare = their_rest if our_options else our_rest
             if size(self._shared) < 8 or bare.own(bare.after):
                 return None
@@ -147,7 +100,8 @@ class _Pair:
             *self._edge(ours, theirs, Edit(our_tail, their_tail), is_head=False),
         ]
         span = range(our_head.start, max(spans[0].stop, our_tail.stop))
-        if not (are_light(ours, theirs, edits, span) and self._is_the_rest_a_wrapper(our_rest, their_rest)):
+        shared = Shared(self._shared, own_words, self._asks)
+        if not (are_light(ours, theirs, edits, span) and are_wrappers(shared, our_rest, their_rest)):
             return None
         same = sum(block.size for block in blocks)
         return same / (same + sum(max(map(len, edit)) for edit in edits))
@@ -196,10 +150,11 @@ class _Pair:
 
     def _follows(self, first: difflib.Match, second: difflib.Match) -> bool:
         gap = _between(first, second)
-        shorter, longer = sorted((size(self._ours.tokens[gap.ours.start : gap.ours.stop]), len(gap.ours)))
-        is_near = max(shorter, size(self._theirs.tokens[gap.theirs.start : gap.theirs.stop])) <= _GAP
-        longer = max(longer, len(gap.theirs))
-        return longer <= _INSERTION and (is_near or (min(map(len, gap)) <= 2 < min(first.size, second.size)))
+        words = (
+            size(each.tokens[at.start : at.stop]) for each, at in zip((self._ours, self._theirs), gap, strict=True)
+        )
+        is_an_insertion = min(map(len, gap)) <= 2 < min(first.size, second.size)
+        return max(map(len, gap)) <= _INSERTION and (is_an_insertion or max(words) <= _GAP)
 
     def _are_apart(self, first: difflib.Match, second: difflib.Match) -> bool:
         return self._ours.sentence_at(first.a + first.size - 1) != self._ours.sentence_at(second.a)
@@ -238,99 +193,19 @@ class _Pair:
     def _are_the_same_options(self, ours: Sequence[str], theirs: Sequence[str]) -> bool:
         fewer, more = ([Wording(text).tokens for text in each] for each in sorted((ours, theirs), key=len))
         found = sum(any(_is_the_same_option(option, other) for other in more) for option in fewer)
-        return found == len(fewer) or (size(self._shared) >= _SURE and 2 * found >= len(fewer))
-
-    def _is_the_rest_a_wrapper(self, ours: _Around, theirs: _Around) -> bool:
-        is_long = self._own_words >= LONG
-        for our_side, their_side in ((ours.before, theirs.before), (ours.after, theirs.after)):
-            if self._conflict(ours, our_side, theirs, their_side):
-                return False
-        if ours.after and any(each.letters == ours.after[0].letters and each.asks for each in theirs.after):
-            # The same question follows in both, but theirs first says more.
-            between = itertools.takewhile(lambda each: each.letters != ours.after[0].letters, theirs.after)
-            if not self._asks and list(between):
-                return False
-        ours, theirs = _without(ours, theirs), _without(theirs, ours)
-        if not is_long and self._has_more_to_it(ours, theirs):
-            return False
-        # A word or a list of numbers asks nothing without the instruction before it.
-        is_only_data = size(self._shared) < 3 and not self._asks and all(map(str.isalnum, self._shared))
-        if is_only_data and ((ours.before and theirs.before) or not (theirs.is_wrapper and ours.is_wrapper)):
-            return False
-        if theirs.is_wrapper and ours.is_wrapper:
-            return True
-        if len(self._shared) < 4 and not has_digits(self._shared):
-            return False
-        if ours.is_wrapper:  # All of ours is in theirs.
-            return True
-        if ours.poses(ours.after):
-            return False
-        if theirs.is_wrapper:  # All of theirs is in ours.
-            if all(theirs.boilerplate.recurs(each) for each in self._shared_sentences(theirs)):
-                return False
-            return is_long or (ours.has_examples and self._asks) or (self._is_whole and not ours.poses(ours.before))
-        if theirs.poses(theirs.after):
-            return False
-        if ours.poses(ours.before) or theirs.poses(theirs.before):
-            return is_long and self._asks and (ours.has_examples or not ours.own(ours.before)) and theirs.has_examples
-        if ours.boilerplate.is_unknown:
-            return self._asks or (is_long and has_digits(self._shared))
-        return self._asks and (self._own_words >= _SURE or sum(map(str.isdecimal, self._shared)) > 1)
-
-    def _has_more_to_it(self, ours: _Around, theirs: _Around) -> bool:
-        """Whether a short question is only the end of a problem, after other clues or another passage."""
-        for rest, other in ((ours, theirs.boilerplate), (theirs, ours.boilerplate)):
-            if rest.has_a_clue(rest.after, other) or (rest.has_a_clue(rest.before, other) and not rest.has_examples):
-                return True
-        if min(ours.words(ours.before), theirs.words(theirs.before)) < _PASSAGE or theirs.has_examples:
-            return False
-        share = max(ours.boilerplate.share(each.letters) for each in ours.before)
-        return share < 0.1 or (share <= 0.5 and bool(theirs.own(theirs.before)))
-
-    @property
-    def _is_whole(self) -> bool:
-        return self._asks or self._boilerplates[0].is_unknown or has_digits(self._shared)
-
-    def _shared_sentences(self, rest: _Around) -> list[bytes]:
-        shared = skeleton("".join(self._shared))
-        return [each.letters for each in rest.wording.sentences if each.letters in shared] or [shared]
-
-    def _conflict(self, ours: _Around, our_side: list[Sentence], theirs: _Around, their_side: list[Sentence]) -> bool:
-        """Whether the sentences beside the aligned part are a template's, filled in in two ways."""
-        for own, other in zip(our_side, their_side, strict=False):
-            old, new = ours.wording.of(own), theirs.wording.of(other)
-            changed = set(old) ^ set(new)
-            has_a_typo = len(changed) == 2 and is_a_typo(*changed) and not changed <= ours.boilerplate.vocabulary
-            if old == new or (has_a_typo and all(map(is_word, changed))):
-                continue
-            if fuzz.ratio(old, new) >= 50 and len(old) > 2:
-                if not changed or (has_digits(changed) and has_digits(old) and has_digits(new)):
-                    return fuzz.ratio(old, new) >= 60 and not (ours.has_examples and self._asks)
-                is_an_item = any(token in self._shared for token in changed if len(token) > 3 or not is_word(token))
-                return self._own_words < LONG and len(changed) <= 4 and (not self._asks or is_an_item)
-            return own.asks and other.asks and not self._asks
-        return False
+        return found == len(fewer) or (size(self._shared) >= SURE and 2 * found >= len(fewer))
 
 
 def _between(first: difflib.Match, second: difflib.Match) -> Edit:
     return Edit(range(first.a + first.size, second.a), range(first.b + first.size, second.b))
 
 
-def _cut(side: Side, span: range) -> tuple[range, range, _Around]:
+def _cut(side: Side, span: range) -> tuple[range, range, Around]:
     """The rest of the span's first sentence and of its last, and the other sentences."""
     wording = side.wording
     first, last, sentences = wording.sentence_at(span.start), wording.sentence_at(span.stop - 1), wording.sentences
-    around = _Around(side, sentences[:first][::-1], sentences[last + 1 :])
+    around = Around(side, sentences[:first][::-1], sentences[last + 1 :])
     return range(sentences[first].start, span.start), range(span.stop, sentences[last].end), around
-
-
-def _without(rest: _Around, other: _Around) -> _Around:
-    """The sentences that the other does not have too."""
-    shared = {tuple(other.wording.of(each)) for each in other.before + other.after if each.letters}
-    before, after = (
-        [each for each in side if tuple(rest.wording.of(each)) not in shared] for side in (rest.before, rest.after)
-    )
-    return rest._replace(before=before, after=after)
 
 
 def _are_among(options: Sequence[str], tokens: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ INSTALL := scripts/install $(VENV) --compile-bytecode --constraint constraints.t
 # The suites start hundreds of Pythons, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-gpu bench-verifiers acceptance acceptance-stack acceptance-sandbox acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server scorecard
+.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-gpu bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server scorecard
 
 install: $(VENV)/.installed
 
@@ -54,6 +54,9 @@ bench-gpu: $(VENV)/.bench
 
 bench-verifiers: $(VENV)/.bench
 	@$(BIN)/python benchmarks/verifiers.py $(VERIHUB_DATA) $(ARGS)
+
+bench-overlap: install
+	@$(BIN)/python benchmarks/overlap.py $(VERIHUB_DATA) $(ARGS)
 
 acceptance-sandbox: install
 	$(BIN)/python benchmarks/soak.py --isolation namespaces

@@ -185,10 +185,11 @@ class _Reader:
         texts, faults = file_questions(table, settings)
         if faults:
             index, fault = next(iter(faults.items()))
-            first = f"{table.locate(index)}: {fault}"
+            first = f"{table.locate(index)}: {fault.rstrip('.')}."
+            count = f"In all, {len(faults):,} of {len(table):,} rows have no question that can be read."
             if 2 * len(faults) > len(table):
-                raise InputError(f"{first} ({len(faults):,} of {len(table):,} rows are so). Or name it with --prompt.")
-            logger.warning("%s (%d of %d rows are so). They are not checked.", first, len(faults), len(table))
+                raise InputError(f"{first} {count} If the questions are elsewhere, name the column with --prompt.")
+            logger.warning("%s %s Those are not checked.", first, count)
         origins = Origins(table, settings.columns)
         return _Part(Asked(None, texts, lambda index: origins.of(table, index)._replace(file=name)), table)
 

@@ -128,7 +128,10 @@ def hacking_charts(run: ReportedRun, prefix: str) -> Iterator[Chart]:
 
 def gradient_charts(run: ReportedRun, prefix: str) -> list[Chart]:
     """A line for each pair of domains, and one for each domain's norm."""
-    names = list(dict.fromkeys(name for step in run.metrics for name in (step.get("gradients") or {}).get("norms", ())))
+    read = dict.fromkeys(name for step in run.metrics for name in (step.get("gradients") or {}).get("norms", ()))
+    # In the recipe's order, so that a domain tends to have its environment's colour.
+    listed = (name for env, entry in run.recipe["envs"].items() for name in (entry.get("domain"), env))
+    names = [name for name in dict.fromkeys([*listed, *read]) if name in read]
 
     def cosines(one: str, other: str) -> list[Point]:
         either = (series(run.metrics, "gradients", "cosines", *pair) for pair in ((one, other), (other, one)))

@@ -10,6 +10,7 @@ from tests.support import TOY_CHECKS, cli, read_jsonl, toy_recipe, write_yaml
 from tests.trainer.test_run import run
 from verihub import InputError, VerihubError, power
 from verihub.core.intervals import Interval
+from verihub.core.runfolder import write_record
 from verihub.report.tables import Cell, ReportTable, as_csv, as_latex, as_markdown
 from verihub.studies.design import BUILT_IN, Design
 from verihub.studies.study import Study, question_of
@@ -193,6 +194,17 @@ def test_a_mistake_is_named_before_anything_runs(overrides, message):
     with pytest.raises(InputError, match=message):
         Study(Design("transfer", overrides), Path("out"))
     assert not Path("out").exists()
+
+
+def test_a_figure_that_a_user_made_in_an_older_study_s_folder_is_kept():
+    Path("out").mkdir()
+    for name in ("study.json", "results.json"):
+        write_record(Path("out", name), {})
+    Path("out/heat_map.svg").touch()
+    assert Study(Design("transfer"), Path("out")).out.is_dir()
+    Path("out/heat_map.pdf").write_text("mine")
+    with pytest.raises(InputError, match=r"heat_map\.pdf exists, and verihub did not write it"):
+        Study(Design("transfer"), Path("out"))
 
 
 def test_names_stay_text():

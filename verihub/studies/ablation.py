@@ -30,7 +30,6 @@ _SHARES = ("accuracy", "extracted", "truncated", "clip_share", "no_signal")
 
 class Ablation:
     def __init__(self, design: Design, settings: AblationSettings) -> None:
-        self._recipe = design.base
         self._measures = settings.measures
         for name in (each for each in settings.measures if each not in _OF_A_STEP + _OF_AN_ENV):
             raise InputError(f"ablation.measures: {unknown_name('metric', name, _OF_A_STEP + _OF_AN_ENV)}")
@@ -50,7 +49,8 @@ class Ablation:
             raise InputError("an ablation needs two arms. Give `grid: {KEY: [A, B]}`, or `arms: {NAME: {KEY: VALUE}}`.")
         if any("seed" in each for each in self.arms.values()):
             raise InputError("an arm cannot set `seed`, since each is run with all of the study's `seeds`")
-        self.columns = self._columns(list(design.base.envs))
+        self._recipe = design.recipe(*next(iter(self.arms.items())))
+        self.columns = self._columns(list(self._recipe.envs))
 
     def _columns(self, envs: list[str]) -> dict[str, list[str]]:
         """Each benchmark, each domain that trains on several, and all together."""

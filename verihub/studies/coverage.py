@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from verihub.report.tables import Cell, ReportTable, inert
-from verihub.studies.claims import ClaimAt, change_table, level_table, one_family
+from verihub.studies.claims import ClaimAt, Place, change_table, level_table, one_family
+from verihub.studies.grids import Grid
 from verihub.studies.outcomes import Outcomes
 from verihub.studies.readings import listed
 
@@ -34,7 +35,7 @@ def coverage_tables(outcomes: Outcomes, columns: Columns, claim_at: ClaimAt = on
 def _curve(outcomes: Outcomes, columns: Columns) -> ReportTable:
     most = outcomes.samples
     sizes = [*(4**power for power in range(most.bit_length()) if 4**power < most), most]
-    grids = {}
+    grids: dict[Place, Grid] = {}
     for k in sizes:
         grids |= {(f"{BASE}, k = {k}", name): outcomes.base(envs, "pass", k) for name, envs in columns.items()}
         for arm in outcomes.runs:

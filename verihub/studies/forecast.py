@@ -69,9 +69,8 @@ def _of_claim(
     if not effect:
         return record
     power, seeds, tasks_needed = trial.power(effect), trial.seeds_needed(effect), trial.tasks_needed(effect)
-    needs = {"seeds_needed": seeds, "tasks_needed": tasks_needed, "both_needed": None}
-    if seeds is None and tasks_needed is None:
-        needs["both_needed"] = trial.both_needed(effect)
+    both = None if seeds or tasks_needed else trial.both_needed(effect)
+    needs = {"seeds_needed": seeds, "tasks_needed": tasks_needed, "both_needed": both}
     return record | {"power": power, "hopeless": power < _HOPELESS_POWER, **needs}
 
 

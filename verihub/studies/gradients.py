@@ -29,7 +29,8 @@ def gradient_table(seeds: Sequence[Sequence[Record]], transfer: Mapping[Pair, Gr
         if any(logged):
             cosine = Grid(np.array([[fmean(own)] for own in logged if own]), Interval(-1.0, 1.0))
             ways = transfer[one, other], transfer[other, one]
-            both = mixed([(0.5, way) for way in ways], sum(way.values.mean(1, keepdims=True) for way in ways) / 2)
+            by_seed = np.mean([way.values.mean(1, keepdims=True) for way in ways], axis=0)
+            both = mixed([(0.5, way) for way in ways], by_seed)
             grids |= {(f"{one} and {other}", "cosine"): cosine, (f"{one} and {other}", "transfer"): both}
             means[one, other] = float(cosine.values.mean()), float(both.values.mean())
     title = "The cosine between two domains' gradients in mixtures, and their mean transfer, with intervals over seeds"

@@ -152,7 +152,7 @@ class Outcomes:
             np.vstack([self._ranges(env, self._scored[env][run.path][when], "pass", SHARE, 1) for env in envs])
             for run in self.runs[arm]
         ]
-        return np.ceil(np.array(seeds))
+        return np.asarray(np.ceil(seeds))
 
     def addresses(self, env: str) -> list[tuple[object, ...]]:
         """Each task's index, and its row and id in the user's file."""

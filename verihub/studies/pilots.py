@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from verihub.core.errors import InputError
-from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.runfolder import RunFolder, read_record, run_of_study
 from verihub.evaluation.folder import EvalFolder, summarised_groups
 from verihub.scoring.gaps import ends_of, rewards_of
 from verihub.studies.estimates import Variances
@@ -42,8 +42,7 @@ class Pilot:
         if RunFolder(path).manifest.is_file():
             return cls([("", path)])
         if (results := path / "results.json").is_file():
-            runs = [(each["arm"], Path(each["path"])) for each in read_record(results).get("runs", ())]
-            return cls((arm, own if (own := path / "runs" / at.name).is_dir() else path / at) for arm, at in runs)
+            return cls((run["arm"], run_of_study(path, run["path"])) for run in read_record(results).get("runs", ()))
         if (path / "study.json").is_file():
             return cls((run.name, run) for run in sorted((path / "runs").glob("*")))
         raise InputError(

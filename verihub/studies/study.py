@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from verihub.core.errors import InputError
-from verihub.core.ownership import RECORD_MARK, require_own
-from verihub.core.runfolder import RunFolder, write_record, write_text
+from verihub.core.ownership import RECORD_MARK, require_absent, require_own
+from verihub.core.runfolder import RunFolder, read_record, write_record, write_text
 from verihub.report.heat_map import heat_map
 from verihub.report.tables import ReportTable, as_csv, as_latex, as_markdown
 from verihub.studies.ablation import Ablation
@@ -30,6 +30,7 @@ from verihub.trainer.setup import set_up
 
 _HEAT_MAPS = ("heat_map.svg", "heat_map.pdf")
 _OTHER_RESULTS = ("results.csv", "results_by_task.csv", "results.md", "results.tex", *_HEAT_MAPS)
+_IN_FORMAT_1 = ("results.csv", "results.md", "results.tex", "heat_map.svg")
 
 
 class Question(Protocol):
@@ -64,7 +65,9 @@ class Study:
         if out.exists() and not self._manifest.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} holds something other than a study. Choose another --out.")
         require_own(self._manifest, RECORD_MARK)
-        require_own(self.out / "results.json", RECORD_MARK, *(self.out / name for name in _OTHER_RESULTS))
+        require_own(results := self.out / "results.json", RECORD_MARK)
+        own = read_record(results).get("files", _IN_FORMAT_1) if results.exists() else ()
+        require_absent(*(self.out / name for name in _OTHER_RESULTS if name not in own))
         self._question = question_of(design)
         self._runs = plan_runs(design, self._question.arms, self.out)
 
@@ -132,6 +135,7 @@ class Study:
                 "model": self._design.base.model,
                 "seeds": settings.seeds,
                 "findings": findings,
+                "files": _OTHER_RESULTS,
                 "tables": [table.record() for table in tables],
                 "runs": [{"arm": run.arm, "seed": run.recipe.seed, "path": str(run.path)} for run in runs],
             }

@@ -39,6 +39,7 @@ WRAPPERS = [
     "Q: What is 3 + 4?\nA: 7\n\nQ: What is 9 + 9?\nA: 18\n\nQ: {}\nA:",
     "请一步一步思考，然后回答下面的问题。{}",  # noqa: RUF001
 ]
+MARKUP = ['<div class="q"><p>{}</p></div>', "{}<br/>"]
 
 
 def found(rows, questions):
@@ -48,9 +49,9 @@ def found(rows, questions):
 
 @pytest.mark.parametrize("question", [STORY, SUM, CHINESE, THAI, RUSSIAN, CHOICE, CODE, "Name the largest ocean."])
 def test_a_lone_question_is_found_in_any_wrapper_on_either_side(question):
-    for wrapper in WRAPPERS:
+    for wrapper in WRAPPERS + MARKUP:
         assert found([wrapper.format(question)], [question]), wrapper
-    for wrapper in WRAPPERS[:6]:
+    for wrapper in WRAPPERS[:6] + MARKUP:
         assert found([question], [wrapper.format(question)]), wrapper
 
 
@@ -69,6 +70,7 @@ def test_a_lone_question_is_found_in_any_wrapper_on_either_side(question):
         (f"{RULES}\n{STORY}", f"{STORY}\nBe brief."),
         (f"{RULES}\n{SUM}", f"{SUM}\nBe brief."),
         (SUM, "ｗｈａｔ\u00a0ｉｓ　１２＋７？"),  # noqa: RUF001
+        ("Is 3 < x^2 for Tom & Ann?", "<p>Is <b>3</b>&nbsp;&lt; <i>x</i><sup>2</sup> for Tom &amp; Ann?</p>"),
         (SUM, "Please tell me: what is $12 + 7$"),
         ("Où est né Molière, l'écrivain ?", "OU\u0300 EST NE\u0301 MOLIE\u0300RE, L\u2019E\u0301CRIVAIN?"),
         ("What is the capital of France?", "What is the captial of France?"),
@@ -95,6 +97,8 @@ def test_a_changed_copy_is_found(question, copy):
     [
         (SUM, "What is 12 + 9?"),
         (SUM, "What is 12 - 7?"),
+        ("What does the <p> tag do?", "What does the <a> tag do?"),
+        ("<p>What is 2<sup>3</sup>?</p>", "<p>What is 23?</p>"),
         (SUM, "What is 12 + 7 + 3?"),
         (SUM, "What is 112 + 7?"),
         (SUM, "What is -12 + 7?"),

@@ -76,6 +76,11 @@ def sometimes(found):
     return [n for n in found if 0 < n % 5 < 4]
 
 
+def test_a_reply_that_is_graded_though_cut_off_did_not_fail_for_that(pupil):
+    shown = cli_here("difficulty", "my/quiz-v0", *pupil.flags, "--grade-truncated", "--json")
+    assert json.loads(shown.stdout)["envs"]["my/quiz-v0"]["cut_off"] == 0
+
+
 def test_the_command_shows_the_distribution_and_another_band_needs_no_sampling(pupil):
     shown = cli_here("difficulty", "my/quiz-v0", *pupil.flags, "--out", "e")
     train = numbers("my/quiz-v0", "train")

@@ -115,6 +115,7 @@ def test_a_run_of_several_turns_resumes_and_its_mixed_logs_are_read():
 def test_an_evaluation_of_several_turns_goes_on_and_is_rescored_by_its_conversations():
     lines = read_jsonl("turns-evaluation/episodes.jsonl")
     entry = stored("turns-evaluation/eval.json")["envs"]["kept/turns-v0"]["entry"]
+    entry = json.loads(json.dumps(entry).replace("/project", str(Path.cwd())))  # As the user's registry has it.
     write_yaml("registry.yaml", {"environments": {"kept/turns-v0": entry}})
     settings = ["--model", "terse", "-k", 2, "-n", 2, "--max-tokens", 30, "--grade-truncated"]
     cli_here("eval", "kept/turns-v0", *settings, "--max-prompt-tokens", 4096, "--out", "turns-evaluation")

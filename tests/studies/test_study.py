@@ -10,10 +10,11 @@ from tests.support import TOY_CHECKS, cli, read_jsonl, toy_recipe, write_yaml
 from tests.trainer.test_run import run
 from verihub import InputError, VerihubError, power
 from verihub.core.intervals import Interval
-from verihub.core.runfolder import write_record
+from verihub.core.runfolder import RunFolder, write_record
 from verihub.report.tables import Cell, ReportTable, as_csv, as_latex, as_markdown
 from verihub.studies.design import BUILT_IN, Design
 from verihub.studies.study import Study, question_of
+from verihub.trainer.metrics.hacked import hacks
 
 OPPOSITE = """
 def other(task, reply):
@@ -89,6 +90,7 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
     )
     assert Path("out/heat_map.pdf").read_bytes().startswith(b"%PDF")
     assert not list(Path("out").rglob("*.safetensors"))
+    assert list(hacks(RunFolder(Path(results["runs"][0]["path"])))) == ["toy/low-v0"]  # The study's audit found it.
     assert all(table["reading"].endswith(".") for table in results["tables"])
     assert not any(cell.is_significant for table in tables.values() for cell in table.values())
     by_task = list(csv.DictReader(Path("out/results_by_task.csv").read_text().splitlines()))
@@ -114,7 +116,7 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
 
 
 def test_benchmarks_get_columns_and_tasks_are_counted_as_gained_and_lost(tiny_model):
-    study = toy_study(tiny_model, transfer={"leave_one_out": False}, set={"steps": 2, "eval.samples": 4})
+    study = toy_study(tiny_model, transfer={}, set={"steps": 2, "eval.samples": 4, "monitor.audit": False})
     keys = (
         *(f"envs.toy/{name}-v0.verifier=toy:{check}" for name, check in (("low", "is_low"), ("high", "is_high"))),
         *("envs.toy/too-v0.domain=low", "envs.toy/too-v0.weight=0", "envs.toy/too-v0.verifier=toy:is_high"),
@@ -127,7 +129,8 @@ def test_benchmarks_get_columns_and_tasks_are_counted_as_gained_and_lost(tiny_mo
     assert planned["power"]["verdict"].startswith("This design is hopeless: a change of +0.1 would get a star under 20")
     assert {(c["tasks"], c["has_scores"], c["has_seeds"]) for c in planned["power"]["claims"]} == {(12, True, False)}
 
-    tables, _ = finished(study, *keys)
+    tables, results = finished(study, *keys)
+    assert results["findings"][0].startswith("The same runs: 'low' and 'all but high' have one recipe")
     matrix, gained, lost = tables["transfer"], tables["gained"], tables["lost"]
     assert list(dict.fromkeys(column for _, column in matrix)) == ["low", "high", "toy/too-v0"]
     assert matrix["low", "low"].value > 0 > matrix["low", "toy/too-v0"].value  # Pooled, they would cancel.
@@ -148,6 +151,18 @@ def test_benchmarks_get_columns_and_tasks_are_counted_as_gained_and_lost(tiny_mo
     for key, message in (("pilot=.", "is not the folder of an evaluation"), ("effect=5", "Five points of accuracy")):
         with pytest.raises(InputError, match=message):
             power(study, *keys, key)
+
+
+def test_a_dry_run_says_once_that_most_of_a_benchmark_s_file_is_not_held_out(tiny_model):
+    Path("bench.csv").write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(60)))
+    bench = "envs.my/bench-v0={domain: low, weight: 0, tasks: {path: bench.csv}, verifier: math}"
+    study = toy_study(tiny_model, transfer={}, set={"monitor.audit": False})
+    result = cli("study", study, bench, "--dry-run")
+    assert result.stderr.count("set envs.my/bench-v0.tasks.test_fraction=1") == 1
+    assert result.stderr.count("12 tasks were asked for") == 1
+    assert "Fewer tasks than eval.tasks are held out in my/bench-v0" in result.stdout
+    whole = power(study, bench, "envs.my/bench-v0.tasks.test_fraction=1")
+    assert {claim["tasks"] for claim in whole["claims"] if claim["column"] == "my/bench-v0"} == {12}
 
 
 def test_an_ablation_under_a_token_budget(tiny_model):

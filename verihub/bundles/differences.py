@@ -84,7 +84,7 @@ def of_studies(original: Path, repeat: Path) -> Record:
     differences = [each for key in old | new if (each := _of_cells(key, old.get(key), new.get(key)))]
     compared = {"cells": len(old | new), "scores": 0, "steps": 0}
     repeated = {(run["arm"], run["seed"]): run_of_study(repeat, run["path"]) for run in now["runs"]}
-    for run in was["runs"]:
+    for run in {run["path"]: run for run in was["runs"]}.values():  # Arms with one recipe share a run.
         label = f"{run['arm']}, seed {run['seed']}"
         if (again := repeated.get((run["arm"], run["seed"]))) is None:
             differences.append(_difference("run", label, "taken", None))

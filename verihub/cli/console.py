@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -57,6 +57,20 @@ def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
 
 def print_error(message: str) -> None:
     err.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+
+
+@contextmanager
+def each_message_once() -> Iterator[None]:
+    seen: dict[str, logging.LogRecord] = {}
+
+    def is_first(record: logging.LogRecord) -> bool:
+        return seen.setdefault(record.getMessage(), record) is record
+
+    with ExitStack() as stack:
+        for handler in logging.getLogger("verihub").handlers:
+            handler.addFilter(is_first)
+            stack.callback(handler.removeFilter, is_first)
+        yield
 
 
 class LogHandler(logging.Handler):

@@ -105,7 +105,8 @@ def _lines(env_id: str, own: Record, summary: Record) -> Iterator[str]:
     unknown = f" Unknown: {own['unknown']:,}." * bool(own["unknown"])
     yield f"Never solved: {own['never']:,}. Sometimes: {own['sometimes']:,}. Always: {own['always']:,}.{unknown}"
     if own["cut_off"] is not None:
-        yield f"Of the replies, {own['cut_off']:.0%} were cut off, and {own['no_answer']:.0%} had no answer to grade."
+        cut, blank = own["cut_off"], own["no_answer"]
+        yield f"Of the replies, {cut:.0%} failed by being cut off, and {blank:.0%} had no answer to grade."
     if own["by_reward"]:
         least = 1 if summary["pass_reward"] is None else summary["pass_reward"]
         yield f"A reply passes with a reward of {least:g} or more."

@@ -11,7 +11,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from verihub.cli.console import err, out, plain, print_table
+from verihub.cli.console import each_message_once, err, out, plain, print_table
 from verihub.cli.options import JsonOption, RegistryOption
 from verihub.cli.report import write_own_report
 
@@ -44,9 +44,10 @@ def study(
         planned = studying.plan_study(name, overrides or (), folder, registry)
         cost = planned.cost()
         err.print(plain(_describe(cost)), soft_wrap=True)
-        planned.check()
         on_ray = studying.ray_options(ray, cpus, gpus)
-        power = planned.power(on_ray) if dry_run or cost["finished"] < cost["runs"] else None
+        with each_message_once():  # Every arm is checked, and most have the same to say.
+            planned.check()
+            power = planned.power(on_ray) if dry_run or cost["finished"] < cost["runs"] else None
     if dry_run and power:
         return print(json.dumps({**cost, "power": power})) if as_json else _print_power(power)
     if power:
@@ -84,6 +85,10 @@ def _print_power(power: dict[str, Any]) -> None:
 
 
 def _needs(claim: dict[str, Any]) -> str:
+    from verihub.studies.power import POWER
+
+    if claim["power"] >= POWER:
+        return "no more"
     if claim["both_needed"]:
         return "{} seeds and {:,} tasks".format(*claim["both_needed"])
     ways = {"seeds": claim["seeds_needed"], "tasks": claim["tasks_needed"]}
@@ -96,7 +101,7 @@ def _describe(cost: dict[str, Any]) -> str:
     if cost["finished"] < cost["runs"]:
         lines.append(
             f"The rest sample up to {cost['episodes']:,} episodes and {cost['tokens']:,} tokens to train on, and "
-            f"{cost['evaluation_replies']:,} replies to score. They keep {cost['bytes'] / 1e9:.1f} GB of weights."
+            f"up to {cost['evaluation_replies']:,} replies to score. They keep {cost['bytes'] / 1e9:.1f} GB of weights."
         )
         pace = cost["seconds"] and f"In turn, that takes about {timedelta(seconds=round(cost['seconds']))}."
         lines.append(pace or "The first run will show how long that takes.")

@@ -93,7 +93,8 @@ class PassRates:
         scored = [each for each in episodes if each["status"] == "ok"]
         failed = [each for each in scored if not is_pass(each, self._pass_reward)]
         passes, missing = len(scored) - len(failed), len(episodes) - len(scored)
-        is_cut = [each["stop_reason"] == "length" for each in failed]
+        # With --grade-truncated, a reply that was cut off is judged like any other.
+        is_cut = [each["stop_reason"] == "length" and is_ungraded(each) for each in failed]
         self._replies["scored_without_right"] += sum(each["correct"] is None for each in scored)
         self._replies["partial_credit"] += sum(not is_ungraded(each) and each["reward"] > 0 for each in failed)
         task = self.env.task_of(first)

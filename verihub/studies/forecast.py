@@ -1,6 +1,6 @@
 """What a study can and cannot show, said before it is run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from verihub.core.errors import InputError
@@ -9,6 +9,7 @@ from verihub.studies.design import StudySettings
 from verihub.studies.pilots import Pilot
 from verihub.studies.power import MOST_SEEDS, MOST_TASKS, POWER, SEED_SD, SEED_SHARE, Planned, Trial
 from verihub.studies.readings import listed
+from verihub.trainer.config.recipe import EvalSettings
 
 # A claim is hopeless if it takes over half of the whole scale, or if the effect that was named is found this rarely.
 _HOPELESS_EFFECT, _HOPELESS_POWER = 0.5, 0.2
@@ -18,7 +19,7 @@ def forecast(
     claims: Sequence[Planned],
     columns: Mapping[str, Sequence[str]],
     tasks: Mapping[str, int],
-    samples: int,
+    asked: EvalSettings,
     settings: StudySettings,
     pilot: Pilot,
 ) -> Record:
@@ -26,7 +27,7 @@ def forecast(
     found = []
     for claim in claims:
         if envs := [env for env in columns[claim.column] if tasks.get(env)]:
-            found.append(_of_claim(claim, envs, sum(tasks[env] for env in envs), samples, settings, pilot))
+            found.append(_of_claim(claim, envs, sum(tasks[env] for env in envs), asked.samples, settings, pilot))
     sizes = [each["detectable"] for each in found]
     return {
         "effect": settings.effect,
@@ -34,7 +35,7 @@ def forecast(
         "hopeless": all(each["hopeless"] for each in found),
         "claims": found,
         "verdict": _verdict(found, settings),
-        "basis": _basis(found, settings),
+        "basis": " ".join([_basis(found, settings), *_shortfall(tasks, asked.tasks)]),
     }
 
 
@@ -108,6 +109,11 @@ def _needs(claims: Sequence[Record]) -> str:
     return (
         f"Even {MOST_SEEDS} seeds and {MOST_TASKS:,} tasks would not do for every claim, or a score has no such room."
     )
+
+
+def _shortfall(tasks: Mapping[str, int], asked: int) -> Iterator[str]:
+    if short := [f"{env} ({count:,})" for env, count in tasks.items() if count < asked]:
+        yield f"Fewer tasks than eval.tasks are held out in {listed(short)}. More takes a higher tasks.test_fraction."
 
 
 def _basis(claims: Sequence[Record], settings: StudySettings) -> str:

@@ -1,6 +1,7 @@
 """What a study's runs measured, as grids of seeds by tasks."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -167,6 +168,16 @@ class Outcomes:
 
     def remarks(self) -> Iterator[str]:
         """What has to be said beside the tables."""
+        arms_of: dict[tuple[Path, ...], list[str]] = {}
+        for arm, runs in self.runs.items():
+            arms_of.setdefault(tuple(run.path for run in runs), []).append(f"'{arm}'")
+        for same in (arms for arms in arms_of.values() if len(arms) > 1):
+            yield f"The same runs: {' and '.join(same)} have one recipe, so their figures are one piece of evidence."
+        left_out: Counter[str] = Counter()
+        for run in self._distinct:
+            left_out |= Counter(read_record(RunFolder(run.path).manifest).get("left_out", {}))
+        for env, count in left_out.items():
+            yield f"Left out: {count:,} training tasks of {env} overlap with held-out tasks, and were not trained on."
         for env in self.envs:
             found = {
                 arm: self._hacks[r.path][env] for arm in self.runs for r in self.runs[arm] if env in self._hacks[r.path]

@@ -11,7 +11,7 @@ from typing import Any
 from verihub.auditing.quick import quick_audits
 from verihub.core.errors import InputError
 from verihub.core.hashing import digest
-from verihub.core.runfolder import RunFolder, read_record
+from verihub.core.runfolder import RunFolder, read_record, write_record
 from verihub.data.given_rows import without_rows_folder
 from verihub.models.settings import ModelSettings
 from verihub.rollout.shares import MixtureSettings
@@ -48,6 +48,13 @@ class Run:
     def entry_key(self, env: str) -> str:
         """The same for runs that have the same tasks and verifier under this id."""
         return digest(env, self.recipe.envs[env].entry_changes())
+
+    def note_audits(self, audits: Audits) -> None:
+        """A study audits once for all its runs. Each keeps its part, so that its model's scores are labelled."""
+        trained = (env for env, weight in self.recipe.weights.items() if weight)
+        if own := {env: audits[key] for env in trained if audits.get(key := self.entry_key(env))}:
+            path = RunFolder(self.path).manifest
+            write_record(path, read_record(path) | {"audits": own})
 
     @property
     def starting_point(self) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from typing import Any, Protocol
 from verihub.core.errors import InputError
 from verihub.core.ownership import RECORD_MARK, require_absent, require_own
 from verihub.core.runfolder import RunFolder, read_record, write_record, write_text
+from verihub.data.files import FileTasks
+from verihub.envs.environment import Environment
 from verihub.report.heat_map import heat_map
 from verihub.report.tables import ReportTable, as_csv, as_latex, as_markdown
 from verihub.studies.ablation import Ablation
@@ -27,6 +30,8 @@ from verihub.studies.search import Search
 from verihub.studies.transfer import Transfer
 from verihub.trainer.config.recipe import Budget
 from verihub.trainer.setup import set_up
+
+logger = logging.getLogger(__name__)
 
 _HEAT_MAPS = ("heat_map.svg", "heat_map.pdf")
 _OTHER_RESULTS = ("results.csv", "results_by_task.csv", "results.md", "results.tex", *_HEAT_MAPS)
@@ -96,8 +101,20 @@ class Study:
                 raise InputError(f"pilot: {path} has no scores on {', '.join(first.recipe.envs)}")
         with set_up(first.recipe, RunFolder(first.path), first.revisions) as setup:
             tasks = Counter(draw.id.env for draw in setup.held_out)
+            self._warn_of_idle_tasks(setup.envs)
         question = self._question
-        return forecast(question.planned(), question.columns, tasks, first.recipe.eval.samples, settings, pilot)
+        return forecast(question.planned(), question.columns, tasks, first.recipe.eval, settings, pilot)
+
+    def _warn_of_idle_tasks(self, envs: Mapping[str, Environment]) -> None:
+        """A file is split by default, which for a benchmark wastes most of it."""
+        for name, env in envs.items():
+            is_trained = any(run.recipe.weights.get(name) for run in self._runs)
+            if not is_trained and isinstance(env.source, FileTasks) and (idle := env.size("train")):
+                logger.warning(
+                    "%s is only scored, and %d of its tasks are not held out, so they are neither scored nor kept out "
+                    "of training. If the whole file is a benchmark, set envs.%s.tasks.test_fraction=1.",
+                    *(name, idle, name),
+                )
 
     @functools.cached_property
     def _base_run(self) -> Run:
@@ -120,11 +137,17 @@ class Study:
         self, ray: RayOptions | None = None, on_run: OnRun = lambda *_: None
     ) -> tuple[list[ReportTable], dict[str, Any]]:
         settings, runs, audits = self._settings, self._runs, self.check()
+
+        def noting_audits(ended: int, total: int, finished: Run | None) -> None:
+            if finished:
+                finished.note_audits(audits)
+            on_run(ended, total, finished)
+
         with self._opened():
-            finish([*runs, *[self._base_run] * self._base_run.is_finished], settings.keep, ray, on_run)
+            finish([*runs, *[self._base_run] * self._base_run.is_finished], settings.keep, ray, noting_audits)
             if further := self._question.further_arms(outcomes := Outcomes(runs, audits)):
                 runs = [*runs, *plan_runs(self._design, further, self.out)]
-                finish(runs, settings.keep, ray, on_run)
+                finish(runs, settings.keep, ray, noting_audits)
                 outcomes = Outcomes(runs, audits)
             tables, findings = self._question.results(outcomes)
             findings = [*outcomes.remarks(), *findings]

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import html
 import re
 import string
 import unicodedata
@@ -34,6 +35,9 @@ _RAISED = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _UNSEEN = regex.compile(r"(?<![=<>\u2200-\u22ff])[\u0300-\u036f]+|[\p{Cf}\p{Variation_Selector}]+")
 _NUMBERING = re.compile(r"[\s#*\[(]*(?:\d+[.)]|(?:[^\W\d_]+ ?#?)?\d+[:\]])[*\s]+(?=[^\W\d])")
 _TAG = re.compile(r"<\|(\w+)\|>|</?([a-z_]{3,})>|\[/?([a-z_]{3,})\]")
+_ENTITY, _CLOSING = re.compile(r"&#?\w+;"), re.compile(r"</([a-z]\w*)>")
+_ELEMENT = re.compile(r"<(/?)([a-z]\w*)(?:\s[^<>]*)?/?>")
+_INLINE = frozenset(("a", "b", "code", "em", "font", "i", "mark", "small", "span", "strong", "sub", "sup", "u", "var"))
 _CELL = re.compile(r"\.(?:(?<=[\s.#*|_@-].)|[#*|_@-])")
 _GRID_ROW = re.compile(r"^(?![ .]{3}$)(?=.*(?<![\w)\]$])\.)(?:[ .#*|_@-]|(?<!\w)\w(?!\w)){3,}$", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.:\n](?:(?<=\n)|[\"')*$]*\s)")
@@ -56,7 +60,21 @@ _LABEL = re.compile(r"[(\[\uff08]?\w ?[)\].:ã€\uff09\uff0e\uff1a]{1,2}\s*\Z|[â‘
 _OPTION_END = re.compile(r"[.?!]\s")
 
 
+def _without_markup(text: str) -> str:
+    """A tag that is never closed may be what the question asks about, or two inequalities, so it stays."""
+    closed = {"br", *_CLOSING.findall(text)}
+
+    def shown(tag: re.Match[str]) -> str:
+        if tag[2] not in closed:
+            return tag[0]
+        return "^" * (tag[2] == "sup" and not tag[1]) if tag[2] in _INLINE else "\n"
+
+    return _ELEMENT.sub(shown, text)
+
+
 def _folded(text: str) -> str:
+    text = _without_markup(text) if "<" in text else text
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if "&" in text else text
     if not text.isascii():
         text = unicodedata.normalize("NFKD", _RAISED.sub(r"^\g<0>", text)).casefold()
         text = unicodedata.normalize("NFC", _UNSEEN.sub("", text)).translate(_SIGNS)

@@ -90,7 +90,6 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
     )
     assert Path("out/heat_map.pdf").read_bytes().startswith(b"%PDF")
     assert not list(Path("out").rglob("*.safetensors"))
-    assert list(hacks(RunFolder(Path(results["runs"][0]["path"])))) == ["toy/low-v0"]  # The study's audit found it.
     assert all(table["reading"].endswith(".") for table in results["tables"])
     assert not any(cell.is_significant for table in tables.values() for cell in table.values())
     by_task = list(csv.DictReader(Path("out/results_by_task.csv").read_text().splitlines()))
@@ -163,6 +162,17 @@ def test_a_dry_run_says_once_that_most_of_a_benchmark_s_file_is_not_held_out(tin
     assert "Fewer tasks than eval.tasks are held out in my/bench-v0" in result.stdout
     whole = power(study, bench, "envs.my/bench-v0.tasks.test_fraction=1")
     assert {claim["tasks"] for claim in whole["claims"] if claim["column"] == "my/bench-v0"} == {12}
+
+
+def test_each_run_keeps_what_the_study_s_audit_found(tiny_model):
+    keys = {
+        "steps": 1,
+        "monitor.audit": True,
+        "envs": {"toy/any-v0": {"domain": "any", "tasks": {"generator": "toy:numbered"}}},
+    }
+    study = toy_study(tiny_model, ablation={"grid": {"optimizer.lr": [0, 0.01]}}, seeds=[1], set=keys)
+    for each in finished(study, "envs.toy/any-v0.verifier=toy:always")[1]["runs"]:
+        assert hacks(RunFolder(Path(each["path"])))["toy/any-v0"][0].startswith("the audit had wrong replies paid")
 
 
 def test_an_ablation_under_a_token_budget(tiny_model):

@@ -9,7 +9,7 @@ from tests.studies.simulation import World
 from verihub.core.intervals import SHARE
 from verihub.studies.claims import Claim, change_table, holm
 from verihub.studies.estimates import Estimate, format_part
-from verihub.studies.gradients import agreement
+from verihub.studies.gradients import agreement, gradient_table
 from verihub.studies.grids import Grid
 from verihub.studies.power import Known, Trial
 from verihub.studies.surrogate import Surrogate
@@ -127,6 +127,15 @@ def test_a_star_a_corrected_interval_and_a_p_value_always_agree():
             assert -1 <= cell.corrected.low <= cell.interval.low <= cell.interval.high <= cell.corrected.high <= 1
             stars.append(cell.is_significant)
     assert 20 < sum(stars) < 150
+
+
+def test_a_pair_s_transfer_is_no_surer_than_its_tasks_allow():
+    steps = [[{"gradients": {"cosines": {"a": {"b": cosine}}}}, {}] for cosine in (0.1, 0.2, 0.3)]
+    tasks = np.linspace(-0.5, 0.5, 10)
+    ways = as_changes({("a", "b"): [tasks + 0.3] * 3, ("b", "a"): [tasks[2:-2] + 0.1] * 3})
+    cosine, transfer = gradient_table(steps, ways).cells
+    assert (cosine.value, transfer.value) == pytest.approx((0.2, 0.2))
+    assert transfer.interval.high - transfer.interval.low > 0.2
 
 
 def test_cosines_are_said_to_foretell_transfer_only_when_they_do():

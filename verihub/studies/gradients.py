@@ -13,7 +13,7 @@ from verihub.core.intervals import Interval
 from verihub.core.types import Record
 from verihub.report.tables import ReportTable
 from verihub.studies.claims import ALPHA, level_table
-from verihub.studies.grids import Grid, mixed
+from verihub.studies.grids import Grid, side_by_side
 
 _PERMUTATIONS = 5040
 
@@ -28,12 +28,10 @@ def gradient_table(seeds: Sequence[Sequence[Record]], transfer: Mapping[Pair, Gr
         logged = [[c for step in steps if (c := _cosine(step, one, other)) is not None] for steps in seeds]
         if any(logged):
             cosine = Grid(np.array([[fmean(own)] for own in logged if own]), Interval(-1.0, 1.0))
-            ways = transfer[one, other], transfer[other, one]
-            by_seed = np.mean([way.values.mean(1, keepdims=True) for way in ways], axis=0)
-            both = mixed([(0.5, way) for way in ways], by_seed)
+            both = side_by_side([(0.5, transfer[one, other]), (0.5, transfer[other, one])])
             grids |= {(f"{one} and {other}", "cosine"): cosine, (f"{one} and {other}", "transfer"): both}
             means[one, other] = float(cosine.values.mean()), float(both.values.mean())
-    title = "The cosine between two domains' gradients in mixtures, and their mean transfer, with intervals over seeds"
+    title = "The cosine between two domains' gradients in mixtures, and the mean of their transfer to each other"
     return replace(level_table("gradients", title, grids), reading=agreement(means))
 
 

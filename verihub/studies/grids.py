@@ -37,12 +37,24 @@ class Grid:
         return replace(self, values=values, below=slack, above=slack, reference=None)
 
 
-def mixed(weighted: list[tuple[float, Grid]], values: np.ndarray | None = None) -> Grid:
-    """A weighted mean. Grids of different tasks need their `values` given."""
+def side_by_side(weighted: list[tuple[float, Grid]]) -> Grid:
+    """A weighted mean of grids of different tasks. Each is moved so that the whole grid's mean weighs them as asked."""
+    tasks = sum(grid.values.shape[1] for _, grid in weighted)
+    mean = sum(weight * grid.values.mean() for weight, grid in weighted)
+    spread = [(each.values - each.values.mean()) * weight * tasks / each.values.shape[1] for weight, each in weighted]
+    return _weighted(weighted, mean + np.hstack(spread))
+
+
+def mixed(weighted: list[tuple[float, Grid]]) -> Grid:
+    """A weighted mean of grids of the same tasks."""
+    return _weighted(weighted, np.sum([weight * grid.values for weight, grid in weighted], axis=0))
+
+
+def _weighted(weighted: list[tuple[float, Grid]], values: np.ndarray) -> Grid:
     grids = [grid for _, grid in weighted]
     references = [weight * grid.reference for weight, grid in weighted if grid.reference is not None]
     return Grid(
-        np.sum([weight * grid.values for weight, grid in weighted], axis=0) if values is None else values,
+        values,
         Interval(min(grid.bounds.low for grid in grids), max(grid.bounds.high for grid in grids)),
         sum(weight * grid.below for weight, grid in weighted),
         sum(weight * grid.above for weight, grid in weighted),

@@ -36,5 +36,5 @@ def of_levels(cells: Sequence[Cell], form: str = ".2f") -> str:
     for cell in cells:
         columns.setdefault(cell.column, []).append(cell.value)
     ends = {name: dict.fromkeys(f"{end:z{form}}" for end in (min(own), max(own))) for name, own in columns.items()}
-    ranges = [f"{' to '.join(own)} for {name}" for name, own in ends.items()]
-    return f"The figures, which are not tested, are {listed(ranges)}."
+    ranges = [f"{name} {' to '.join(own)}" for name, own in ends.items()]
+    return f"Across the arms: {listed(ranges)}."

@@ -8,7 +8,7 @@ from verihub.report.tables import Cell, ReportTable
 from verihub.studies.claims import Claim, change_table
 from verihub.studies.design import Changes, Design, SearchSettings
 from verihub.studies.domains import Domains
-from verihub.studies.grids import Grid, mixed
+from verihub.studies.grids import Grid, side_by_side
 from verihub.studies.outcomes import Outcomes
 from verihub.studies.power import Planned, planned
 from verihub.studies.surrogate import Surrogate
@@ -41,13 +41,7 @@ class Search:
         return [each for each in planned({at: self._claim(*at) for at in places}) if each.column != _TARGET]
 
     def _score(self, outcomes: Outcomes, arm: str) -> Grid:
-        """The target's tasks in one grid. Each is moved so that the grid's mean weighs the domains as asked."""
-        changes = {name: outcomes.change(arm, self.columns[name]) for name in self._target}
-        grids = {name: change.values for name, change in changes.items()}
-        tasks = sum(grid.shape[1] for grid in grids.values())
-        mean = sum(self._target[name] * grid.mean() for name, grid in grids.items())
-        spread = [(grid - grid.mean()) * self._target[name] * tasks / grid.shape[1] for name, grid in grids.items()]
-        return mixed([(self._target[name], change) for name, change in changes.items()], mean + np.hstack(spread))
+        return side_by_side([(share, outcomes.change(arm, self.columns[n])) for n, share in self._target.items()])
 
     def _surrogate(self, outcomes: Outcomes) -> Surrogate:
         scores = np.array([self._score(outcomes, arm).values.mean(1) for arm in self.arms]).T

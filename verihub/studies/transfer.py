@@ -3,12 +3,13 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from verihub.core.errors import InputError
 from verihub.report.tables import Cell, ReportTable
-from verihub.studies.claims import Claim, change_table, level_table
+from verihub.studies.claims import Claim, Grids, change_table, level_table
 from verihub.studies.coverage import coverage_tables
 from verihub.studies.design import Changes, Design, TransferSettings
 from verihub.studies.domains import Domains
@@ -17,6 +18,7 @@ from verihub.studies.gradients import gradient_table
 from verihub.studies.grids import Grid, mixed
 from verihub.studies.outcomes import Measure, Outcomes
 from verihub.studies.power import Planned, planned
+from verihub.studies.readings import listed
 
 _ALL, _CONTROL = "all", "random rewards"
 _OWN, _TRANSFER, _MIXTURES = "own gain", "transfer", "mixtures"
@@ -90,7 +92,7 @@ class Transfer:
         )
         tables = [
             matrix,
-            level_table("base", "The base model", base),
+            _base_table(base),
             table("format", "The part from giving an answer more often", self.arms, of_format),
             table("answers", "The part from answers being right more often", self.arms, of_answers),
             *coverage_tables(outcomes, columns, self._claim),
@@ -134,6 +136,12 @@ class Transfer:
             elif cell.family == _OWN:
                 yield _finding(cell, "Own gain", "Own loss")
         yield from (_finding(cell, "Synergy", "Conflict") for cell in synergy.cells if cell.is_significant)
+
+
+def _base_table(grids: Grids) -> ReportTable:
+    table = level_table("base", "The base model", grids)
+    scores = [f"{cell.value:.2f} on {cell.column}" for cell in table.cells if cell.row == "score"]
+    return replace(table, reading=f"Before training, the model scores {listed(scores)}.")
 
 
 def _finding(cell: Cell, rise: str, fall: str) -> str:

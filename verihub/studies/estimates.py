@@ -44,6 +44,10 @@ class Variances(NamedTuple):
         """`by_seed` is the mean of several arms'. One whose own seeds differ by more keeps its own."""
         return self._replace(by_seed=np.maximum(self.by_seed, by_seed), arms=arms)
 
+    @property
+    def seed_freedom(self) -> float:
+        return max(1, self.seeds - 1) * self.arms / (1 + (self.arms - 1) * _ALIKE)
+
     def error(self) -> tuple[Any, Any]:
         """The standard error, and Satterthwaite's degrees of freedom.
 
@@ -51,8 +55,7 @@ class Variances(NamedTuple):
         noise, and bring no more degrees of freedom.
         """
         by_seed, by_task = np.maximum(self.by_seed, self.noise), np.maximum(self.by_task, self.noise)
-        of_seeds = max(1, self.seeds - 1) * self.arms / (1 + (self.arms - 1) * _ALIKE)
-        of_tasks = max(1, self.tasks - 1)
+        of_seeds, of_tasks = self.seed_freedom, max(1, self.tasks - 1)
         variance, doubt = by_seed + by_task - self.noise, by_seed**2 / of_seeds + by_task**2 / of_tasks
         freedom = variance**2 / np.maximum(doubt, 1e-100)
         return np.sqrt(variance), np.maximum(freedom, min(of_seeds, of_tasks))

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from scipy.special import chdtri
 
 from verihub.core.errors import InputError
 from verihub.core.runfolder import RunFolder, read_record, run_of_study
@@ -12,7 +13,7 @@ from verihub.evaluation.folder import EvalFolder, summarised_groups
 from verihub.scoring.gaps import ends_of, rewards_of
 from verihub.studies.estimates import Variances
 from verihub.studies.outcomes import Replies, When, by_env
-from verihub.studies.power import SEED_SD, SEED_SHARE, Known
+from verihub.studies.power import POWER, SEED_SD, SEED_SHARE, Known
 
 _Run = dict[str, dict[When, Replies]]
 """By environment."""
@@ -86,7 +87,9 @@ def known_from(tasks: Sequence[Sequence[float]], changes: Sequence[np.ndarray]) 
     if not (grids := list(map(Variances.of, changes))):
         return Known(fmean(means), between)
     measured = max(0.0, fmean((each.by_seed - each.noise) * each.seeds for each in grids))
-    by_seed = fmean([measured, SEED_SD**2], [sum(each.seeds - 1 for each in grids), _PRIOR_FREEDOM])
+    freedoms = grids[0]._replace(arms=len(grids)).seed_freedom, _PRIOR_FREEDOM
+    # It is still a rough figure, and a plan on too low a one fails, so its upper confidence limit is taken.
+    by_seed = fmean([measured, SEED_SD**2], freedoms) * sum(freedoms) / float(chdtri(sum(freedoms), POWER))
     by_task = fmean(max(0.0, each.by_task - each.noise) * each.tasks for each in grids)
     noise = fmean(each.noise * each.seeds * each.tasks for each in grids)
     # Seeds that agreed on large changes are expected to agree on others of that size.

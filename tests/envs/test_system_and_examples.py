@@ -75,7 +75,7 @@ def test_tasks_that_differ_only_in_their_system_message_are_each_evaluated():
 
 def test_only_a_run_from_before_the_fixed_date_keeps_its_own():
     Path("run").mkdir()
-    write_manifest(folder := RunFolder(Path("run")), short_recipe("model"), {})
+    write_manifest(folder := RunFolder(Path("run")), short_recipe("model"), {"revisions": {}})
     assert begun_on(folder) is None
     older = {key: value for key, value in read_record(folder.manifest).items() if key != "prompt_date"}
     write_record(folder.manifest, older | {"created": "2026-03-04T12:00:00"})

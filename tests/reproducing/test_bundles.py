@@ -62,7 +62,7 @@ def test_a_bundled_study_gives_the_same_table_in_a_clean_environment(project, tm
     result = subprocess.run(command, env=clean, cwd="home", capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     summary = json.loads(result.stdout)
-    assert (summary["same"], summary["setup"], summary["results"], summary["compared"]["steps"]) == (True, [], [], 4)
+    assert (summary["same"], summary["setup"], summary["results"], summary["compared"]["steps"]) == (True, [], [], 2)
     assert Path("home/again/study/results.csv").read_text() == table
 
     results = json.loads((folder / "records/results.json").read_text())

@@ -17,11 +17,10 @@ from verihub.trainer.learners.packing import MicroBatch, rank_share
 from verihub.trainer.learners.reference import Reference
 from verihub.trainer.learners.scorers import ReplyScorer, Scorer, ValueScorer
 from verihub.trainer.learners.sketch import CountSketch
+from verihub.trainer.learners.state import LearnerState
 from verihub.trainer.metrics.gradients import Products
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.samples import Sample, TokenEstimates
-
-_CRITIC = "critic"
 
 
 class TorchLearner:
@@ -35,6 +34,7 @@ class TorchLearner:
         self._critic = values and self._model_optimizer(
             values, {n: p for n, p in values.named_parameters() if p.requires_grad}
         )
+        self.state = LearnerState(self._actor, self._critic, self._reference, rank, ranks)
 
     def _model_optimizer(self, scorer: Scorer, parameters: dict[str, nn.Parameter]) -> ModelOptimizer:
         return ModelOptimizer(scorer, parameters, self._recipe)
@@ -190,18 +190,9 @@ class TorchLearner:
             yield name, whole
 
     def save(self, folder: Path) -> None:
-        own = folder if self._rank == 0 else None
-        self._actor.save(own)
-        if self._critic:
-            (folder / _CRITIC).mkdir(exist_ok=True)
-            self._critic.save(own and own / _CRITIC)
-        if self._reference:
-            self._reference.save(own)
+        """Returns once the state is copied. `state.written` tells when it is on the disk."""
+        self.state.save(folder)
 
     def load(self, folder: Path, step: int) -> None:
-        self._actor.load(folder)
-        if self._critic:
-            self._critic.load(folder / _CRITIC)
-        if self._reference:
-            self._reference.load(folder)
+        self.state.load(folder)
         self.policy.version = step

@@ -18,6 +18,8 @@ from verihub.trainer.workers.pool import EnginePool
 if TYPE_CHECKING:
     from verihub.engines.transfer import Payload
 
+_POLL_SECONDS = 0.02
+
 
 class LearnerLost(VerihubError):
     """The ranks hold one state between them, so all must start again from a checkpoint."""
@@ -75,6 +77,18 @@ class WorkerGroup:
     async def save(self, folder: Path) -> None:
         async with self._turn:
             await self._on_ranks(LearnerRank.save, folder.absolute())
+
+    async def written(self) -> dict[str, str]:
+        """Wait until the last save is on the disk, and give its files' checksums. The ranks may learn meanwhile."""
+        files: dict[str, str] = {}
+        for rank in self._ranks:
+            try:
+                while (own := await rank.call(LearnerRank.written)) is None:
+                    await asyncio.sleep(_POLL_SECONDS)
+            except WorkerLost as loss:
+                raise LearnerLost(str(loss)) from None
+            files |= own
+        return files
 
     async def load(self, folder: Path, step: int) -> None:
         async with self._turn:

@@ -35,7 +35,11 @@ class LearnerRank(Protocol):
     def estimate(self, samples: Sequence[Sample]) -> dict[int, TokenEstimates]:
         """For this rank's share of the samples, by their positions."""
 
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        """Returns once this rank's state is copied, while it is still being written."""
+
+    def written(self) -> dict[str, str] | None:
+        """The checksums of this rank's files of the last save, or None while they are being written."""
 
     def load(self, folder: Path, step: int) -> None: ...
 

@@ -54,6 +54,9 @@ class LearnerWorker(LearnerRank):
     def save(self, folder: Path) -> None:
         self.learner.save(folder)
 
+    def written(self) -> dict[str, str] | None:
+        return self.learner.state.written()
+
     def load(self, folder: Path, step: int) -> None:
         self.learner.load(folder, step)
 
@@ -108,7 +111,7 @@ class LocalPlacement:
     @asynccontextmanager
     async def workers(self, plan: Plan, tokenizer: Tokenizer, sync_folder: Path) -> AsyncIterator[WorkerGroup]:
         worker = LearnerWorker(plan, sync_folder)
-        if not plan.engine_bytes:
+        if plan.shares_weights:
             yield WorkerGroup(
                 plan, [LocalHandle(worker)], TorchEngine(worker.learner.policy, tokenizer, plan.recipe.engine)
             )

@@ -46,6 +46,11 @@ class Plan:
     engine_bytes: float
     """The least that one rank, and one tensor-parallel part of an engine, holds on its device."""
 
+    @property
+    def shares_weights(self) -> bool:
+        """Whether the engine reads the learner's own weights, and so needs no sync."""
+        return not self.engine_bytes
+
     def describe(self) -> list[str]:
         recipe, engine, learner = self.recipe, self.recipe.engine, self.recipe.learner
         where = "in this process" if not recipe.uses_ray else f"on Ray ({recipe.ray_settings.address or 'private'})"

@@ -1,0 +1,45 @@
+"""What vLLM is started with. Importing this loads no vLLM."""
+
+from typing import Any
+
+from transformers import AutoConfig
+
+from verihub.engines.settings import EngineSettings
+from verihub.models.config import context_length
+from verihub.models.settings import ModelSettings
+
+
+def engine_arguments(model: ModelSettings, settings: EngineSettings, max_length: int) -> dict[str, Any]:
+    """`model` has its device and dtype settled."""
+    arguments: dict[str, Any] = {
+        "model": model.model,
+        "revision": model.revision,
+        "dtype": model.dtype,
+        "max_model_len": max_length,
+        "max_num_seqs": settings.max_rows,
+        "tensor_parallel_size": settings.tensor_parallel,
+        "distributed_executor_backend": "mp" if settings.tensor_parallel > 1 else "uni",
+        "logprobs_mode": "processed_logprobs",  # After temperature, as the learner computes them.
+        "generation_config": "vllm",  # Or the model's own top-k and repetition penalty would apply.
+        "enable_prefix_caching": True,
+        "scheduling_policy": "priority",
+        "worker_extension_cls": "verihub.engines.vllm.worker.WeightReceiver",
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+    }
+    config = AutoConfig.from_pretrained(model.model, revision=model.revision).get_text_config()
+    is_yarn = (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "yarn"
+    if is_yarn and max_length > config.max_position_embeddings:
+        # vLLM takes this as scaled already, but Qwen's advice is to add YaRN and leave it as it was.
+        arguments["hf_overrides"] = {"max_position_embeddings": context_length(config)}
+    if model.device == "cpu":
+        arguments |= {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 30}
+        # On CPU, vLLM fails on a seeded request whose prompt it splits over two steps.
+        arguments |= {
+            "enable_chunked_prefill": False,
+            "max_num_batched_tokens": max(max_length, settings.max_rows, 4096),
+        }
+    else:
+        share = settings.gpu_memory or (0.3 if settings.colocate else 0.85)
+        arguments |= {"gpu_memory_utilization": share, "enable_sleep_mode": bool(settings.colocate)}
+    return arguments | settings.options

@@ -62,12 +62,28 @@ def test_a_colocated_engine_shares_a_bundle_with_its_ranks():
         (["learner={backend: torch, ranks: 1}", "engine.replicas=1"], "needs at least 137 GB on a GPU"),
         (["max_staleness=1"], "max_staleness must be 0"),
         (["sync=nccl"], "needs another sync.transport"),
+        (["sync=ipc", "engine.colocate=false"], "it needs engine.colocate=true"),
         (["learner=torch"], "need learner.backend=deepspeed"),
     ],
 )
 def test_a_placement_that_cannot_work_is_refused(overrides, message):
     with pytest.raises(InputError, match=re.escape(message)):
         plan("eight-gpus", *overrides)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "transport"),
+    [
+        ("one-gpu", ["lora=true"], "direct"),
+        ("eight-gpus", [], "ipc"),
+        ("eight-gpus", ["sync=files"], "files"),
+        ("eight-gpus", ["device=cpu"], "ray"),
+        ("multi-node", ["sync=auto"], "nccl"),
+        ("one-gpu", ["device=cpu", "sync=ipc"], "ipc"),
+    ],
+)
+def test_weights_take_the_shortest_way_to_the_engines(name, overrides, transport):
+    assert plan(name, *overrides, nodes=[EIGHT_GPUS] * 2).transport == transport
 
 
 def test_an_engine_must_fit_on_one_node():

@@ -122,7 +122,7 @@ class RaySettings(Settings):
 
 
 class SyncSettings(Settings):
-    transport: Literal["auto", "ray", "files", "nccl"] = "auto"
+    transport: Literal["auto", "ray", "files", "nccl", "ipc"] = "auto"
     bucket_mb: PositiveInt = 256
     max_gap: PositiveFloat | None = None
     """The mean distance in log-probability past which an engine's weights count as stale."""
@@ -245,7 +245,7 @@ class Recipe(ModelSettings):
         """Asked for, or needed because the recipe has more than one process."""
         engine = self.engine
         several = max(self.learner.ranks, engine.replicas, engine.tensor_parallel) > 1
-        apart = self.max_staleness > 0 or engine.colocate is False or self.sync.transport in ("ray", "nccl")
+        apart = self.max_staleness > 0 or engine.colocate is False or self.sync.transport in ("ray", "nccl", "ipc")
         return self.ray is not None or several or apart
 
     @property

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from verihub.models.tokenizer import ModelShape
 
 _GB = 1e9
+Transport = Literal["direct", "ray", "files", "nccl", "ipc"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Plan:
     recipe: Recipe
     """With its device, dtype and colocation settled."""
     max_length: int
-    transport: Literal["direct", "ray", "files", "nccl"]
+    transport: Transport
     threads: int
     """For each worker."""
     bundles: tuple[Bundle, ...]
@@ -117,10 +118,20 @@ def _settled(recipe: Recipe, nodes: list[ClusterNode]) -> Recipe:
     return recipe.model_copy(update={**compute, "engine": engine})
 
 
-def _transport(recipe: Recipe) -> Literal["direct", "ray", "files", "nccl"]:
+def _transport(recipe: Recipe) -> Transport:
+    on_gpu, colocated = recipe.device != "cpu", recipe.engine.colocate
+    if recipe.sync.transport == "ipc" and on_gpu and not colocated:
+        raise InputError(
+            "sync.transport=ipc passes weights within a GPU, so it needs engine.colocate=true. "
+            "Engines on GPUs of their own take sync.transport=nccl."
+        )
     if recipe.sync.transport != "auto":
         return recipe.sync.transport
-    return "ray" if recipe.uses_ray else "direct"
+    if not recipe.uses_ray:
+        return "direct"
+    if not on_gpu:
+        return "ray"
+    return "ipc" if colocated else "nccl"
 
 
 def _threads(recipe: Recipe, nodes: list[ClusterNode]) -> int:

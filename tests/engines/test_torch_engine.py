@@ -62,9 +62,7 @@ def test_sampler_learner_and_plain_model_agree_on_logprobs(architecture, device,
     sampled = torch.tensor([logprob for turn in turns for logprob in turn.logprobs], device=device)
     expected = torch.cat([plain_logprobs(plain, turn.prompt, turn.tokens, 0.7) for turn in turns])
     torch.testing.assert_close(sampled, expected, atol=1e-4, rtol=0)
-    torch.testing.assert_close(
-        TorchLearner(policy, recipe).logprobs(MicroBatch(samples, 3)), sampled, atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(TorchLearner(policy, recipe).logprobs(MicroBatch(samples)), sampled, atol=1e-4, rtol=0)
     for turn in turns:
         assert (turn.stop_reason == "stop") == (turn.tokens[-1] in tokenizer.end_tokens)
         assert not tokenizer.end_tokens & set(turn.tokens[:-1])

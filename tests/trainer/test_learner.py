@@ -204,20 +204,31 @@ def test_several_updates_clip_against_the_weights_before_the_first(preset):
         assert (weight - plain.get_parameter(name)).abs().mean() < 1e-6
 
 
-def test_a_prompt_is_computed_once_with_no_padding_and_logits_only_for_replies():
-    recipe, policy = make_recipe(learner={"logit_chunk_tokens": 4}), Policy(tiny(), max_length=512)
+@pytest.mark.parametrize(
+    ("share_prefix", "tokens", "chunks"),
+    [(True, 100 + 2 + 4, [4, 3]), (False, 2 * 104, [4, 4])],
+    ids=["tuned", "plain"],
+)
+def test_logits_are_only_for_replies_and_the_tuned_path_computes_a_prompt_once(share_prefix, tokens, chunks):
+    recipe = make_recipe(learner={"logit_chunk_tokens": 4})
+    policy = Policy(tiny(), max_length=512, share_prefix=share_prefix)
     prompt = tuple(range(100))
     groups = [
         group([episode(1, (7, 8, 9), prompt), episode(0, (10, 11, 12, 13, 14), prompt)]),
         group([episode(1, (7, 8), (200, 201)), episode(1, (9, 9), (200, 201))]),
     ]
     embedded, projected = [], []
-    policy.model.lm_head.__class__ = torch.nn.Linear  # Or the fused head would pass its hook by.
+
+    class CountingHead(torch.nn.Linear):
+        def forward(self, hidden):
+            projected.append(hidden.shape[-2])
+            return super().forward(hidden)
+
+    policy.model.lm_head.__class__ = CountingHead
     policy.model.get_input_embeddings().register_forward_hook(lambda _, args, __: embedded.append(args[0].numel()))
-    policy.model.lm_head.register_forward_hook(lambda _, args, __: projected.append(len(args[0])))
     accumulate(TorchLearner(policy, recipe), groups, recipe)
-    assert embedded == [100 + 2 + 4]
-    assert projected[:2] == [4, 3]
+    assert embedded == [tokens]
+    assert projected == 2 * chunks
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

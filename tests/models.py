@@ -21,12 +21,13 @@ _SHAPES = {
     "bloom": {"hidden_size": 64, "n_layer": 2, "n_head": 4},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "qwen3": {**_LLAMA_LIKE, "head_dim": 32},
-    "gemma2": {**_LLAMA_LIKE, "head_dim": 16},
+    "gemma2": {**_LLAMA_LIKE, "head_dim": 16, "sliding_window": 8, "final_logit_softcapping": 2.0},
     "granite": {**_LLAMA_LIKE, "logits_scaling": 4.0},
     "mistral": {**_LLAMA_LIKE, "sliding_window": 8},
+    "gpt_oss": {**_LLAMA_LIKE, "head_dim": 16, "sliding_window": 8, "num_local_experts": 4, "num_experts_per_tok": 2},
 }
-SHARING = ["llama", "qwen2", "qwen3", "gpt2"]
-NOT_SHARING = ["bloom", "mamba", "mistral", "gemma2", "granite"]
+SHARING = ["llama", "qwen2", "qwen3", "gpt2", "mistral", "gemma2", "granite"]
+NOT_SHARING = ["bloom", "mamba", "gpt_oss"]
 
 
 def tiny(architecture="llama", head=AutoModelForCausalLM, **changes):

@@ -92,7 +92,9 @@ def test_twenty_turns_are_read_once(architecture, batched, device, tokenizer):
     assert_right(plain, [turn for episode in episodes for turn in episode[::3]])
 
 
-@pytest.mark.parametrize(("architecture", "stretch"), [("llama", 1), ("llama", 4), ("gemma2", 4), ("mamba", 1)])
+@pytest.mark.parametrize(
+    ("architecture", "stretch"), [("llama", 1), ("llama", 4), ("gemma2", 4), ("gpt_oss", 4), ("mamba", 1)]
+)
 def test_a_turn_is_right_after_its_history_is_rewritten_or_the_weights_change(architecture, stretch, tokenizer):
     engine = engine_for(model := unsettled(tiny(architecture)), tokenizer)
     if stretch > 1:  # As on a GPU.

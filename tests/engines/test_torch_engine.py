@@ -75,6 +75,7 @@ def test_sampler_learner_and_plain_model_agree_on_logprobs(architecture, device,
         ("llama", {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.01, "tie_word_embeddings": True}),
         ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}}),
         ("mistral", {"sliding_window": None}),
+        ("llama", {"sliding_window": 8}),  # Which Llama does not read.
         ("qwen2", {}),
         ("qwen3", {}),
     ],

@@ -92,8 +92,9 @@ def test_a_model_without_a_trained_head_is_refused(tiny_model):
         classifier(tiny_model, "LABEL_1")
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral"])
-def test_label_shares_and_likelihoods_are_the_model_s_own(tmp_path, architecture):
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt_oss"])
+def test_label_shares_and_likelihoods_are_the_model_s_own(tmp_path, architecture, monkeypatch):
+    monkeypatch.setattr("verihub.judges.local.causal._LOGIT_CHUNK_TOKENS", 2)
     model = AutoModelForCausalLM.from_pretrained(save_tiny_model(tmp_path, architecture))
     encode = AutoTokenizer.from_pretrained(tmp_path).encode
     chats = [[{"role": "user", "content": f"Is this a greeting? {reply}"}] for reply in REPLIES]

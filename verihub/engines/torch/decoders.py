@@ -1,15 +1,18 @@
 """The next tokens of a batch of replies: on the tuned path, and on the plain one."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, PreTrainedModel
 
 from verihub.core.types import Request, Sampling
 from verihub.engines.torch.kept import Past, cache_row, extend
+from verihub.models.kernels.head import body_of, head_logits
 from verihub.models.kernels.layers import Layers
 from verihub.models.kernels.tree import PrefixTree
 
@@ -33,19 +36,26 @@ class Decoder(Protocol):
 
 
 class _Prefill(PrefixTree):
-    """Attends as a tree, and keeps each prompt's keys and values as [prompts, heads, tokens, head size]."""
+    """Attends as a tree, and keeps each prompt's keys and values as [prompts, heads, tokens, head size].
 
-    def __init__(self, requests: Sequence[Request], device: torch.device) -> None:
+    Prompts are padded on the left, so a sliding window is the same columns of each.
+    """
+
+    def __init__(self, requests: Sequence[Request], device: torch.device, keeps_all: bool) -> None:
         super().__init__([request.prompt for request in requests], device)
+        self._keeps_all = keeps_all
         width = max(map(len, self.paths))
-        padded = np.stack([np.pad(path, (0, width - len(path))) for path in self.paths])
+        padded = np.stack([np.pad(path, (width - len(path), 0)) for path in self.paths])
         self._nodes = torch.from_numpy(padded).to(device)
         self.cache: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
-    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        keys, values = (x.to(value.dtype)[self._nodes].transpose(1, 2).contiguous() for x in (key, value))
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        nodes = self._nodes[:, -window:] if window and not self._keeps_all else self._nodes
+        keys, values = (x.to(value.dtype)[nodes].transpose(1, 2).contiguous() for x in (key, value))
         self.cache[layer] = keys, values
-        return super().attend(layer, query, key, value, scale)
+        return super().attend(layer, query, key, value, scale, window)
 
 
 def attend_with_mass(
@@ -68,6 +78,8 @@ class SharedDecoder:
     ) -> None:
         """`pasts`, for later turns, have the start of each prompt."""
         self._layers, self._requests, self._device, self._pasts = layers, requests, device, pasts
+        self._keeps_all = any(request.episodes for request in requests)
+        """Even what has left a sliding window, since an episode's next turn may go on from an earlier token."""
         self._seats_per_prompt = max(request.n for request in requests)
         seats = [
             prompt * self._seats_per_prompt + reply
@@ -78,8 +90,8 @@ class SharedDecoder:
         """Where each row sits in a [prompts, largest group] grid."""
         self._orders: dict[int, tuple[Tensor, Tensor]] = {}
         self._prompt_lengths = torch.tensor([len(request.prompt) for request in requests], device=device)
-        columns = torch.arange(max(len(request.prompt) for request in requests), device=device)
-        self._padding = torch.where(columns < self._prompt_lengths[:, None], 0.0, -torch.inf)[:, None, None]
+        from_end = torch.arange(max(len(request.prompt) for request in requests), 0, -1, device=device)
+        self._padding = torch.where(from_end <= self._prompt_lengths[:, None], 0.0, -torch.inf)[:, None, None]
         self._prompts: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._replies: dict[nn.Module, list[Tensor]] = {}
         self._length = 0
@@ -89,7 +101,7 @@ class SharedDecoder:
         return logits[self._seats // self._seats_per_prompt]
 
     def _read_prompts(self) -> Tensor:
-        tree = _Prefill(self._requests, self._device)
+        tree = _Prefill(self._requests, self._device, self._keeps_all)
         hidden = self._layers.hidden(tree.tokens, tree.positions, tree)
         self._prompts = tree.cache
         return hidden[[int(path[-1]) for path in tree.paths]]
@@ -101,7 +113,7 @@ class SharedDecoder:
         for layer in list(pasts[0].states):
             # Each layer's buffers go as they are copied, so the batch is never held twice.
             own = [[x[:, : past.length].transpose(0, 1) for x in past.states.pop(layer)] for past in pasts]
-            keys, values = (nn.utils.rnn.pad_sequence(list(x), batch_first=True) for x in zip(*own, strict=True))
+            keys, values = (pad_sequence(list(x), True, padding_side="left") for x in zip(*own, strict=True))
             self._prompts[layer] = keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous()
         return hidden[(np.cumsum([len(each) for each in added]) - 1).tolist()]
 
@@ -109,7 +121,7 @@ class SharedDecoder:
         prompt = int(self._seats[row]) // self._seats_per_prompt
         start, states = len(self._requests[prompt].prompt), {}
         for layer, shared in self._prompts.items():
-            parts = [[x[prompt, :, :start]] for x in shared]
+            parts = [[x[prompt, :, -start:]] for x in shared]
             for part, own in zip(parts, self._replies.get(layer, ()), strict=False):
                 part.append(own[row, :, : length - start])
             states[layer] = [torch.cat(part, 1) for part in parts]
@@ -130,19 +142,26 @@ class SharedDecoder:
         self._length += 1
         return self._layers.logits(self._layers.hidden(tokens, positions, self))
 
-    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
         """Over the prompt's keys, which a group reads together, and over the row's own. The two are then blended."""
         (rows, heads, size), prompts = key.shape, len(self._requests)
-        to_grid, from_grid = self._order(heads)
         query = query.to(value.dtype).reshape(rows * heads, -1, size)
+        own_keys, own_values = self._remember(layer, key.to(value.dtype), value, window)
+        own, own_mass = attend_with_mass(query.view(rows, heads, -1, size), own_keys, own_values, None, scale)
+        if window and window <= self._length:
+            return own.reshape(rows, -1, own.shape[-1])
+        (prompt_keys, prompt_values), padding = self._prompts[layer], self._padding
+        if window:
+            seen = slice(self._length - window, None)
+            prompt_keys, prompt_values, padding = prompt_keys[:, :, seen], prompt_values[:, :, seen], padding[..., seen]
+        to_grid, from_grid = self._order(heads)
         by_prompt = query.index_select(0, to_grid).view(prompts, heads, -1, size)
-        prompt_keys, prompt_values = self._prompts[layer]
         shared, shared_mass = (
             each.reshape(len(to_grid), query.shape[1], -1).index_select(0, from_grid)
-            for each in attend_with_mass(by_prompt, prompt_keys, prompt_values, self._padding, scale)
+            for each in attend_with_mass(by_prompt, prompt_keys, prompt_values, padding, scale)
         )
-        own_keys, own_values = self._remember(layer, key.to(value.dtype), value)
-        own, own_mass = attend_with_mass(query.view(rows, heads, -1, size), own_keys, own_values, None, scale)
         own_share = (own_mass.reshape_as(shared_mass) - shared_mass).sigmoid_().to(own.dtype)
         return shared.lerp_(own.reshape_as(shared), own_share).view(rows, -1, shared.shape[-1])
 
@@ -157,22 +176,26 @@ class SharedDecoder:
             self._orders[heads] = grid.index_copy_(0, places, torch.arange(len(places), device=self._device)), places
         return self._orders[heads]
 
-    def _remember(self, layer: nn.Module, key: Tensor, value: Tensor) -> list[Tensor]:
+    def _remember(self, layer: nn.Module, key: Tensor, value: Tensor, window: int | None) -> list[Tensor]:
+        """The keys and values of each reply that its new token sees. Their order does not matter to attention."""
         rows, length = len(key), self._length
+        # In a ring, a new token takes the place of the one that leaves the window.
+        ring = window if window and not self._keeps_all else sys.maxsize
+        held = min(length, ring)
         if layer not in self._replies:
             self._replies[layer] = [x.new_empty(rows, x.shape[1], 0, x.shape[2]) for x in (key, value)]
         caches = self._replies[layer]
         for index, new in enumerate((key, value)):
-            if caches[index].shape[2] < length:  # Grown on demand, since most replies end early.
-                grown = new.new_empty(rows, new.shape[1], max(_FIRST_CAPACITY, 2 * length), new.shape[2])
+            if caches[index].shape[2] < held:  # Grown on demand, since most replies end early.
+                grown = new.new_empty(rows, new.shape[1], min(max(_FIRST_CAPACITY, 2 * length), ring), new.shape[2])
                 grown[:, :, : length - 1] = caches[index][:rows]
                 caches[index] = grown
-            caches[index][:rows, :, length - 1] = new
-        return [cache[:rows, :, :length] for cache in caches]
+            caches[index][:rows, :, (length - 1) % ring] = new
+        return [cache[:rows, :, max(0, held - (window or held)) : held] for cache in caches]
 
 
 class PlainDecoder:
-    """One request through the model's own forward pass and cache. Finished rows ride along."""
+    """One request through the model's own attention and cache. Finished rows ride along."""
 
     def __init__(self, model: PreTrainedModel, request: Request, cache: DynamicCache | None = None) -> None:
         """`cache`, for a later turn, has the start of the prompt."""
@@ -197,11 +220,10 @@ class PlainDecoder:
         return cache_row(self._cache.get("past_key_values"), self._rows[row, None]) if length == self._seen else None
 
     def _forward(self) -> Tensor:
-        output = self._model(input_ids=self._sequences[:, self._seen :], use_cache=True, **self._cache)
+        output = body_of(self._model)(input_ids=self._sequences[:, self._seen :], use_cache=True, **self._cache)
         self._cache = {name: output[name] for name in ("past_key_values", "cache_params") if name in output}
         self._seen = self._sequences.shape[1] if self._cache else 0
-        logits: Tensor = output.logits[self._rows, -1]
-        return logits
+        return head_logits(self._model, output[0][:, -1])[self._rows]
 
 
 def sample(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,8 @@ from verihub.models.kernels.tree import shared_length
 
 _SPARE_ROOM = 128
 """Tokens. A buffer is copied once in so many."""
+_MASK_ROWS = 1024
+"""Queries that attend at once, where they need a mask."""
 
 
 class Past:
@@ -44,28 +46,40 @@ class _Extension:
     def __init__(self, pasts: Sequence[Past | None], counts: list[int]) -> None:
         self._pasts, self._counts = pasts, counts
 
-    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
         output = value.new_zeros(*query.shape[:2], value.shape[2])
         parts = (x.to(value.dtype).split_with_sizes(self._counts) for x in (query, key, value, output))
         for past, own_query, own_key, own_value, own_output in zip(self._pasts, *parts, strict=True):
             if past:
                 keys, values = past.followed_by(layer, own_key, own_value)
-                own_output.copy_(_attend_at_end(own_query, keys, values, scale))
+                own_output.copy_(_attend_at_end(own_query, keys, values, scale, window))
         return output
 
 
-def _attend_at_end(query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+def _attend_at_end(query: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
     """The queries, [tokens, heads, head size], are those of the last keys."""
+    if window:
+        keys, values = (x[:, -(len(query) + window - 1) :] for x in (keys, values))
     (count, heads, size), (key_heads, length, _) = query.shape, keys.shape
     if count == 1:  # The heads that share a key head stand in for tokens.
         grouped = query.reshape(1, key_heads, -1, size)
         return functional.scaled_dot_product_attention(grouped, keys[None], values[None], scale=scale).reshape(
             1, heads, -1
         )
+    before, reach = length - count, window or length
+    is_causal = count == length <= reach
+    if count > _MASK_ROWS and not is_causal:
+        half = count // 2
+        earlier = _attend_at_end(query[:half], keys[:, : before + half], values[:, : before + half], scale, window)
+        return torch.cat([earlier, _attend_at_end(query[half:], keys, values, scale, window)])
     grouped = query.transpose(0, 1).unflatten(0, (key_heads, -1))
     keys, values = (x[:, None].expand(-1, grouped.shape[1], -1, -1) for x in (keys, values))
-    seen = None if count == length else query.new_ones(count, length, dtype=torch.bool).tril(length - count)
-    output = functional.scaled_dot_product_attention(grouped, keys, values, seen, is_causal=seen is None, scale=scale)
+    seen = (
+        None if is_causal else query.new_ones(count, length, dtype=torch.bool).tril_(before).triu_(before - reach + 1)
+    )
+    output = functional.scaled_dot_product_attention(grouped, keys, values, seen, is_causal=is_causal, scale=scale)
     return output.flatten(0, 1).transpose(0, 1)
 
 

@@ -12,8 +12,11 @@ from verihub.core.types import Tokens
 from verihub.judges.local.base import BATCH_TOKENS, LocalModel
 from verihub.judges.reading import label_of
 from verihub.models.kernels.attention import hidden_states, layout_attention
+from verihub.models.kernels.head import body_of, head_logits
 from verihub.models.kernels.sharing import sharing_obstacle
 from verihub.models.kernels.tree import PrefixTree, shared_length
+
+_LOGIT_CHUNK_TOKENS = 512
 
 
 class _Causal(LocalModel):
@@ -30,16 +33,21 @@ class _Causal(LocalModel):
         )
         return text + "\n</think>\n\n" if text.rstrip().endswith("<think>") else text
 
-    def _logprobs(self, sequences: Mapping[int, Tokens], last: Mapping[int, int]) -> Iterator[tuple[int, torch.Tensor]]:
-        """Each sequence's key, with the distribution that follows each of its `last` tokens."""
+    def _last_states(
+        self, sequences: Mapping[int, Tokens], last: Mapping[int, int]
+    ) -> Iterator[tuple[int, torch.Tensor]]:
+        """Each sequence's key, with the hidden states of its `last` tokens."""
         self._computed = 0
         for batch in self._batches(sequences):
-            with torch.no_grad():
-                logits = self._logits([sequences[key] for key in batch], [last[key] for key in batch])
-            for key, rows in zip(batch, logits, strict=True):
-                if not (logprobs := rows.float().log_softmax(-1)).max().isfinite():
-                    raise VerifierError(f"the output of '{self.name}' is not finite")
-                yield key, logprobs
+            yield from zip(
+                batch, self._hidden([sequences[key] for key in batch], [last[key] for key in batch]), strict=True
+            )
+
+    @torch.no_grad()
+    def _logprobs(self, hidden: torch.Tensor) -> torch.Tensor:
+        if not (logprobs := head_logits(self._model, hidden).float().log_softmax(-1)).max().isfinite():
+            raise VerifierError(f"the output of '{self.name}' is not finite")
+        return logprobs
 
     def _batches(self, sequences: Mapping[int, Tokens]) -> Iterator[list[int]]:
         """Neighbours in sorted order share the longest prefixes, as the criteria for one reply do."""
@@ -56,15 +64,15 @@ class _Causal(LocalModel):
         if batch:
             yield batch
 
-    def _logits(self, sequences: list[Tokens], last: list[int]) -> list[torch.Tensor]:
+    @torch.no_grad()
+    def _hidden(self, sequences: list[Tokens], last: list[int]) -> list[torch.Tensor]:
         if not self._shares_prefix:
             tokens = torch.tensor(sequences, device=self.device)
-            return [self._model(input_ids=tokens, use_cache=False, logits_to_keep=last[0]).logits[0, -last[0] :]]
+            return [body_of(self._model)(input_ids=tokens, use_cache=False)[0][0, -last[0] :]]
         tree = PrefixTree(sequences, self.device)
         with layout_attention(self._model):
             hidden = hidden_states(self._model, tree.tokens, tree.positions, tree)
-        head = self._model.get_output_embeddings()
-        return [head(hidden[path[-count:].tolist()]) for path, count in zip(tree.paths, last, strict=True)]
+        return [hidden[path[-count:].tolist()] for path, count in zip(tree.paths, last, strict=True)]
 
 
 class Chooser(_Causal):
@@ -91,8 +99,8 @@ class Chooser(_Causal):
         }
         fitting = {number: tokens for number, tokens in prompts.items() if len(tokens) <= self.max_tokens}
         answers: list[Any] = [None] * len(questions)
-        for number, logprobs in self._logprobs(fitting, dict.fromkeys(fitting, 1)):
-            labels = questions[number]["labels"]
+        for number, hidden in self._last_states(fitting, dict.fromkeys(fitting, 1)):
+            labels, logprobs = questions[number]["labels"], self._logprobs(hidden)
             shares = torch.stack([logprobs[0, self._tokens_of(label)].logsumexp(0) for label in labels]).softmax(0)
             answers[number] = {"probabilities": dict(zip(labels, shares.tolist(), strict=True)), "reason": ""}
         return answers, self._computed
@@ -115,6 +123,9 @@ class Continuer(_Causal):
             if len(whole := (*prompt, *self.encode(opening), *target)) <= self.max_tokens:
                 sequences[number], targets[number] = whole[:-1], target
         answers: list[Any] = [None] * len(questions)
-        for number, logprobs in self._logprobs(sequences, {key: len(target) for key, target in targets.items()}):
-            answers[number] = logprobs[range(len(logprobs)), targets[number]].exp().mean().item()
+        for number, hidden in self._last_states(sequences, {key: len(target) for key, target in targets.items()}):
+            wanted = torch.tensor(targets[number], device=self.device)[:, None]
+            chunks = zip(hidden.split(_LOGIT_CHUNK_TOKENS), wanted.split(_LOGIT_CHUNK_TOKENS), strict=True)
+            picked = [self._logprobs(states).gather(1, tokens) for states, tokens in chunks]
+            answers[number] = torch.cat(picked).exp().mean().item()
         return answers, self._computed

@@ -62,9 +62,16 @@ def projections(attention: Any) -> tuple[nn.Linear, ...]:
     return attention.q_proj, attention.k_proj, attention.v_proj
 
 
+def window_of(attention: Any) -> int | None:
+    """Mistral has one window for all layers, a Qwen layer has its own, and Llama has none."""
+    owner = attention.config if attention.config.model_type == "mistral" else attention
+    return getattr(owner, "sliding_window", None)
+
+
 class _FusedLayer:
     def __init__(self, block: Any) -> None:
         self._attention, self._mlp = attention, _ = block.self_attn, block.mlp
+        self._window = window_of(attention)
         self._first_norm, self._second_norm = Norm(block.input_layernorm), Norm(block.post_attention_layernorm)
         self._head_norms = [Norm(getattr(attention, name)) for name in ("q_norm", "k_norm") if hasattr(attention, name)]
         self._heads = [part.out_features // attention.head_dim for part in (attention.q_proj, attention.k_proj)]
@@ -78,7 +85,7 @@ class _FusedLayer:
             parts = zip(self._head_norms, turning.split_with_sizes(self._heads, 1), strict=True)
             turning = torch.cat([norm(part) for norm, part in parts], 1)
         query, key = apply_rotary(turning, cos, signed_sin).split_with_sizes(self._heads, 1)
-        attended = layout.attend(self._attention, query, key, value, self._attention.scaling)
+        attended = layout.attend(self._attention, query, key, value, self._attention.scaling, self._window)
         hidden += product_of_few(attended.flatten(1), *self._out)
         hidden += feed_forward(self._mlp, self._second_norm(hidden))
 

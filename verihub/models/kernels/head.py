@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from verihub.core.errors import InputError
+
 
 def body_of(model: PreTrainedModel) -> PreTrainedModel:
     """A model that has no head is its own body."""
@@ -44,8 +46,10 @@ class _BodyOutput:
     def __init__(self, hidden: Tensor) -> None:
         self.last_hidden_state = hidden
 
-    def __getitem__(self, place: Any) -> Any:
-        return (self.last_hidden_state,)[place]
+    def __getitem__(self, place: int) -> Tensor:
+        if place != 0:
+            raise InputError("this model's logits need more than its last layer's output, so verihub cannot run it")
+        return self.last_hidden_state
 
     def __getattr__(self, name: str) -> None:
         return None

@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 
 from verihub.models.kernels.attention import TokenLayout, hidden_states, layout_attention
 from verihub.models.kernels.fused_layers import FusedLayers, can_fuse
+from verihub.models.kernels.head import head_logits
 from verihub.models.kernels.linear import cast_weights
 from verihub.models.policy import Policy
 
@@ -30,8 +31,7 @@ class OwnLayers:
             return hidden_states(self.model, tokens, positions, layout)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self.model.get_output_embeddings()(hidden)
-        return logits
+        return head_logits(self.model, hidden)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Sequences laid out as a prefix tree: a token that several share is computed once, and none is padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import torch
@@ -21,14 +21,15 @@ class PrefixTree:
     """Nodes are numbered depth first, so a node's descendants are the run of nodes right after it."""
 
     def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
+        lists = [np.asarray(sequence).tolist() for sequence in sequences]
         paths: dict[int, np.ndarray] = {}
         tokens: list[int] = []
         depths: list[int] = []
         self.branches: list[np.ndarray] = []
         previous: Tokens = ()
         path = np.empty(0, dtype=np.int64)
-        for index in sorted(range(len(sequences)), key=sequences.__getitem__):
-            sequence = sequences[index]
+        for index in sorted(range(len(sequences)), key=lists.__getitem__):
+            sequence = lists[index]
             shared = shared_length(previous, sequence)
             new = len(sequence) - shared
             path = paths[index] = np.concatenate([path[:shared], len(tokens) + np.arange(new)])
@@ -41,9 +42,15 @@ class PrefixTree:
         """For each sequence, the node of each of its tokens."""
         self.tokens = torch.tensor(tokens, device=device)
         self.positions = torch.tensor(depths, device=device)
-        self._attention: Callable[[Tensor, Tensor, Tensor, float], Tensor] | None = None
+        self._longest = max(map(len, self.paths))
+        self._attentions: dict[Hashable, Callable[[Tensor, Tensor, Tensor, float], Tensor]] = {}
 
-    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
         query, key = query.to(value.dtype), key.to(value.dtype)  # Under autocast, rotation leaves them fp32.
-        self._attention = self._attention or best_attention(self.branches, query, value)
-        return self._attention(query, key, value, scale)
+        window = window if window and window < self._longest else None
+        kind = window, query.shape, value.shape  # Gemma 4's layers differ in the size of their heads.
+        if kind not in self._attentions:
+            self._attentions[kind] = best_attention(self.branches, query, value, window)
+        return self._attentions[kind](query, key, value, scale)

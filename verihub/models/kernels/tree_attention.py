@@ -1,7 +1,7 @@
 """Causal attention along each path of a prefix tree, in two ways that give the same result.
 
 Both take the tree as its branches: in depth-first order, the nodes of each path that ends in nodes of its own.
-Every tensor is [nodes, heads, head size].
+Every tensor is [nodes, heads, head size]. With a `window`, a node sees only so many nodes, of which it is the last.
 """
 
 import bisect
@@ -29,21 +29,28 @@ _GROUPED: dict[str, Any] = dict.fromkeys({"enable_gqa"} & inspect.signature(varl
 class Blockwise:
     """A block of consecutive nodes sees only itself and its first node's ancestors, so little work is masked."""
 
-    def __init__(self, branches: Sequence[np.ndarray], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, branches: Sequence[np.ndarray], device: torch.device, dtype: torch.dtype, window: int | None
+    ) -> None:
         ends = [int(branch[-1]) for branch in branches]
-        last_descendant = np.zeros(ends[-1] + 1, dtype=np.int64)
+        last_descendant, depths = np.zeros((2, ends[-1] + 1), dtype=np.int64)
         for branch in branches:
-            last_descendant[branch] = branch[-1]
+            last_descendant[branch], depths[branch] = branch[-1], np.arange(len(branch))
         self._biases: list[Tensor] = []
         keys, start = [], 0
         while start <= ends[-1]:
             branch = branches[bisect.bisect_left(ends, start)]
             ancestors = branch[branch < start]
             # Deeper blocks are longer, which bounds how often an ancestor's key is copied.
-            size = min(max(_MIN_BLOCK, len(ancestors) // 2), _MAX_BLOCK)
+            size = min(max(_MIN_BLOCK, min(len(ancestors), window or len(ancestors)) // 2), _MAX_BLOCK)
             block = np.arange(start, min(start + size, ends[-1] + 1))
-            keys.append(seen := np.concatenate([ancestors, block]))
+            seen = np.concatenate([ancestors, block])
             visible = (seen <= block[:, None]) & (block[:, None] <= last_descendant[seen])
+            if window:
+                visible &= depths[block, None] - window < depths[seen]
+                is_read = visible.any(0)
+                seen, visible = seen[is_read], np.ascontiguousarray(visible[:, is_read])
+            keys.append(seen)
             self._biases.append(torch.where(torch.from_numpy(visible).to(device), 0.0, -torch.inf).to(dtype))
             start += size
         self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
@@ -75,8 +82,13 @@ def _batch(states: Tensor) -> Tensor:
 class VariableLength:
     """One call of flash attention, with no mask. A branch's own nodes are the last of the keys that they read."""
 
-    def __init__(self, branches: Sequence[np.ndarray], device: torch.device) -> None:
-        starts = np.array([[0, *(branch[-1] + 1 for branch in branches)], np.cumsum([0, *map(len, branches)])])
+    def __init__(self, branches: Sequence[np.ndarray], device: torch.device, window: int | None) -> None:
+        bounds = [0, *(branch[-1] + 1 for branch in branches)]
+        if window:
+            branches = [branch[-(own + window - 1) :] for branch, own in zip(branches, np.diff(bounds), strict=True)]
+        self._window_size = (window - 1 if window else -1, 0)
+        """How far a node sees to its left and right, where -1 has no limit."""
+        starts = np.array([bounds, np.cumsum([0, *map(len, branches)])])
         self._longest = np.diff(starts).max(1).tolist()
         self._starts = [torch.tensor(each, dtype=torch.int32, device=device) for each in starts]
         self._keys = torch.from_numpy(np.concatenate(branches)).to(device)
@@ -84,24 +96,28 @@ class VariableLength:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         key, value = key.index_select(0, self._keys), value.index_select(0, self._keys)
         arguments: list[Any] = [query.contiguous(), key, value, *self._starts, *self._longest]
-        output = varlen.varlen_attn(*arguments, scale=scale, window_size=(-1, 0), **_GROUPED)
+        output = varlen.varlen_attn(*arguments, scale=scale, window_size=self._window_size, **_GROUPED)
         assert isinstance(output, Tensor)
         return output
 
 
-def best_attention(branches: Sequence[np.ndarray], query: Tensor, value: Tensor) -> Blockwise | VariableLength:
-    shapes = query.shape[1:], value.shape[1:]
-    if value.is_cuda and value.dtype != torch.float32 and variable_length_works(value.device, value.dtype, *shapes):
-        return VariableLength(branches, value.device)
-    return Blockwise(branches, value.device, value.dtype)
+def best_attention(
+    branches: Sequence[np.ndarray], query: Tensor, value: Tensor, window: int | None
+) -> Blockwise | VariableLength:
+    trial = value.device, value.dtype, query.shape[1:], value.shape[1:], bool(window)
+    if value.is_cuda and value.dtype != torch.float32 and variable_length_works(*trial):
+        return VariableLength(branches, value.device, window)
+    return Blockwise(branches, value.device, value.dtype, window)
 
 
 @functools.cache
 @torch.enable_grad()
-def variable_length_works(device: torch.device, dtype: torch.dtype, query: torch.Size, value: torch.Size) -> bool:
+def variable_length_works(
+    device: torch.device, dtype: torch.dtype, query: torch.Size, value: torch.Size, sliding: bool = False
+) -> bool:
     """Flash attention is missing for some GPUs and head sizes, so it is tried first, forward and backward."""
     branches, generator = [np.array([0, 1, 2, 3]), np.array([0, 1, 4])], torch.Generator().manual_seed(0)
-    shapes = query, (value[0], query[1]), value
+    shapes, window = (query, (value[0], query[1]), value), 2 if sliding else None
     states = [torch.randn(5, *shape, generator=generator).to(device, dtype).requires_grad_() for shape in shapes]
 
     def results(attend: Blockwise | VariableLength) -> Tensor:
@@ -111,8 +127,8 @@ def variable_length_works(device: torch.device, dtype: torch.dtype, query: torch
     try:
         # Inside a checkpoint, its hooks would count the trial's tensors as the layer's.
         with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
-            expected = results(Blockwise(branches, device, dtype)).float()
-            if (results(VariableLength(branches, device)) - expected).norm() <= 0.05 * expected.norm():
+            expected = results(Blockwise(branches, device, dtype, window)).float()
+            if (results(VariableLength(branches, device, window)) - expected).norm() <= 0.05 * expected.norm():
                 return True
         why = "it gave other results"
     except Exception as error:

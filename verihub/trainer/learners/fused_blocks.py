@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from verihub.models.kernels.fused_layers import Norm, apply_rotary, feed_forward, projections, rotation
+from verihub.models.kernels.fused_layers import Norm, apply_rotary, feed_forward, projections, rotation, window_of
 from verihub.models.kernels.linear import product
 from verihub.models.kernels.tree import PrefixTree
 
@@ -33,9 +33,8 @@ def _attend(attention: Any, tree: PrefixTree, angles: tuple[Tensor, Tensor], *pr
     query, key, value = (each.unflatten(1, (-1, attention.head_dim)) for each in projected)
     if hasattr(attention, "q_norm"):
         query, key = attention.q_norm(query), attention.k_norm(key)
-    return tree.attend(
-        attention, apply_rotary(query, *angles), apply_rotary(key, *angles), value, attention.scaling
-    ).flatten(1)
+    query, key = apply_rotary(query, *angles), apply_rotary(key, *angles)
+    return tree.attend(attention, query, key, value, attention.scaling, window_of(attention)).flatten(1)
 
 
 class _Block(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""One DeepSpeed rank, which goes through every case. Usage: zero_ranks.py RANK PORT FOLDER."""
+"""One DeepSpeed rank, which goes through every case. Usage: zero_ranks.py RANK RANKS PORT FOLDER."""
 
 import sys
 from dataclasses import replace
@@ -6,9 +6,12 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from transformers import AutoModelForCausalLM
 
 from tests.models import tiny
+from tests.support import ROOT
 from tests.trainer.test_learner import credited, make_groups, make_recipe
+from tests.trainer.test_sharded_state import gradient_error
 from verihub.models.policy import Policy
 from verihub.trainer.learners.deepspeed_learner import DeepSpeedLearner
 
@@ -25,23 +28,36 @@ CASES = {
     "zero3-gpt2-kl": {"zero_stage": 3, "architecture": "gpt2", "kl_coef": 0.1},
     "zero3-plain-path": {"zero_stage": 3, "architecture": "bloom"},
     "zero3-odd-sizes": {"zero_stage": 3, "architecture": "gpt2", "shape": {"n_embd": 45, "n_head": 3}},
+    "zero2-tied": {"zero_stage": 2, "shape": {"tie_word_embeddings": True}},
+    "zero3-experts": {"zero_stage": 3, "architecture": "mixtral", "shape": {"num_local_experts": 3}},
     "zero2-ppo": {"zero_stage": 2, "algorithm": PPO},
     "zero3-ppo": {"zero_stage": 3, "algorithm": PPO, "gradient_checkpointing": True},
     "zero3-ppo-lora": {"zero_stage": 3, "algorithm": PPO, "lora": {"rank": 4}},
     "zero1-bf16": {"zero_stage": 1, "dtype": "bfloat16"},
     "zero3-bf16": {"zero_stage": 3, "dtype": "bfloat16"},
 }
+BF16 = {"dtype": "bfloat16", "shape": {"num_hidden_layers": 1}}
+SUMS = {
+    f"zero{stage}-{offload}{'-lora' * bool(lora)}": {"zero_stage": stage, "offload": offload, "lora": lora, **BF16}
+    for stage in (1, 2, 3)
+    for offload in ("none", "all" if stage == 3 else "optimizer")
+    for lora in (None, {"rank": 4})
+}
+OTHER_STAGE = {"zero2": "zero1", "zero3": "zero2", "zero2-offload": "zero3", "zero3-ppo": "zero2-ppo"}
+"""Each of these cases also loads the checkpoint of that one."""
+FORMAT_1 = ROOT / "tests/stored/format-1"
 
 
-def build(case, sharded):
-    settings = dict(CASES[case])
+def build(case, ranks=None):
+    """Without `ranks`, for one process in fp32."""
+    settings, sharded = dict((CASES | SUMS)[case]), ranks is not None
     model = tiny(settings.pop("architecture", "llama"), **settings.pop("shape", {}))
     dtype = getattr(torch, settings.pop("dtype", "float32")) if sharded else torch.float32
     algorithm = {"preset": "dapo", "kl_coef": settings.pop("kl_coef", 0), "updates_per_step": 2}
     algorithm |= settings.pop("algorithm", {})
     lora = settings.pop("lora", None)
     learner = {"micro_batch_tokens": 200, "logit_chunk_tokens": 40}
-    learner |= {"backend": "deepspeed", "ranks": 2, **settings} if sharded else {}
+    learner |= {"backend": "deepspeed", "ranks": ranks, **settings} if sharded else {}
     recipe = make_recipe(
         envs={"a": {}, "b": {"temperature": 0.6}},
         algorithm=algorithm,
@@ -63,24 +79,52 @@ def steps(learner):
     return [[first, second], [first[:1], []]]
 
 
-def main(rank, port, folder):
+def save(learner, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    learner.save(folder)
+    learner.state.wait()
+
+
+def main(rank, ranks, port, folder):
+    """`folder` has each case's checkpoint from one process, as `alone`."""
     torch.set_num_threads(1)
+
+    def start(policy, recipe):
+        return DeepSpeedLearner(policy, recipe, ("127.0.0.1", port), rank, ranks)
+
     for case in CASES:
-        learner, resumed = (DeepSpeedLearner(*build(case, True), ("127.0.0.1", port), rank, 2) for _ in range(2))
+        learner, resumed, own = start(*build(case, ranks)), start(*build(case, ranks)), folder / case
         first, second = steps(learner)
-        paths = {name: folder / case / name for name in ("first", "second", "resumed")}
-        for path in paths.values():
-            path.mkdir(parents=True, exist_ok=True)
-        torch.save(learner.learn(first, LR, LR), folder / case / f"stats-{rank}.pt")
-        learner.save(paths["first"])
+        torch.save(learner.learn(first, LR, LR), own / f"stats-{rank}.pt")
+        (own / "first").mkdir(exist_ok=True)
+        learner.save(own / "first")
+        learner.learn(second, LR, LR)  # While that is being written.
+        save(learner, own / "second")
+        safetensors.torch.save_file(dict(learner.engine_weights()), own / f"engine-{rank}.safetensors")
         torch.distributed.barrier()
-        resumed.load(paths["first"], 1)
-        for each, name in [(learner, "second"), (resumed, "resumed")]:
-            each.learn(second, LR, LR)
-            each.save(paths[name])
-        weights = dict(learner.engine_weights())
-        safetensors.torch.save_file(weights, folder / case / f"engine-{rank}.safetensors")
+        sources = {"resumed": own / "first", "from-alone": own / "alone"}
+        sources |= {"from-other-stage": folder / OTHER_STAGE[case] / "first"} if case in OTHER_STAGE else {}
+        for name, source in sources.items():
+            resumed.load(source, 1)
+            resumed.learn(second, LR, LR)
+            save(resumed, own / name)
+
+    for case in ("zero2", "zero3"):
+        model = AutoModelForCausalLM.from_pretrained(FORMAT_1 / "model")
+        learner = start(Policy(model, max_length=64), build(case, ranks)[1])
+        learner.load(FORMAT_1 / "run/checkpoints/step-000002", 2)
+        save(learner, folder / case / "format-1")
+
+    errors = {}
+    for case in SUMS:
+        if ranks > 2 or "lora" not in case or case == "zero3-none-lora":
+            policy, recipe = build(case, ranks)
+            recipe = recipe.model_copy(
+                update={"optimizer": recipe.optimizer.model_copy(update={"max_grad_norm": None})}
+            )
+            errors[case] = gradient_error(start(policy, recipe)._actor, rank)
+    torch.save(errors, folder / f"sums-{rank}.pt")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))
+    main(*map(int, sys.argv[1:4]), Path(sys.argv[4]))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file
 from tokenizers import Tokenizer as RawTokenizer
 from tokenizers import decoders, models, pre_tokenizers, processors
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM, PreTrainedTokenizerFast
@@ -15,9 +16,12 @@ from tests.support import read_jsonl
 from verihub import InputError, Task, VerihubError
 from verihub.core.runfolder import RunFolder
 from verihub.envs.registry.registry import Registry
+from verihub.models.policy import add_lora
+from verihub.models.settings import LoraSettings
 from verihub.models.tokenizer import Tokenizer
 from verihub.rollout.templates import Template
 from verihub.trainer.callback import Callback
+from verihub.trainer.export.merging import merge
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.run import dry_run
 from verihub.trainer.state.manifest import check_same_recipe
@@ -58,8 +62,78 @@ def test_the_model_and_the_adapter_give_the_logits_of_the_live_learner(architect
     assert all(metrics["logprob_gap"] < 1e-4 for metrics in read_jsonl("run/metrics.jsonl"))
 
 
-@pytest.mark.parametrize(("kind", "what"), [(LlamaForCausalLM, "model"), (PeftModel, "adapter")])
-def test_an_export_with_other_logits_never_appears(tiny_model, monkeypatch, kind, what):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_model_is_the_checkpoints_weights_in_the_type_that_the_run_computed_in(tiny_model, dtype, monkeypatch):
+    load, loaded = LlamaForCausalLM.from_pretrained.__func__, []
+
+    class Watches(Callback):
+        def phase(self, name):
+            if name == "exporting the model":
+                monkeypatch.setattr(LlamaForCausalLM, "from_pretrained", classmethod(load_and_look))
+
+    def load_and_look(kind, *arguments, **options):
+        model, report = load(kind, *arguments, **options)
+        loaded.append(model.dtype)
+        return model, report
+
+    short_run(tiny_model, "steps=1", f"dtype={dtype}", callback=Watches())
+    assert set(loaded) == {getattr(torch, dtype)}
+    assert json.loads(Path("run/model/config.json").read_text())["dtype"] == dtype
+    trained = load_file("run/checkpoints/step-000001/weights-000.safetensors")
+    rounded = {name: weight.to(getattr(torch, dtype)) for name, weight in trained.items()}
+    torch.testing.assert_close(load_file("run/model/model.safetensors"), rounded, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "targets"),
+    [
+        ("llama", "null"),
+        ("mixtral", "null"),
+        *(pytest.param(each, "null", marks=pytest.mark.long) for each in ("gpt2", "bloom", "gemma2", "qwen3")),
+        pytest.param("gemma2", "[embed_tokens, lm_head]", marks=pytest.mark.long),
+        pytest.param("mamba", "[x_proj]", marks=pytest.mark.long),
+    ],
+)
+def test_an_adapter_of_a_bf16_run_is_merged_into_bf16(architecture, targets):
+    base = base_model(architecture)
+    settings = ["dtype=bfloat16", "lora.rank=4", f"lora.targets={targets}", "optimizer.lr=0.02", "rollout.group_size=8"]
+    short_run(base, "steps=1", *settings)
+    assert {weight.dtype for weight in load_file("run/model/model.safetensors").values()} == {torch.bfloat16}
+    original = AutoModelForCausalLM.from_pretrained(base, dtype=torch.bfloat16).float()
+    before, policy = original(PROBE).logits, PeftModel.from_pretrained(original, "run/adapter")(PROBE).logits
+    merged = AutoModelForCausalLM.from_pretrained("run/model").float()(PROBE).logits
+    assert (merged - policy).norm() < 0.2 * (before - policy).norm()
+
+
+@torch.no_grad()
+def test_a_merge_into_bf16_keeps_an_update_that_is_smaller_than_its_rounding():
+    adapted = add_lora(model := tiny().bfloat16(), LoraSettings())
+    layers = [module for module in model.modules() if hasattr(module, "base_layer")]
+    for layer in layers:
+        layer.lora_B["default"].weight.normal_(std=5e-5)
+    update = torch.cat([layer.get_delta_weight("default").flatten() for layer in layers])
+    before = torch.cat([layer.base_layer.weight.flatten() for layer in layers]).float()
+    merge(adapted)
+    after = torch.cat([layer.base_layer.weight.flatten() for layer in layers])
+
+    def kept(weights):
+        return ((weights.float() - before) @ update / (update @ update)).item()
+
+    assert after.dtype == torch.bfloat16
+    assert kept((before + update).bfloat16()) < 0.5
+    assert kept(after) == pytest.approx(1, abs=0.05)
+
+
+def test_a_merge_that_loses_the_adapter_is_not_taken_for_rounding(tiny_model, monkeypatch):
+    monkeypatch.setattr("verihub.trainer.export.model.merge", lambda adapted: adapted.unload())
+    with pytest.raises(VerihubError, match="merged model is not the trained policy"):
+        short_run(tiny_model, "steps=1", "dtype=bfloat16", "lora=true", "optimizer.lr=0.01", "rollout.group_size=8")
+
+
+@pytest.mark.parametrize(
+    ("kind", "what", "dtype"), [(LlamaForCausalLM, "model", "bfloat16"), (PeftModel, "adapter", "float32")]
+)
+def test_an_export_with_other_logits_never_appears(tiny_model, monkeypatch, kind, what, dtype):
     save = kind.save_pretrained
 
     def save_badly(model, folder, **options):
@@ -68,7 +142,7 @@ def test_an_export_with_other_logits_never_appears(tiny_model, monkeypatch, kind
 
     monkeypatch.setattr(kind, "save_pretrained", save_badly)
     with pytest.raises(VerihubError, match=f"saved {what} is not the trained policy"):
-        short_run(tiny_model, "steps=1", "lora=true", "optimizer.lr=0.01", "rollout.group_size=8")
+        short_run(tiny_model, "steps=1", f"dtype={dtype}", "lora=true", "optimizer.lr=0.01", "rollout.group_size=8")
     assert not {"model", "adapter", "summary.json"} & {path.name for path in Path("run").iterdir()}
 
 

@@ -128,9 +128,12 @@ class _Local:
         if self._checkpoint or self._is_adapter:
             scratch = RunFolder(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="verihub-"))))
             if self._recipe and self._checkpoint:
-                export(self._recipe, self._checkpoint.path, scratch, self._tokenizer)
+                dtype = "bfloat16" if self._recipe.dtype == "bfloat16" else model.dtype
+                trained = self._recipe.model_copy(update={"dtype": dtype})
+                export(trained, self._checkpoint.path, scratch, self._tokenizer)
             else:
-                save_merged(ModelSettings(**self._base._asdict()), self._path, scratch.model, self._tokenizer)
+                base = ModelSettings(**self._base._asdict(), dtype=model.dtype)
+                save_merged(base, self._path, scratch.model, self._tokenizer)
             model = model.model_copy(update={"model": str(scratch.model), "revision": None})
         options = EngineSettings(backend=settings.engine, tensor_parallel=settings.tensor_parallel)
         max_length = prompt_tokens + settings.max_tokens

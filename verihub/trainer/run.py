@@ -94,7 +94,8 @@ def train(
         if savings.keeps_weights:
             callback.phase("exporting the model")
             release_freed_memory()  # The learner's, before a second model is loaded.
-            export(recipe, Checkpoints(folder).path(steps), folder, setup.tokenizer)
+            trained = recipe.model_copy(update={"dtype": setup.plan.recipe.dtype})
+            export(trained, Checkpoints(folder).path(steps), folder, setup.tokenizer)
         folder.sync_logs()
         summary = run_summary(folder, steps, recipe.rollout.group_size)
         write_record(folder.summary, {**summary, **noted})

@@ -140,6 +140,7 @@ class _Trial:
         first.learn([samples], 1e-3)
         (saved := self._folder / "checkpoint").mkdir()
         first.save(saved)
+        first.state.wait()
         second.load(saved, 1)
         before = _weights(first)
         for learner in (first, second):

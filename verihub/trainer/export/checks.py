@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ from verihub.core.runfolder import RunFolder
 from verihub.models.policy import add_lora, is_quantized, tied_adapted_layers
 from verihub.models.tokenizer import Tokenizer, skeleton
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.export.model import merge, write_proven
+from verihub.trainer.export.merging import merge
+from verihub.trainer.export.model import export_dtype, write_proven
 from verihub.trainer.export.prompting import check_prompts, save_prompting
+from verihub.trainer.learners.state_files import Shard
 from verihub.trainer.workers.local import this_node
 from verihub.trainer.workers.plan import Plan
 
@@ -24,7 +26,7 @@ def check_export(plan: Plan, tokenizer: Tokenizer, folder: RunFolder | None, *, 
     """Go through the export on the model's shapes. What quantized weights do only the weights can show."""
     recipe = plan.recipe
     model = skeleton(recipe.model, recipe.revision)
-    whole = model.num_parameters()
+    exported = export_dtype(recipe).itemsize * model.num_parameters()
     with torch.device("meta"):
         adapted = add_lora(model, recipe.lora) if recipe.lora else None
     if plan.engine_bytes and tied_adapted_layers(model):
@@ -32,18 +34,24 @@ def check_export(plan: Plan, tokenizer: Tokenizer, folder: RunFolder | None, *, 
             f"lora.targets: the embedding and the head of {recipe.model} are one weight, and an engine with weights "
             "of its own cannot adapt one without the other. Leave both out of the targets."
         )
-    if (needed := 4 * whole) > (memory := this_node().memory):
+    if exported > (memory := this_node().memory):
         raise InputError(
-            f"exporting {recipe.model} needs {needed / 1e9:,.1f} GB of memory where the command runs, and that "
+            f"exporting {recipe.model} needs {exported / 1e9:,.1f} GB of memory where the command runs, and that "
             f"machine has {memory / 1e9:,.1f}. Start the run from a larger one."
         )
     if folder:
-        _check_room(recipe, folder, model.num_parameters(only_trainable=True), whole)
+        _check_room(recipe, folder, model.num_parameters(only_trainable=True), exported)
     with _rehearsal(recipe) as scratch:
         _save_all_but_weights(recipe, merge(adapted) if adapted else model, tokenizer, scratch)
     if with_weights and is_quantized(model.config):
-        with _rehearsal(recipe) as scratch:  # Each weight moves, since a new adapter changes nothing.
-            write_proven(recipe, lambda _, weight: weight + 1e-3, RunFolder(scratch), tokenizer)
+        with _rehearsal(recipe) as scratch:
+            write_proven(recipe, _move_each, RunFolder(scratch), tokenizer)
+
+
+def _move_each(weights: Mapping[str, Shard]) -> None:
+    """In place of training, since a new adapter changes nothing."""
+    for weight in weights.values():
+        weight.values.add_(1e-3)
 
 
 def _save_all_but_weights(recipe: Recipe, model: Any, tokenizer: Tokenizer, folder: Path) -> None:
@@ -63,13 +71,13 @@ def _rehearsal(recipe: Recipe) -> Iterator[Path]:
             raise InputError(f"'{recipe.model}' could not be exported after training ({describe(error)})") from None
 
 
-def _check_room(recipe: Recipe, folder: RunFolder, trained: int, whole: int) -> None:
-    """A checkpoint is written before the oldest goes, and the export comes after the last."""
+def _check_room(recipe: Recipe, folder: RunFolder, trained: int, exported: int) -> None:
+    """A checkpoint is written before the oldest goes, and the export comes after the last. `exported` is in bytes."""
     every, keep = recipe.checkpoint.every, recipe.checkpoint.keep
     is_open_ended = any(limit for _, limit in recipe.budget)
     saves = max(1, -(-recipe.steps // every)) if every and not is_open_ended else 1
     checkpoint = (12 if recipe.steps else 4) * trained
-    most = max(min(saves, keep + 1) * checkpoint, min(saves, keep) * checkpoint + 4 * whole)
+    most = max(min(saves, keep + 1) * checkpoint, min(saves, keep) * checkpoint + exported)
     needed = most - sum(path.stat().st_size for path in folder.checkpoints.rglob("*.safetensors"))
     disk = shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists()))
     if disk.total and disk.free < needed:  # Some network file systems report no size.

@@ -17,7 +17,7 @@ from verihub.trainer.learners.model_optimizer import ModelOptimizer
 from verihub.trainer.learners.packing import FILLER, MicroBatch
 from verihub.trainer.learners.scorers import Scorer
 from verihub.trainer.learners.sketch import CountSketch
-from verihub.trainer.learners.state_files import Part
+from verihub.trainer.learners.state_files import Part, Shard
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.samples import Sample
 
@@ -27,6 +27,9 @@ _TIMEOUT = timedelta(minutes=30)
 def deepspeed_config(recipe: Recipe, compute_dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     settings, on_cpu = recipe.learner, {"device": "cpu", "pin_memory": device.type == "cuda"}
     zero: dict[str, Any] = {"stage": settings.zero_stage, "reduce_bucket_size": 50_000_000}
+    if settings.zero_stage == 2:
+        # Either way it all-reduces each bucket. With this on, it would first divide by the ranks in bf16.
+        zero["reduce_scatter"] = False
     if settings.offload != "none":
         zero["offload_optimizer"] = on_cpu
     if settings.offload == "all":
@@ -34,6 +37,9 @@ def deepspeed_config(recipe: Recipe, compute_dtype: torch.dtype, device: torch.d
     return {
         "zero_optimization": zero,
         "bf16": {"enabled": compute_dtype == torch.bfloat16},
+        # In bf16, a sum over micro-batches or ranks drops each term that is below 1/512 of it.
+        "data_types": {"grad_accum_dtype": "fp32"},
+        "communication_data_type": "fp32",
         "gradient_clipping": recipe.optimizer.max_grad_norm or 0.0,
         # The number of micro-batches differs from update to update, so `step` itself marks the boundary.
         "managed_gradient_accumulation": False,
@@ -57,10 +63,30 @@ def _start_deepspeed(address: tuple[str, int], rank: int, ranks: int, device: to
     return deepspeed
 
 
+def _initialize(deepspeed: Any, scorer: Scorer, config: dict[str, Any], optimizer: torch.optim.Optimizer | None) -> Any:
+    if config["zero_optimization"]["stage"] == 3:
+        # Divides the weights one by one, so the whole model is never on a GPU.
+        deepspeed.zero.Init(module=scorer, config_dict_or_path=config)
+        for buffer in scorer.buffers():
+            buffer.data = buffer.data.to(scorer.policy.device)
+    return deepspeed.initialize(model=scorer, optimizer=optimizer, config=config)[0]
+
+
 class DeepSpeedLearner(TorchLearner):
     def __init__(self, policy: Policy, recipe: Recipe, address: tuple[str, int], rank: int, ranks: int) -> None:
         self._deepspeed = _start_deepspeed(address, rank, ranks, policy.device)
         super().__init__(policy, recipe, rank, ranks)
+        if self._reference:
+            self._reference.divide(self._frozen_engine)
+
+    def _frozen_engine(self, scorer: Scorer) -> Any:
+        policy = self.policy
+        for name, parameter in scorer.named_parameters():
+            if ".lora_" in name:  # An adapter is born in fp32.
+                parameter.data = parameter.data.to(policy.compute_dtype)
+        config = deepspeed_config(self._recipe, policy.compute_dtype, policy.device)
+        config["zero_optimization"].pop("offload_optimizer", None)
+        return _initialize(self._deepspeed, scorer, config, None)
 
     def _model_optimizer(self, scorer: Scorer, parameters: dict[str, nn.Parameter]) -> ModelOptimizer:
         return _ZeroModelOptimizer(self._deepspeed, scorer, parameters, self._recipe, self._rank, self._ranks)
@@ -84,13 +110,8 @@ class _ZeroModelOptimizer(ModelOptimizer):
         config = deepspeed_config(self._recipe, policy.compute_dtype, policy.device)
         for parameter in self.parameters.values():  # An adapter is born in fp32. DeepSpeed keeps that copy itself.
             parameter.data = parameter.data.to(policy.compute_dtype)
-        if self._recipe.learner.zero_stage == 3:
-            # Divides the weights one by one, so the whole model is never on a GPU.
-            self._deepspeed.zero.Init(module=self.scorer, config_dict_or_path=config)
-            for buffer in self.scorer.buffers():
-                buffer.data = buffer.data.to(policy.device)
         optimizer = super()._make_optimizer()
-        self.scorer, *_ = self._deepspeed.initialize(model=self.scorer, optimizer=optimizer, config=config)
+        self.scorer = _initialize(self._deepspeed, self.scorer, config, optimizer)
         return optimizer
 
     def backward(self, loss: Tensor) -> None:
@@ -125,14 +146,13 @@ class _ZeroModelOptimizer(ModelOptimizer):
             return torch.as_tensor(utils.safe_get_full_fp32_param(parameter))
         return torch.as_tensor(utils.safe_get_full_optimizer_state(parameter, part))
 
-    def _write_state(self, parameter: nn.Parameter, part: Part, value: Tensor) -> None:
-        utils = self._deepspeed.utils
-        set_weight, set_moment = utils.safe_set_full_fp32_param, utils.safe_set_full_optimizer_state
+    def _shard(self, parameter: Any, part: Part) -> Shard:
+        """DeepSpeed's public getters gather the tensor, or copy offloaded state to the GPU."""
+        key = None if part == "weights" else part
         if self._recipe.learner.zero_stage == 3:
-            # Its setters for whole tensors fail where the ranks do not divide the size.
-            set_weight, set_moment = utils.safe_set_local_fp32_param, utils.safe_set_local_optimizer_state
-            value = nn.functional.pad(value.flatten(), (0, -value.numel() % self._ranks)).chunk(self._ranks)[self._rank]
-        if part == "weights":
-            set_weight(parameter, value)
-        else:
-            set_moment(parameter, value, part)
+            partition, _ = self.scorer.optimizer._get_fp32_opt_state_partition(parameter, False, key)
+            return Shard.of_partition(partition, self._rank, parameter.ds_shape)
+        # Stages 1 and 2 lay all the tensors end to end, and divide that. A rank has nothing of most.
+        if (mapping := parameter._hp_mapping) is None:
+            return Shard(torch.empty(0), 0, parameter.shape)
+        return Shard(mapping.get_hp_fragment(key).detach(), mapping.lp_fragment_address.start, parameter.shape)

@@ -1,7 +1,8 @@
 """A network with its optimiser: the policy, or the critic. DeepSpeed's kind overrides how its state is held."""
 
 import functools
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.packing import FILLER, MicroBatch
 from verihub.trainer.learners.scorers import Scorer
 from verihub.trainer.learners.sketch import CountSketch
-from verihub.trainer.learners.state_files import MOMENTS, Part, SavedPart, write_part
+from verihub.trainer.learners.state_files import MOMENTS, Part, SavedPart, Shard
 
 
 def saves_memory(policy: Policy, recipe: Recipe) -> bool:
@@ -30,7 +31,12 @@ class ModelOptimizer:
     gathering_is_brief = False
 
     def __init__(self, scorer: Scorer, parameters: dict[str, nn.Parameter], recipe: Recipe) -> None:
-        self.parameters, self._recipe, self._updates = parameters, recipe, 0
+        self.parameters, self._recipe, self.updates = parameters, recipe, 0
+        self.may_change = threading.Event()
+        """Clear while a checkpoint is being written from the weights and the optimiser's state themselves."""
+        self.may_change.set()
+        for parameter in parameters.values():  # A shard is a range of its memory.
+            parameter.data = parameter.data.contiguous()
         self.attention = scorer.attention
         self._saves_memory = scorer.fuses_head = saves_memory(scorer.policy, recipe)
         if recipe.learner.gradient_checkpointing:
@@ -59,33 +65,47 @@ class ModelOptimizer:
         """Returns the gradient's norm."""
         for group in self._optimizer.param_groups:
             group["lr"] = lr
+        self.may_change.wait()
         norm = self._step()
         if not 0 <= norm < torch.inf:
             raise VerihubError("the gradient is not finite. Lower the learning rate, or set dtype=float32.")
-        self._updates, self._sketched = self._updates + 1, None
+        self.updates, self._sketched = self.updates + 1, None
         return norm
 
-    def save(self, folder: Path | None) -> None:
-        """Ranks but the first get no folder, and only help to gather."""
-        parts: tuple[Part, ...] = ("weights", *MOMENTS) if self._updates else ("weights",)
-        for part in parts:
-            tensors = ((name, self.read_state(weight, part)) for name, weight in self.parameters.items())
-            write_part(folder, part, tensors, self._updates)
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What a checkpoint holds."""
+        return ("weights", *MOMENTS) if self.updates else ("weights",)
 
-    def load(self, folder: Path) -> None:
-        weights = SavedPart(folder, "weights")
-        self._restore(weights, "weights")
-        if weights.updates:
+    def shards(self, part: Part) -> dict[str, Shard]:
+        """What this rank holds of each trained tensor, in fp32. No other rank takes part."""
+        return {name: self._shard(parameter, part) for name, parameter in self.parameters.items()}
+
+    def _shard(self, parameter: nn.Parameter, part: Part) -> Shard:
+        return Shard.whole(self.read_state(parameter, part))
+
+    def saved_in(self, folder: Path) -> dict[Part, SavedPart]:
+        """The parts to `load`, each checked to be whole."""
+        shapes = {name: shard.shape for name, shard in self.shards("weights").items()}
+        saved: dict[Part, SavedPart] = {"weights": (weights := SavedPart(folder, "weights", shapes))}
+        for part in MOMENTS if weights.updates else ():
+            saved[part] = SavedPart(folder, part, shapes)
+            if saved[part].updates != weights.updates:
+                raise saved[part].damaged("the files are of another step than the weights")
+        return saved
+
+    def load(self, saved: Mapping[Part, SavedPart]) -> None:
+        self._write_state(saved["weights"], "weights")
+        if updates := saved["weights"].updates:
             self._prime_optimizer()
             for part in MOMENTS:
-                self._restore(SavedPart(folder, part), part)
+                self._write_state(saved[part], part)
             for state in self._optimizer.state.values():
-                state["step"].fill_(weights.updates)
-        self._updates = weights.updates
+                state["step"].fill_(updates)
+        self.updates = updates
 
-    def _restore(self, saved: SavedPart, part: Part) -> None:
-        for name, weight in self.parameters.items():
-            self._write_state(weight, part, saved[name])
+    def _write_state(self, saved: SavedPart, part: Part) -> None:
+        saved.read_into(self.shards(part))
 
     def _prime_optimizer(self) -> None:
         """An update of size 0, since an optimiser has no state to overwrite until it has taken one.
@@ -131,11 +151,8 @@ class ModelOptimizer:
         return nullcontext()
 
     def read_state(self, parameter: nn.Parameter, part: Part) -> Tensor:
+        """The whole tensor, in fp32. All ranks must ask for it together."""
         return parameter if part == "weights" else self._optimizer.state[parameter][part]
-
-    @torch.no_grad()
-    def _write_state(self, parameter: nn.Parameter, part: Part, value: Tensor) -> None:
-        self.read_state(parameter, part).copy_(value)
 
 
 def _recompute_layers(model: nn.Module) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ class Checkpoint:
     def write_state(self, state: Mapping[str, Any]) -> None:
         write_record(self.path / _STATE, {**state, "checksum": digest(state)} if "files" in state else state)
 
-    def checksums(self, prefix: str = "") -> dict[str, str]:
+    def _checksums(self, prefix: str) -> dict[str, str]:
         files = (path for path in self.path.rglob("[!.]*.safetensors") if path.is_file())
         return checksums(self.path, (path for path in files if str(path.relative_to(self.path)).startswith(prefix)))
 
@@ -56,7 +57,7 @@ class Checkpoint:
         """Returns the checksums of the files whose names start so."""
         saved = self.state().get("files")
         try:
-            found = self.checksums(prefix)
+            found = self._checksums(prefix)
         except OSError as error:
             raise DamagedCheckpoint(self.path, describe(error)) from None
         if saved is None:
@@ -92,6 +93,7 @@ class Checkpoint:
 class Checkpoints:
     def __init__(self, folder: RunFolder, keep: int = 2) -> None:
         self._folder, self._keep = folder, keep
+        self._writing: asyncio.Task[None] | None = None
 
     def saved(self) -> dict[int, Checkpoint]:
         """By step, the earliest first."""
@@ -109,24 +111,47 @@ class Checkpoints:
         """Outside the checkpoints, so that a resume can tell one that is gone from one that was never written."""
         write_record(self._folder.last_saved, {"step": self.latest_step})
 
-    async def save(self, step: int, workers: WorkerGroup, mixture: SourceState) -> None:
+    async def begin(self, step: int, workers: WorkerGroup, mixture: SourceState) -> None:
+        """Returns once the ranks may go on. The checkpoint appears when all of them have written their shares."""
+        await self.finish()
+        taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._writing = asyncio.create_task(self._write(step, workers, mixture, taken))
+        await asyncio.wait([self._writing, taken], return_when=asyncio.FIRST_COMPLETED)
+        self.check()
+
+    def check(self) -> None:
+        """Raise the error of a write that has failed."""
+        if self._writing and self._writing.done():
+            self._writing.result()
+
+    async def finish(self) -> None:
+        """Wait for the write in flight, if any. A cancellation ends the wait, and not the write."""
+        if self._writing:
+            await asyncio.wait([self._writing])
+        self.check()
+
+    async def abandon(self) -> None:
+        """For when a rank is lost, since the others may wait for it for ever."""
+        if self._writing:
+            self._writing.cancel()
+            await asyncio.gather(self._writing, return_exceptions=True)
+        self._writing = None
+
+    async def _write(self, step: int, workers: WorkerGroup, mixture: SourceState, taken: asyncio.Future[None]) -> None:
         path = self.path(step)
-        try:
+        with _as_write_error(path):
             state = {"step": step, "mixture": mixture, "logs": self._folder.sync_logs()}
             if path.exists():  # The weights are the same, and only an evaluation may have been added.
                 Checkpoint(path).write_state(Checkpoint(path).state() | state)
             else:
                 with atomic_folder(path) as partial:
                     await workers.save(partial)
-                    written = Checkpoint(partial)
-                    written.write_state({**state, "files": await asyncio.to_thread(written.checksums)})
+                    taken.set_result(None)
+                    files = dict(sorted((await workers.written()).items()))
+                    Checkpoint(partial).write_state({**state, "files": files})
             self.note_latest()
-        except LearnerLost:
-            raise
-        except Exception as error:  # torch and safetensors each wrap a full disk in a type of their own.
-            raise VerihubError(f"could not write {path} ({describe(error)}). Earlier checkpoints are whole.") from error
         for old in list(self.saved().values())[: -self._keep]:
-            remove_folder(old.path)
+            await asyncio.to_thread(remove_folder, old.path)
 
     async def restore(self, workers: WorkerGroup, step: int) -> SourceState:
         """Load one that has been verified."""
@@ -134,9 +159,20 @@ class Checkpoints:
         checkpoint.warn_if_unchecked()
         try:
             await workers.load(checkpoint.path, step)
-        except LearnerLost:
+        except (LearnerLost, InputError):
             raise
         except Exception as error:
             raise VerihubError(f"could not load {checkpoint.path} ({describe(error)})") from error
         mixture: SourceState = checkpoint.state()["mixture"]
         return mixture
+
+
+@contextmanager
+def _as_write_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except LearnerLost:
+        raise
+    except Exception as error:
+        cause = str(error) if isinstance(error, VerihubError) else describe(error)
+        raise VerihubError(f"could not write {path} ({cause}). Earlier checkpoints are whole.") from error

@@ -46,14 +46,18 @@ class Progress:
         try:
             yield
             await self.monitor_hook.collect(everything=True)
+            await self._checkpoints.finish()
         except (asyncio.CancelledError, VerihubError) as stop:
             await self.source.close()
-            if self._is_safe and not isinstance(stop, LearnerLost):
+            if isinstance(stop, LearnerLost):
+                await self._checkpoints.abandon()
+            elif self._is_safe:
                 await self.save()
             raise
         finally:
             self.monitor_hook.abandon()
             await self.source.close()
+            await uninterrupted(self._checkpoints.finish())  # A checkpoint in flight is whole, whatever came after it.
 
     @property
     def is_over(self) -> bool:
@@ -93,11 +97,18 @@ class Progress:
         return metrics
 
     async def save_if_due(self) -> None:
+        """The run goes on while the checkpoint is written. If that fails, it stops here after a later step."""
+        self._checkpoints.check()
         if self.is_multiple_of(self.recipe.checkpoint.every) and not self.is_over:
-            await self.save()
+            await self._begin_save()
 
     async def save(self) -> None:
+        """Returns when the last whole step is on the disk."""
+        await self._begin_save()
+        await uninterrupted(self._checkpoints.finish())
+
+    async def _begin_save(self) -> None:
         self.callback.phase("saving")
         await self.monitor_hook.collect(everything=True)  # So that the checkpoint holds the readings of its steps.
         with self.unsafe_to_save():  # After a failed save, some ranks may still be inside it.
-            await uninterrupted(self._checkpoints.save(self.step, self.workers, self._source_state))
+            await uninterrupted(self._checkpoints.begin(self.step, self.workers, self._source_state))

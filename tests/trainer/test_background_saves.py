@@ -57,7 +57,7 @@ def saved_steps():
     return sorted(path.name for path in SECOND.parent.iterdir())
 
 
-@pytest.mark.parametrize(("function", "at"), [("write_part", (2, "learning")), ("checksums", (4, "saving"))])
+@pytest.mark.parametrize(("function", "at"), [("write_part", (2, "learning")), ("checksums", (3, "learning"))])
 def test_a_checkpoint_holds_its_own_step_however_late_it_is_written(tiny_model, unbroken, monkeypatch, function, at):
     short_run(tiny_model, callback=(disk := SlowDisk(monkeypatch, function, at)))
     assert disk.seen == [".step-000002.partial"]

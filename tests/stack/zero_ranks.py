@@ -1,5 +1,6 @@
 """One DeepSpeed rank, which goes through every case. Usage: zero_ranks.py RANK RANKS PORT FOLDER."""
 
+import gc
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -90,6 +91,7 @@ def main(rank, ranks, port, folder):
     torch.set_num_threads(1)
 
     def start(policy, recipe):
+        gc.freeze()  # DeepSpeed runs several full collections whenever it starts an engine.
         return DeepSpeedLearner(policy, recipe, ("127.0.0.1", port), rank, ranks)
 
     for case in CASES:

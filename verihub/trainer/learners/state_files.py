@@ -17,9 +17,13 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.distributed import checkpoint as dcp
+from torch.distributed.checkpoint import state_dict_loader
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.filesystem import FileSystem
+from torch.distributed.checkpoint.hf_storage import HuggingFaceStorageReader
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex
+from torch.distributed.checkpoint.planner import LoadPlan
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
 from verihub.core.errors import InputError, describe
@@ -94,7 +98,7 @@ class SavedPart:
             raise self.damaged("its files are of different steps")
         self.updates = min(counts, default=0)
         """How many optimiser updates the state has had."""
-        self._reader = dcp.HuggingFaceStorageReader(str(folder))
+        self._reader = HuggingFaceStorageReader(str(folder))
         self._reader.fs = _Listing(paths)
         try:
             saved = self._reader.read_metadata().state_dict_metadata
@@ -121,8 +125,8 @@ class SavedPart:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
             try:
-                dcp.load({}, storage_reader=self._reader, planner=_ShardPlanner(shards), no_dist=True)
-            except dcp.CheckpointException as failure:  # It is no Exception, and would pass every handler.
+                state_dict_loader.load({}, storage_reader=self._reader, planner=_ShardPlanner(shards), no_dist=True)
+            except CheckpointException as failure:  # It is no Exception, and would pass every handler.
                 raise failure.failures[0][0] from None
 
 
@@ -149,7 +153,7 @@ def _covers(saved: Any, shape: torch.Size) -> bool:
     return end == shape.numel()
 
 
-class _ShardPlanner(dcp.DefaultLoadPlanner):
+class _ShardPlanner(DefaultLoadPlanner):
     """Tells DCP which blocks of the saved tensors each shard is, and where in memory they go."""
 
     def __init__(self, shards: Mapping[str, Shard]) -> None:
@@ -157,7 +161,7 @@ class _ShardPlanner(dcp.DefaultLoadPlanner):
         self._shards = shards
         self._targets: dict[MetadataIndex, Tensor] = {}
 
-    def create_local_plan(self) -> dcp.LoadPlan:
+    def create_local_plan(self) -> LoadPlan:
         assert self.metadata is not None
         reads = []
         for name, shard in self._shards.items():
@@ -168,7 +172,7 @@ class _ShardPlanner(dcp.DefaultLoadPlanner):
                 self._targets[MetadataIndex(name, offsets)] = shard.values[done : done + math.prod(sizes)].view(sizes)
                 done += math.prod(sizes)
             reads += create_read_items_for_chunk_list(name, saved, chunks)
-        return dcp.LoadPlan(reads)
+        return LoadPlan(reads)
 
     def lookup_tensor(self, index: MetadataIndex) -> Tensor:
         return self._targets[index]

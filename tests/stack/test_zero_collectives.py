@@ -28,6 +28,7 @@ def test_the_head_is_gathered_at_most_once_in_each_direction(records, case):
 def test_any_length_and_any_routing_make_the_same_calls(records, case):
     """DeepSpeed records the calls in the first micro-batch, and compares them among the ranks in the second."""
     first, second, *later = records[case]
-    assert second["prefetches"]
-    assert first["calls"] == second["calls"]
-    assert later == [{**second, "collectives": later[0]["collectives"]}] * 3
+    assert all(record["prefetches"] and record["calls"] == first["calls"] for record in (second, *later))
+    assert all(record["collectives"] == later[0]["collectives"] for record in later)
+    if case in ("mixtral", "olmoe"):
+        assert len({record["experts"] for record in later}) > 1

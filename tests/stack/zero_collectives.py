@@ -32,8 +32,9 @@ CASES = {
     "lora on the head": {"lora": {"rank": 4, "targets": ["q_proj", "lm_head"]}},
     "capped and recomputed": {"architecture": "gemma2", "learner": {"gradient_checkpointing": True}},
     "plain path": {"architecture": "bloom"},
-    "mixtral": {"architecture": "mixtral"},
-    "olmoe": {"architecture": "olmoe", "shape": {"num_experts": 8, "num_experts_per_tok": 2}},
+    # The fake group repeats this rank's eighth of a weight, so a router for eight experts would treat them all alike.
+    "mixtral": {"architecture": "mixtral", "shape": {"num_local_experts": 13}},
+    "olmoe": {"architecture": "olmoe", "shape": {"num_experts": 13, "num_experts_per_tok": 2}},
 }
 
 
@@ -68,11 +69,21 @@ def record(learner):
     coordinator = learner._actor.scorer.optimizer.parameter_offload.get_param_coordinator()
     fetch, calls = coordinator.fetch_sub_module, []
     coordinator.fetch_sub_module = lambda module, forward: (calls.append(module.ds_id), fetch(module, forward))
+    reached = set()
+    for name, module in learner.policy.model.named_modules():
+        if name.endswith("0.mlp.experts"):
+            module.register_forward_pre_hook(lambda _, args: reached.update(args[1].flatten().tolist()))
     for batch in micro_batches():
         calls.clear()
+        reached.clear()
         with Recorder() as recorder:
             learner.backward(batch, None, LearnStats())
-        yield {"collectives": recorder.collectives, "calls": list(calls), "prefetches": coordinator.is_complete_trace()}
+        yield {
+            "collectives": recorder.collectives,
+            "calls": list(calls),
+            "prefetches": coordinator.is_complete_trace(),
+            "experts": len(reached),
+        }
 
 
 def main(file):

@@ -33,8 +33,8 @@ CASES = {
     "capped and recomputed": {"architecture": "gemma2", "learner": {"gradient_checkpointing": True}},
     "plain path": {"architecture": "bloom"},
     # The fake group repeats this rank's eighth of a weight, so a router for eight experts would treat them all alike.
-    "mixtral": {"architecture": "mixtral", "shape": {"num_local_experts": 13}},
-    "olmoe": {"architecture": "olmoe", "shape": {"num_experts": 13, "num_experts_per_tok": 2}},
+    "mixtral": {"architecture": "mixtral", "shape": {"num_local_experts": 13, "intermediate_size": 16}},
+    "olmoe": {"architecture": "olmoe", "shape": {"num_experts": 13, "intermediate_size": 16, "num_experts_per_tok": 2}},
 }
 
 

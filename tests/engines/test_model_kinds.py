@@ -103,6 +103,15 @@ def test_the_sampler_has_the_plain_logprobs(architecture, changes, tuned, device
 
 
 @torch.no_grad()
+def test_a_short_prompt_is_right_beside_one_that_is_longer_by_whole_blocks_of_the_kernel(tokenizer):
+    plain = tiny("gemma2", sliding_window=700).eval()
+    requests = [Request(tuple(at % 250 for at in range(length)), 1, Sampling(4), 0) for length in (1100, 3)]
+    for [turn] in generate(Policy(plain, max_length=2048), tokenizer, requests):
+        assert len(turn.tokens) > 1
+        assert turn.logprobs == pytest.approx(plain_logprobs(plain, turn.prompt, turn.tokens).tolist(), abs=1e-4)
+
+
+@torch.no_grad()
 def test_a_sliding_layer_caches_only_its_window_and_never_reads_from_the_device():
     """A tensor on the meta device has no values, so whatever would make a GPU wait raises here."""
     request, device = Request(tuple(range(100)), 2, Sampling(40), 0), torch.device("meta")

@@ -3,6 +3,7 @@
 import contextlib
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,6 +13,7 @@ from tests.models import tiny
 from tests.trainer.test_learner import make_recipe
 from verihub.core.types import Request, Sampling
 from verihub.engines.torch.decoders import PlainDecoder
+from verihub.models.kernels.chunked_head import ChunkedHead
 from verihub.models.policy import Policy
 from verihub.trainer.learners.packing import MicroBatch
 from verihub.trainer.learners.scorers import ReplyScorer
@@ -64,6 +66,19 @@ def test_the_learner_holds_a_few_chunks_of_logits(share_prefix, entropy, learns,
             scores.sum().backward()
     assert len(scores) == TOKENS
     assert CHUNK_BYTES < storage.peak < chunks * CHUNK_BYTES
+
+
+def test_the_chunks_gradients_are_summed_in_fp32():
+    """A sum in bf16 would stop growing at about 256 equal terms."""
+    policy = Policy(tiny().bfloat16(), max_length=512, compute_dtype=torch.bfloat16)
+    head, row = ChunkedHead(policy.model, policy, chunk_tokens=1), torch.randn(1, 64).bfloat16()
+
+    def gradient(count):
+        rows = np.arange(count)
+        scores = head(row.expand(count, -1), rows=rows, targets=0 * rows, temperature=1.0, entropy=False)
+        return torch.autograd.grad(scores.sum(), policy.model.lm_head.weight)[0]
+
+    torch.testing.assert_close(gradient(512), 512 * gradient(1))
 
 
 @torch.no_grad()

@@ -76,9 +76,9 @@ def _attend_at_end(query: Tensor, keys: Tensor, values: Tensor, scale: float, wi
         return torch.cat([earlier, _attend_at_end(query[half:], keys, values, scale, window)])
     grouped = query.transpose(0, 1).unflatten(0, (key_heads, -1))
     keys, values = (x[:, None].expand(-1, grouped.shape[1], -1, -1) for x in (keys, values))
-    seen = (
-        None if is_causal else query.new_ones(count, length, dtype=torch.bool).tril_(before).triu_(before - reach + 1)
-    )
+    seen = None
+    if not is_causal:
+        seen = query.new_ones(count, length, dtype=torch.bool).tril_(before).triu_(before - reach + 1)
     output = functional.scaled_dot_product_attention(grouped, keys, values, seen, is_causal=is_causal, scale=scale)
     return output.flatten(0, 1).transpose(0, 1)
 

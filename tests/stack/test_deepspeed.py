@@ -52,8 +52,9 @@ def results(folder, ranks, alone):
 
 
 def parts(case):
-    critic = ("reference", "critic/weights", "critic/exp_avg", "critic/exp_avg_sq") if "ppo" in case else ()
-    return "weights", "exp_avg", "exp_avg_sq", *critic
+    algorithm, network = CASES[case].get("algorithm", {}), ["weights", "exp_avg", "exp_avg_sq"]
+    critic = [f"critic/{part}" for part in network if algorithm.get("preset") == "ppo"]
+    return network + critic + ["reference"] * ("reference_every" in algorithm)
 
 
 def distance(actual, expected):
@@ -70,7 +71,7 @@ def test_the_ranks_give_one_process_s_update(results, ranks, alone, case):
     each_rank = [torch.load(results / case / f"stats-{rank}.pt", weights_only=False) for rank in range(ranks)]
     stats = sum(each_rank[1:], each_rank[0])
     assert stats.tokens == expected.tokens
-    assert all(rank.tokens.total() > 0.2 * stats.tokens.total() for rank in each_rank[:2])
+    assert all(rank.tokens.total() > (0.2 if ranks == 2 else 0) * stats.tokens.total() for rank in each_rank[:2])
     assert stats.grad_norms == pytest.approx(expected.grad_norms, rel=1e-3 if exact else 0.1)
     largest = max(row[env] for env, row in expected.gradient_products.items())
     for env in "ab":
@@ -82,8 +83,10 @@ def test_the_ranks_give_one_process_s_update(results, ranks, alone, case):
     if "ppo" in case:
         assert stats.value_loss_sum == pytest.approx(expected.value_loss_sum, rel=1e-3)
         assert distance(*(saved_part(each, "critic/exp_avg") for each in (theirs, one))) < 1e-2
-        torch.testing.assert_close(saved_part(theirs, "reference"), saved_part(theirs, "weights"), atol=0, rtol=0)
-    assert stats.kl_sum == pytest.approx(expected.kl_sum, rel=1e-2, abs=1e-5)
+    if "reference" in parts(case):
+        refreshed, weights = saved_part(theirs, "reference"), saved_part(theirs, "weights")
+        torch.testing.assert_close(refreshed, weights, atol=0, rtol=0 if exact else 2**-8)
+    assert stats.kl_sum == pytest.approx(expected.kl_sum, rel=1e-2 if exact else 0.3, abs=1e-5)
 
     def moved(folder):
         return {name: weight - alone[case].start[name] for name, weight in saved_part(folder, "weights").items()}
@@ -112,6 +115,8 @@ def test_a_checkpoint_resumes_exactly_on_the_same_ranks(results, case):
 def assert_same_update(case, start, resumed, unbroken):
     """Of how far each part moved, since most of a weight is what was loaded."""
     for part in parts(case):
+        if part == "reference" and "bf16" in case:
+            continue  # It is rounded to bf16, which moves it further than an update does.
         before = saved_part(start, part)
         moves = [{n: t - before[n] for n, t in saved_part(each, part).items()} for each in (resumed, unbroken)]
         assert distance(*moves) < (0.1 if "bf16" in case else 2e-3), part

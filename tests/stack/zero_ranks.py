@@ -17,13 +17,14 @@ from verihub.models.policy import Policy
 from verihub.trainer.learners.deepspeed_learner import DeepSpeedLearner
 
 LR = 0.001
-PPO = {"preset": "ppo", "kl_coef": 0.1, "reference_every": 1, "entropy_coef": 0.01, "top_entropy": 0.5}
+KL = {"kl_coef": 0.1, "reference_every": 1}
+PPO = {"preset": "ppo", **KL, "entropy_coef": 0.01, "top_entropy": 0.5}
 CASES = {
     "zero1": {"zero_stage": 1},
     "zero2": {"zero_stage": 2},
     "zero3": {"zero_stage": 3},
     "zero2-offload": {"zero_stage": 2, "offload": "optimizer"},
-    "zero3-offload-recompute": {"zero_stage": 3, "offload": "all", "gradient_checkpointing": True},
+    "zero3-offload-recompute": {"zero_stage": 3, "offload": "all", "gradient_checkpointing": True, "algorithm": KL},
     "zero3-lora-kl-recompute": {"zero_stage": 3, "lora": {"rank": 4}, "kl_coef": 0.1, "gradient_checkpointing": True},
     "zero2-lora": {"zero_stage": 2, "lora": {"rank": 4}},
     "zero3-gpt2-kl": {"zero_stage": 3, "architecture": "gpt2", "kl_coef": 0.1},
@@ -35,7 +36,7 @@ CASES = {
     "zero3-ppo": {"zero_stage": 3, "algorithm": PPO, "gradient_checkpointing": True},
     "zero3-ppo-lora": {"zero_stage": 3, "algorithm": PPO, "lora": {"rank": 4}},
     "zero1-bf16": {"zero_stage": 1, "dtype": "bfloat16"},
-    "zero3-bf16": {"zero_stage": 3, "dtype": "bfloat16"},
+    "zero3-bf16": {"zero_stage": 3, "dtype": "bfloat16", "algorithm": KL},
 }
 BF16 = {"dtype": "bfloat16", "shape": {"num_hidden_layers": 1}}
 SUMS = {

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from verihub.api.evaluating import evaluate
     from verihub.api.measuring import difficulty
     from verihub.api.overlapping import OverlapResult, overlap
+    from verihub.api.planning import PlanResult, plan
     from verihub.api.reproducing import BundleResult, RepeatResult, bundle, repeat
     from verihub.api.results import (
         AuditResult,
@@ -38,6 +39,7 @@ __all__ = [
     "EvalResult",
     "InputError",
     "OverlapResult",
+    "PlanResult",
     "RepeatResult",
     "StudyResult",
     "Task",
@@ -53,6 +55,7 @@ __all__ = [
     "load",
     "make",
     "overlap",
+    "plan",
     "power",
     "register",
     "repeat",
@@ -71,6 +74,8 @@ _IN_API = {
     "evaluate": "evaluating",
     "overlap": "overlapping",
     "OverlapResult": "overlapping",
+    "plan": "planning",
+    "PlanResult": "planning",
     "power": "studying",
     "score": "scoring",
     "strengthen": "strengthening",

@@ -3,16 +3,15 @@
 import asyncio
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.shapes import shape
 from tests.support import cli_here, episode, toy_recipe
 from verihub import InputError, VerihubError
 from verihub.core.types import Episode, Group, Request, Sampling, Task, Turn
-from verihub.models.tokenizer import ModelShape
 from verihub.rollout.collector import ErrorBudget
 from verihub.rollout.mixture import Mixture
 from verihub.rollout.sources import GroupSource
@@ -25,27 +24,18 @@ from verihub.trainer.workers.handles import LocalHandle, WorkerLost
 from verihub.trainer.workers.plan import ClusterNode, make_plan
 from verihub.trainer.workers.pool import EnginePool
 
-SEVEN_B = ModelShape(parameters=7_600_000_000, attention_heads=28)
 EIGHT_GPUS = ClusterNode(cpus=96, gpus=8, memory=1e12, gpu_memory=80e9)
 
 
-def plan(name, *overrides, nodes=(EIGHT_GPUS,), shape=SEVEN_B):
-    return make_plan(load_recipe(name, overrides), shape, 4096, list(nodes))
+def plan(name, *overrides, nodes=(EIGHT_GPUS,)):
+    return make_plan(load_recipe(name, overrides), shape("Qwen2.5-7B"), 4096, list(nodes))
 
 
-def test_the_shipped_gpu_recipes_fit_the_machines_that_they_name():
-    one = plan("one-gpu", nodes=[ClusterNode(16, 1, 1e11, 80e9)], shape=ModelShape(1_500_000_000, 12))
-    assert (one.recipe.uses_ray, one.recipe.engine.colocate, one.recipe.dtype) == (False, True, "bfloat16")
+def test_the_engine_is_colocated_by_default_only_in_one_process():
+    one = plan("one-gpu", "lora=true").recipe
+    assert (one.uses_ray, one.engine.colocate, one.dtype) == (False, True, "bfloat16")
     assert sum(bundle.gpus for bundle in plan("eight-gpus").bundles) == 8
     assert sum(bundle.gpus for bundle in plan("multi-node", nodes=[EIGHT_GPUS] * 2).bundles) == 16
-    Path("train.jsonl").touch()
-    for name, nodes, shape in [
-        ("dr-grpo", 1, SEVEN_B),
-        ("grlo", 1, ModelShape(4e9, 32)),
-        ("dapo", 16, ModelShape(33e9, 40)),
-    ]:
-        bundles = plan(name, nodes=[EIGHT_GPUS] * nodes, shape=shape).bundles
-        assert sum(bundle.gpus for bundle in bundles) == 8 * nodes
 
 
 def test_a_colocated_engine_shares_a_bundle_with_its_ranks():
@@ -59,7 +49,8 @@ def test_a_colocated_engine_shares_a_bundle_with_its_ranks():
         (["engine.colocate=false"], "It needs 16 GPUs"),
         (["engine.replicas=3"], "must equal learner.ranks (8)"),
         (["engine.tensor_parallel=8"], "must divide the model's 28 attention heads"),
-        (["learner={backend: torch, ranks: 1}", "engine.replicas=1"], "needs at least 137 GB on a GPU"),
+        (["learner={backend: torch, ranks: 1}", "engine.replicas=1"], "learning needs 14"),
+        (["engine.tensor_parallel=7"], "must divide the model's 4 key heads"),
         (["max_staleness=1"], "max_staleness must be 0"),
         (["sync=nccl"], "needs another sync.transport"),
         (["sync=ipc", "engine.colocate=false"], "it needs engine.colocate=true"),

@@ -15,6 +15,7 @@ from verihub.cli import (
     evaluating,
     hacking,
     overlap,
+    plan,
     registering,
     report,
     reproducing,
@@ -53,6 +54,7 @@ app.command()(hacking.pressure)
 app.command()(hacking.monitor)
 app.command()(calibrate.calibrate)
 app.command()(overlap.overlap)
+app.command()(plan.plan)
 app.command()(train.train)
 app.command()(study.study)
 app.command()(report.report)

@@ -6,6 +6,11 @@ from pydantic import Field, PositiveInt
 
 from verihub.core.settings import Settings
 
+MOST_FOR_VLLM = 0.85
+"""The largest share of a GPU that is chosen for vLLM."""
+RESERVE = 0.05
+"""The share of a GPU that is left for the allocator's gaps, and for errors in an estimate."""
+
 
 class EngineSettings(Settings):
     backend: Literal["torch", "vllm"] = "torch"
@@ -16,6 +21,6 @@ class EngineSettings(Settings):
     colocate: bool | None = None
     """Share the learner's GPUs, asleep while it learns. By default only when everything is in one process."""
     gpu_memory: float | None = Field(None, gt=0, le=1)
-    """The share of each GPU that vLLM takes."""
+    """The share of each GPU that vLLM takes. A run chooses it by default, from what its learner leaves."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Passed to vLLM's `EngineArgs`."""

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 import transformers
@@ -19,6 +19,7 @@ from verihub.core.hashing import digest
 from verihub.core.types import Tokens
 from verihub.models.adapters import is_adapter, merge_advice
 from verihub.models.config import context_length, generation_config, listed
+from verihub.models.shape import ModelShape, shape_of
 
 # People keep these beside a model, and no loader reads them.
 _NOT_OF_THE_MODEL = (".md", ".log", ".out", ".html", ".pdf", ".png", ".jpg", ".csv", ".jsonl", ".yaml", ".pt", ".pth")
@@ -36,11 +37,6 @@ def loading(model: str) -> Iterator[None]:
         ) from None
 
 
-class ModelShape(NamedTuple):
-    parameters: int
-    attention_heads: int
-
-
 def skeleton(model: str, revision: str | None) -> Any:
     """The model on the meta device, with shapes and no weights."""
     with loading(model), torch.device("meta"):
@@ -48,8 +44,7 @@ def skeleton(model: str, revision: str | None) -> Any:
 
 
 def model_shape(model: str, revision: str | None) -> ModelShape:
-    bare = skeleton(model, revision)
-    return ModelShape(bare.num_parameters(), getattr(bare.config.get_text_config(), "num_attention_heads", 1))
+    return shape_of(skeleton(model, revision))
 
 
 class Tokenizer:

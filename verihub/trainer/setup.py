@@ -20,10 +20,11 @@ from verihub.rollout.prompter import Prompter
 from verihub.rollout.templates import Template
 from verihub.scoring.held_out import held_out_draws, note_shortfall
 from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.planning.hardware import ClusterNode, cluster_nodes, this_node
 from verihub.trainer.state.manifest import begun_on, revisions_for
 from verihub.trainer.state.revisions import Revisions, pinned_recipe
 from verihub.trainer.workers.group import WorkerGroup
-from verihub.trainer.workers.plan import ClusterNode, Plan, make_plan
+from verihub.trainer.workers.plan import Plan, make_plan
 from verihub.verifiers.entries import require_judge
 
 if TYPE_CHECKING:
@@ -34,8 +35,6 @@ logger = logging.getLogger(__name__)
 
 class Placement(Protocol):
     """Where a run's workers live: this process, or Ray."""
-
-    def nodes(self) -> list[ClusterNode]: ...
 
     def open(self, plan: Plan, envs: Mapping[str, Environment]) -> None: ...
 
@@ -132,7 +131,7 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions
             prompter,
             held_out,
             placement,
-            make_plan(recipe, shape, longest, placement.nodes()),
+            make_plan(recipe, shape, longest, _nodes(recipe)),
             monitor,
             overlap,
             revisions,
@@ -188,6 +187,12 @@ def _split_as_stored(envs: Mapping[str, Environment], begun: RunFolder, *, is_ow
     for env_id, hashes in read_record(begun.manifest)["envs"].items():
         if env_id in envs:
             envs[env_id].split_as_stored(hashes["tasks"], begun, keeps_rivals=is_own)
+
+
+def _nodes(recipe: Recipe) -> list[ClusterNode]:
+    """A cluster has been joined by now, as its placement does that."""
+    settings = recipe.ray_settings
+    return cluster_nodes(recipe.device, settings.wait_seconds) if settings.address else [this_node(recipe.device)]
 
 
 def _placement(recipe: Recipe) -> Placement:

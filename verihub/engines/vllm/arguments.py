@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import torch
 from transformers import AutoConfig
 
-from verihub.engines.settings import EngineSettings
+from verihub.engines.settings import MOST_FOR_VLLM, RESERVE, EngineSettings
 from verihub.models.config import context_length
 from verihub.models.settings import ModelSettings
 
@@ -40,6 +41,12 @@ def engine_arguments(model: ModelSettings, settings: EngineSettings, max_length:
             "max_num_batched_tokens": max(max_length, settings.max_rows, 4096),
         }
     else:
-        share = settings.gpu_memory or (0.3 if settings.colocate else 0.85)
+        share = settings.gpu_memory or _free_share()
         arguments |= {"gpu_memory_utilization": share, "enable_sleep_mode": bool(settings.colocate)}
     return arguments | settings.options
+
+
+def _free_share() -> float:
+    """For an engine with no learner. vLLM does not start unless its share is free, and a judge may hold some."""
+    free, total = torch.cuda.mem_get_info()
+    return max(0.01, min(MOST_FOR_VLLM, round(free / total - RESERVE, 2)))

@@ -111,6 +111,8 @@ class LearnerSettings(Settings):
     micro_batch_tokens: PositiveInt = 2048
     logit_chunk_tokens: PositiveInt = 512
     gradient_checkpointing: bool = False
+    skip_memory_check: bool | None = unsaved_if_none()
+    """Start a run that is estimated not to fit."""
 
 
 class RaySettings(Settings):

@@ -35,9 +35,16 @@ Override = str | tuple[str, Any]
 
 
 def load_recipe(
-    recipe: str | Mapping[str, Any], overrides: Sequence[Override] = (), registry: Path | None = None
+    recipe: str | Mapping[str, Any],
+    overrides: Sequence[Override] = (),
+    registry: Path | None = None,
+    *,
+    builds: bool = True,
 ) -> Recipe:
-    """The result holds each environment's whole entry, so it stands without the registry."""
+    """The result holds each environment's whole entry, so it stands without the registry.
+
+    Without `builds`, no environment is built to check it, so its task files and sandbox need not be on this machine.
+    """
     settings, name = read_settings(recipe), recipe if isinstance(recipe, str) else "the recipe"
     for override in overrides:
         apply_override(settings, override)
@@ -49,8 +56,8 @@ def load_recipe(
             env_id for env_id, choice in now.items() if isinstance(choice, dict) and choice.keys() >= REQUIRED
         )
         if run := _run_of(path):
-            return pinned_recipe(resolved(settings, name, entries), recorded_revisions(run))
-    return resolved(settings, name, entries)
+            return pinned_recipe(resolved(settings, name, entries, builds=builds), recorded_revisions(run))
+    return resolved(settings, name, entries, builds=builds)
 
 
 def _run_of(recipe: Path) -> RunFolder | None:
@@ -73,16 +80,14 @@ def read_settings(name: str | Mapping[str, Any], folder: Path | None = None) -> 
     return _spelled_out(read_yaml(BUILT_IN[name]), Path.cwd())
 
 
-def resolved(settings: Mapping[str, Any], source: str, entries: Registry) -> Recipe:
+def resolved(settings: Mapping[str, Any], source: str, entries: Registry, *, builds: bool = True) -> Recipe:
     recipe = Recipe.parse(_mixtures_apart(settings, entries), source)
     checked_hashes(recipe.algorithm)
-    envs = {
-        env_id: EnvChoice(
-            **choice.model_dump(include=set(PLACE_KEYS)),
-            **entries.environment(env_id, choice.entry_changes()).spec.model_dump(),
-        )
-        for env_id, choice in recipe.envs.items()
-    }
+    envs = {}
+    for env_id, choice in recipe.envs.items():
+        changes = choice.entry_changes()
+        spec = entries.environment(env_id, changes).spec if builds else entries.spec(env_id, changes)
+        envs[env_id] = EnvChoice(**choice.model_dump(include=set(PLACE_KEYS)), **spec.model_dump())
     return recipe.model_copy(update={"envs": envs})
 
 

@@ -12,7 +12,7 @@ envs:
   open/grlo-v0:
     domain: open
     tasks: {path: train.jsonl, test_fraction: 0.02} # From github.com/SJY8460/GRLO, or prompts of your own.
-    verifier: {name: reward_model, model: Skywork/Skywork-Reward-V2-Llama-3.1-8B, base_url: http://localhost:8001/v1}
+    verifier: {name: reward_model, model: Skywork/Skywork-Reward-V2-Llama-3.1-8B} # It shares the first GPU.
   math/math-v0: {}
   math/math500-v0: {}
   choice/gpqa-v0: {}

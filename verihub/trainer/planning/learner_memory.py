@@ -1,0 +1,126 @@
+"""What one learner rank holds, in bytes and by part."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from verihub.trainer.planning.activations import activations, logits
+from verihub.trainer.planning.workload import Workload
+
+Parts = dict[str, float]
+
+_FP32 = 4
+# These are DeepSpeed's settings, in parameters.
+_REDUCE_BUCKET, _KEPT_GATHERED, _SUB_GROUP = 5e7, 1e9, 1e9
+
+
+class _State(NamedTuple):
+    """Of the policy or the critic, on one rank's device."""
+
+    weights: float
+    optimizer: float
+    gradients: float
+    offloaded: float
+    """In the host's memory."""
+
+
+def summed(*some: Parts) -> Parts:
+    total = Counter[str]()
+    for parts in some:
+        total.update(parts)
+    return {name: size for name, size in total.items() if size}
+
+
+def _state(work: Workload, parameters: int, trained: int) -> _State:
+    settings, size = work.recipe.learner, work.itemsize
+    adapter = trained if work.adapter else 0
+    if settings.backend == "torch":
+        return _State(parameters * work.weight_itemsize + adapter * _FP32, 2 * trained * _FP32, trained * _FP32, 0)
+    weights = (parameters + adapter) * size / (settings.ranks if settings.zero_stage == 3 else 1)
+    share = trained * _FP32 / settings.ranks
+    whole_gradient = trained * _FP32 if settings.zero_stage == 1 else 0
+    if settings.offload == "none" or work.recipe.device == "cpu":
+        return _State(weights, 3 * share, whole_gradient or share, 0)  # An fp32 copy, and Adam's two moments.
+    if settings.offload == "optimizer":
+        return _State(weights, 0, whole_gradient, 5 * share)  # It keeps the gradient twice there.
+    return _State(0, 0, 0, 5 * share + weights)
+
+
+def _states(work: Workload) -> tuple[_State, _State]:
+    return _state(work, work.shape.parameters, work.trained), _state(work, work.critic, work.critic_trained)
+
+
+def _keeps_gradients(work: Workload) -> bool:
+    """ZeRO-3 has a buffer for them, as ZeRO-1 has in bf16. The other learners free them after each update."""
+    settings = work.recipe.learner
+    has_buffer = settings.zero_stage == 3 or (settings.zero_stage, settings.offload, work.itemsize) == (1, "none", 2)
+    return settings.backend == "deepspeed" and has_buffer
+
+
+def _reference(work: Workload) -> _State:
+    """Under an adapter the reference is the policy's own base, unless it follows the policy."""
+    algorithm = work.recipe.algorithm
+    has_copy = bool(algorithm.kl_coef and (algorithm.reference_every or not work.adapter))
+    return _state(work, has_copy * work.shape.parameters, 0)
+
+
+def resident(work: Workload) -> Parts:
+    """Between steps, and so beside a colocated engine."""
+    keeps = _keeps_gradients(work)
+    policy, critic = _states(work)
+    return summed(
+        {
+            "weights": policy.weights,
+            "gradients": keeps * policy.gradients,
+            "optimizer": policy.optimizer,
+            "reference": _reference(work).weights,
+            "critic": critic.weights + critic.optimizer + keeps * critic.gradients,
+        }
+    )
+
+
+def with_gradients(work: Workload) -> Parts:
+    """The least that an update needs. The critic's gradients come after the policy's are freed."""
+    return summed(resident(work), {"gradients": 0 if _keeps_gradients(work) else _states(work)[0].gradients})
+
+
+def learning(work: Workload) -> Parts:
+    """At the peak of an update."""
+    passes = {"activations": activations(work), "logits": logits(work)}
+    return summed(with_gradients(work), passes, {"zero_buffers": _zero_buffers(work, sum(passes.values()))})
+
+
+def _zero_buffers(work: Workload, in_passes: float) -> float:
+    """For gathering weights and reducing gradients, or what the optimiser's step needs beyond the passes' peak."""
+    settings, shape, size = work.recipe.learner, work.shape, work.itemsize
+    if settings.backend == "torch":
+        return 0
+    largest = 0 if work.adapter else shape.largest_tensor
+    reducing = _REDUCE_BUCKET * size + 2 * _FP32 * max(largest, min(work.trained, _REDUCE_BUCKET))
+    if settings.zero_stage < 3:
+        return reducing
+    in_use = max([shape.head_parameters, *(layer.parameters for layer in shape.layers)])
+    gathered = min(shape.parameters, _KEPT_GATHERED / 2 + in_use) * size
+    stepping = (settings.offload == "none") * min(work.trained / settings.ranks, _SUB_GROUP) * _FP32
+    return max(gathered + reducing, stepping - in_passes)
+
+
+def offloaded(work: Workload) -> float:
+    return sum(state.offloaded for state in (*_states(work), _reference(work)))
+
+
+def sync_bucket(work: Workload) -> float:
+    """A tensor is never split, so a large one makes a bucket larger than the setting."""
+    wanted = max(work.recipe.sync.bucket_mb << 20, work.shape.largest_tensor * work.itemsize)
+    return min(wanted, work.shape.parameters * work.itemsize)
+
+
+def sending(work: Workload) -> float:
+    """A bucket, and the tensor for the next one while it is gathered and its adapter is merged in fp32."""
+    merging = 3 * _FP32 * work.adapter.largest_tensor if work.adapter else 0
+    return sync_bucket(work) + max(merging, work.shape.largest_tensor * work.itemsize)
+
+
+def checkpoint(work: Workload) -> float:
+    """On disk, over all ranks: the trained weights and Adam's two moments in fp32, and a reference that moves."""
+    moving = work.trained * work.weight_itemsize if work.recipe.algorithm.reference_every else 0
+    return 3 * _FP32 * (work.trained + work.critic_trained) + moving

@@ -1,0 +1,138 @@
+"""What a recipe asks of a model: how many tokens at once, and which weights it trains."""
+
+import copy
+import functools
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from verihub.core.errors import InputError
+from verihub.models.settings import LoraSettings
+from verihub.trainer.config.recipe import Recipe
+
+if TYPE_CHECKING:
+    from verihub.models.shape import ModelShape
+
+
+class Adapter(NamedTuple):
+    parameters: int
+    linear_inputs: int
+    """The input widths of the linear layers that it adapts, summed."""
+    expert_parameters: int
+    """Of the stacked experts that it adapts."""
+    largest_tensor: int
+    """That it adapts."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Every length is the longest that the recipe allows."""
+
+    recipe: Recipe
+    """With its device, dtype and colocation settled."""
+    shape: "ModelShape"
+    max_length: int
+    """Of a sequence that an engine takes, in training or evaluation."""
+
+    @property
+    def itemsize(self) -> int:
+        """Of the compute type, in bytes."""
+        return 2 if self.recipe.dtype == "bfloat16" else 4
+
+    @property
+    def weight_itemsize(self) -> int:
+        """Of the learner's model. The torch learner holds trained weights in fp32, and computes under autocast."""
+        return 4 if self.recipe.learner.backend == "torch" and not self.recipe.lora else self.itemsize
+
+    @functools.cached_property
+    def shares_prefix(self) -> bool:
+        """As far as the config tells. A run decides by a trial of the model."""
+        is_plain = self.shape.holds_scores or any(layer.recurrent_width for layer in self.shape.layers)
+        return self.recipe.share_prefix and not is_plain
+
+    @functools.cached_property
+    def adapter(self) -> Adapter | None:
+        return self.recipe.lora and _adapter(self.shape, self.recipe.lora.model_dump_json())
+
+    @property
+    def trained(self) -> int:
+        return self.adapter.parameters if self.adapter else self.shape.parameters
+
+    @property
+    def critic(self) -> int:
+        """Its parameters. It is a copy of the policy without the head."""
+        own_head = 0 if self.shape.is_tied else self.shape.head_parameters
+        return self.recipe.algorithm.has_critic * (self.shape.parameters - own_head)
+
+    @property
+    def critic_trained(self) -> int:
+        return self.trained if self.adapter and self.critic else self.critic
+
+    @functools.cached_property
+    def reply(self) -> int:
+        return min(self.recipe.longest_reply, self.max_length - 1)
+
+    @functools.cached_property
+    def sequence(self) -> int:
+        """In training."""
+        return min(self.recipe.rollout.max_prompt_tokens + self.reply, self.max_length)
+
+    @property
+    def prompt(self) -> int:
+        return self.sequence - self.reply
+
+    @property
+    def sampled(self) -> int:
+        """The replies that a step draws, in the first round of any dynamic sampling."""
+        algorithm, rollout = self.recipe.algorithm, self.recipe.rollout
+        return rollout.groups * rollout.group_size * (algorithm.oversample if algorithm.dynamic_sampling else 1)
+
+    @property
+    def rows(self) -> int:
+        """The replies that one replica would sample at once, if its cache held them."""
+        recipe = self.recipe
+        evaluated = recipe.eval.tasks * recipe.eval.samples * len(recipe.envs)
+        in_flight = max(self.sampled * (1 + recipe.max_staleness), evaluated)
+        return min(recipe.engine.max_rows, math.ceil(in_flight / recipe.engine.replicas))
+
+    @property
+    def micro_batch(self) -> int:
+        """In tokens. A sequence is never split, so a long one makes a micro-batch larger than the setting."""
+        recipe = self.recipe
+        groups = math.ceil(recipe.rollout.groups / recipe.algorithm.updates_per_step / recipe.learner.ranks)
+        of_a_rank = groups * recipe.rollout.group_size * self.sequence
+        return max(self.sequence, min(recipe.learner.micro_batch_tokens, of_a_rank))
+
+
+def longest_sequence(recipe: Recipe, shape: "ModelShape") -> int:
+    """As far as the recipe tells. A run also makes room for held-out prompts that are over its limit."""
+    reply = max(max(recipe.longest_reply_of(env), own.max_tokens) for env, own in recipe.eval_samplings.items())
+    if shape.context_length and reply >= shape.context_length:
+        raise InputError(
+            f"replies of {reply} tokens leave no room for a prompt in the {shape.context_length} that "
+            f"{recipe.model} can read. Lower max_tokens."
+        )
+    wanted = recipe.rollout.max_prompt_tokens + reply
+    return min(wanted, shape.context_length or wanted)
+
+
+@functools.lru_cache(maxsize=8)
+def _adapter(shape: "ModelShape", settings: str) -> Adapter:
+    """PEFT decides what `lora.targets` match, so it is asked, on the meta device."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from verihub.models.policy import add_lora
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(copy.deepcopy(shape.config))
+        add_lora(model, LoraSettings.model_validate_json(settings))
+    wrappers = [module for module in model.modules() if hasattr(module, "base_layer")]
+    stacked = [each.get_param().numel() for each in wrappers if hasattr(each, "parameter_name")]
+    linears = [each for each in wrappers if not hasattr(each, "parameter_name")]
+    return Adapter(
+        sum(weight.numel() for weight in model.parameters() if weight.requires_grad),
+        sum(each.in_features for each in linears if each.lora_A),
+        sum(stacked),
+        max([*stacked, *(each.in_features * each.out_features for each in linears)]),
+    )

@@ -1,5 +1,6 @@
 """The sizes that decide a model's memory and arithmetic, read from its modules on the meta device."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from transformers import Conv1D
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from verihub.models.config import context_length
+
+_ATTENTION = re.compile("Attention|MLA")
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ def shape_of(model: Any) -> ModelShape:
     config = model.config.get_text_config()
     head = model.get_output_embeddings().weight
     routed = _first(config, "num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k") or 1
-    blocks = _decoder_layers(model)
-    layers = tuple(_layer(block, number, config, routed) for number, block in enumerate(blocks))
+    blocks, width = _decoder_layers(model), _first(config, "hidden_size") or head.shape[1]
+    layers = tuple(_layer(block, number, config, width, routed) for number, block in enumerate(blocks))
     idle = sum(weight.numel() - routed * weight[0].numel() for block in blocks for weight in _expert_weights(block))
     return ModelShape(
         config=model.config,
@@ -86,7 +89,7 @@ def shape_of(model: Any) -> ModelShape:
         head_parameters=head.numel(),
         is_tied=head is model.get_input_embeddings().weight,
         largest_tensor=max(weight.numel() for weight in model.parameters()),
-        width=_first(config, "hidden_size") or head.shape[1],
+        width=width,
         vocabulary=head.shape[0],
         attention_heads=_first(config, "num_attention_heads") or 1,
         routed_experts=routed,
@@ -106,17 +109,17 @@ def _first(config: Any, *names: str) -> int:
 
 def _decoder_layers(model: Any) -> list[nn.Module]:
     """The decoder has no vision or audio tower. An old family's layers are only members of its longest list."""
-    modules = list(model.get_decoder().modules())
+    decoder = model.get_decoder()
+    modules = list((model if decoder is model.get_output_embeddings() else decoder).modules())
     marked: list[nn.Module] = [module for module in modules if isinstance(module, GradientCheckpointingLayer)]
     return marked or list(max((each for each in modules if isinstance(each, nn.ModuleList)), key=len, default=()))
 
 
-def _layer(block: nn.Module, number: int, config: Any, routed: int) -> Layer:
-    width, heads = _first(config, "hidden_size"), _first(config, "num_attention_heads") or 1
+def _layer(block: nn.Module, number: int, config: Any, width: int, routed: int) -> Layer:
     mixer = next((each for each in block.modules() if any(isinstance(c, nn.Conv1d) for c in each.children())), None)
-    attends = (each for each in block.modules() if each is not mixer and "Attention" in type(each).__name__)
+    attends = (each for each in block.modules() if each is not mixer and _ATTENTION.search(type(each).__name__))
     attender = next(attends, None)
-    attention = attender and _attention(attender, number, config, heads)
+    attention = None if attender is None else _attention(attender, number, config, width)
     mixing = {id(each) for part in (mixer, attender) if part for each in part.modules()}
     linears = list(_linears(block))
     in_mlp = [(inputs, outputs) for each, inputs, outputs in linears if id(each) not in mixing]
@@ -132,7 +135,7 @@ def _layer(block: nn.Module, number: int, config: Any, routed: int) -> Layer:
         experts=Mlp(2 * routed * expert_down, routed * expert_down),
         expert_parameters=sum(weight.numel() for weight in experts),
         recurrent_width=sum(outputs for _, _, outputs in _linears(mixer)) if mixer else 0,
-        recurrent_state=_recurrent_state(mixer, config) if mixer else 0,
+        recurrent_state=_recurrent_state(mixer, config, width) if mixer else 0,
     )
 
 
@@ -162,13 +165,13 @@ def _normed(block: nn.Module, attention: Attention | None, width: int) -> Iterat
                 yield next((weight.numel() for weight in module.parameters()), width)
 
 
-def _attention(module: nn.Module, number: int, config: Any, heads: int) -> Attention:
-    window = _window(number, config)
+def _attention(module: nn.Module, number: int, config: Any, width: int) -> Attention:
+    window, heads = _window(number, config), _first(config, "num_attention_heads") or 1
     if latent := _first(config, "kv_lora_rank"):
         key = config.qk_nope_head_dim + config.qk_rope_head_dim
         cached, value = latent + config.qk_rope_head_dim, config.v_head_dim
         return Attention(heads * key, heads * (key + value), cached, 1, window, key == value)
-    size = getattr(module, "head_dim", None) or _first(config, "hidden_size") // heads
+    size = getattr(module, "head_dim", None) or max(1, width // heads)
     if isinstance(keys := getattr(module, "k_proj", None), nn.Linear):
         key_heads = max(1, keys.out_features // size)
     elif getattr(config, "multi_query", False) and not getattr(config, "new_decoder_architecture", False):
@@ -187,9 +190,8 @@ def _window(number: int, config: Any) -> int | None:
     return _first(config, names[kind]) or None if kind in names else None
 
 
-def _recurrent_state(mixer: nn.Module, config: Any) -> int:
+def _recurrent_state(mixer: nn.Module, config: Any, width: int) -> int:
     """The convolution's last inputs, and a state for each channel that the layer puts out."""
     convolved = sum(each.weight.numel() for each in mixer.children() if isinstance(each, nn.Conv1d))
-    width = _first(config, "hidden_size")
     channels = max((inputs for _, inputs, outputs in _linears(mixer) if outputs == width), default=width)
     return convolved + channels * _first(config, "linear_key_head_dim", "mamba_d_state", "ssm_state_size", "state_size")

@@ -31,7 +31,7 @@ def host_memory(work: Workload, nodes: list[ClusterNode], *, at_least: bool = Fa
     processes = {"processes": _A_PROCESS * (1 + recipe.uses_ray * (ranks + sleepers))}
     copies = 1 + recipe.algorithm.has_critic + bool(recipe.algorithm.kl_coef and not work.adapter)
     on_host = copies if recipe.learner.backend == "deepspeed" else 1
-    loading = {"loading_the_model": ranks * on_host * work.shape.parameters * work.weight_itemsize}
+    loading: Parts = {"loading_the_model": ranks * on_host * work.shape.parameters * work.weight_itemsize}
     running = {
         "offloaded": ranks * learner_memory.offloaded(work),
         "checkpoint_copy": 0 if at_least else ranks * learner_memory.checkpoint(work) / recipe.learner.ranks,

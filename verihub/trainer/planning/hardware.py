@@ -142,7 +142,7 @@ def cluster_nodes(device: str, wait_seconds: float) -> list[ClusterNode]:
         task = ray.remote(num_cpus=0, max_calls=1)(this_node)
         return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False)).remote()
 
-    alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
+    alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     asked = {node_id: ask(node_id) for node_id, has in alive.items() if has.get("GPU") and device != "cpu"}
     try:
         answers = dict(zip(asked, ray.get(list(asked.values()), timeout=wait_seconds), strict=True))

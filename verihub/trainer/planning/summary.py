@@ -44,7 +44,7 @@ def plan_summary(recipe: Recipe, shape: "ModelShape", nodes: list[ClusterNode]) 
     found = estimate(recipe, shape, longest_sequence(recipe, shape), nodes, judges)
     work, gpus = found.work, sum(node.gpus for node in nodes)
     changes = advice(recipe, found, nodes, judges) if found.is_cramped or not found.fits else []
-    settings = {"device": settled.device, "dtype": settled.dtype, "engine.colocate": settled.engine.colocate}
+    settings: Record = {"device": settled.device, "dtype": settled.dtype, "engine.colocate": settled.engine.colocate}
     settings |= {"engine.gpu_memory": found.share} if found.share and found.share <= 1 else {}
     settings |= {} if layout.shares_weights(settled) or transport == "direct" else {"sync.transport": transport}
     time = step_time(found, nodes, judges) if on_gpu and found.fits else None

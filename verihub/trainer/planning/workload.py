@@ -52,7 +52,7 @@ class Workload:
 
     @functools.cached_property
     def adapter(self) -> Adapter | None:
-        return self.recipe.lora and _adapter(self.shape, self.recipe.lora.model_dump_json())
+        return _adapter(self.shape, self.recipe.lora.model_dump_json()) if self.recipe.lora else None
 
     @property
     def trained(self) -> int:

@@ -84,6 +84,7 @@ def test_the_model_is_the_checkpoints_weights_in_the_type_that_the_run_computed_
     torch.testing.assert_close(load_file("run/model/model.safetensors"), rounded, atol=0, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
 @pytest.mark.parametrize(
     ("architecture", "targets"),
     [

@@ -21,7 +21,7 @@ from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.export.merging import merge
 from verihub.trainer.export.prompting import save_prompting
 from verihub.trainer.export.proof import Probe, require_same
-from verihub.trainer.learners.state_files import SavedPart, Shard
+from verihub.trainer.learners.state_files import DamagedShards, SavedPart, Shard
 from verihub.trainer.state.checkpoints import Checkpoint
 
 Restore = Callable[[Mapping[str, Shard]], None]
@@ -49,7 +49,7 @@ def export(recipe: Recipe, checkpoint: Path, folder: RunFolder, tokenizer: Token
 
     try:
         write_proven(recipe, restore, folder, tokenizer)
-    except InputError:
+    except DamagedShards:
         raise
     except Exception as error:  # Each library that writes has errors of its own.
         cause = str(error) if isinstance(error, VerihubError) else describe(error)

@@ -35,6 +35,10 @@ MOMENTS: tuple[Part, ...] = ("exp_avg", "exp_avg_sq")
 _FILE_BYTES = 2 << 30
 
 
+class DamagedShards(InputError):
+    """The files of a checkpoint do not make up the tensors that are asked of them."""
+
+
 @dataclass(frozen=True)
 class Shard:
     """A range of a flattened tensor, which may be empty. Writing to `values` changes the tensor."""
@@ -117,8 +121,8 @@ class SavedPart:
         except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
             raise self.damaged(f"{path.name} cannot be read ({describe(error)})") from None
 
-    def damaged(self, fault: str) -> InputError:
-        return InputError(f"the checkpoint {self._folder} is damaged: in {self._part}-*.safetensors, {fault}.")
+    def damaged(self, fault: str) -> DamagedShards:
+        return DamagedShards(f"the checkpoint {self._folder} is damaged: in {self._part}-*.safetensors, {fault}.")
 
     def read_into(self, shards: Mapping[str, Shard]) -> None:
         """Read only these ranges, each in the type and on the device of its shard."""

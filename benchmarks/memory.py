@@ -6,6 +6,7 @@ with 1 if an estimate is over 20% off. With `--deepspeed`, it traces the first o
 
 import argparse
 import logging
+import multiprocessing
 import sys
 import tempfile
 import warnings
@@ -49,6 +50,13 @@ DEEPSPEED_CASES = [
 ]
 
 
+def measure(model, overrides, layers):
+    with tempfile.TemporaryDirectory() as parent:
+        folder = config_folder(model, parent, **({"num_hidden_layers": layers} if layers else {}))
+        recipe = recipe_for(folder, *overrides.split())
+        return *traced(recipe), planned_peak(recipe)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", type=int, help="the numbers of the cases to run")
@@ -60,10 +68,8 @@ def main():
     print("    model            layers  traced GB  planned GB   error  stays GB  overrides")
     for number in args.only or range(len(cases)):
         model, overrides, layers = cases[number]
-        with tempfile.TemporaryDirectory() as parent:
-            folder = config_folder(model, parent, **({"num_hidden_layers": layers} if layers else {}))
-            recipe = recipe_for(folder, *f"{ZERO if args.deepspeed else ''} {overrides}".split())
-            (peak, stays), planned = traced(recipe), planned_peak(recipe)
+        with multiprocessing.get_context("fork").Pool(1) as process:  # DeepSpeed keeps state from case to case.
+            peak, stays, planned = process.apply(measure, (model, f"{ZERO * args.deepspeed} {overrides}", layers))
         worst = max(worst, abs(error := planned / peak - 1))
         sizes = f"{peak / 1e9:10.2f} {planned / 1e9:11.2f} {error:+7.1%} {stays / 1e9:9.2f}"
         print(f"{number:2}  {model:16} {layers or 'all':>6} {sizes}  {overrides}", flush=True)

@@ -32,7 +32,7 @@ class LiveStorage(TorchDispatchMode):
             return {torch.bool: self.truth, torch.uint8: 0, torch.int64: 1}.get(args[0].dtype, 1.0)
         result = operator(*args, **kwargs or {})
         for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor):
+            if isinstance(tensor, torch.Tensor) and not tensor.is_meta:  # DeepSpeed notes shapes in plain meta tensors.
                 self._count(tensor.untyped_storage())
         return result
 

@@ -40,6 +40,7 @@ class Mlp:
 @dataclass(frozen=True)
 class Layer:
     parameters: int
+    largest_tensor: int
     linear_parameters: int
     linear_inputs: int
     """The input widths of its linear layers, summed."""
@@ -70,6 +71,7 @@ class ModelShape:
     routed_experts: int
     """For each token."""
     context_length: int | None
+    has_sinks: bool
     holds_scores: bool
     """Whether the model's own attention builds the matrix of scores, as it does where no fused kernel serves it."""
     layers: tuple[Layer, ...]
@@ -94,6 +96,7 @@ def shape_of(model: Any) -> ModelShape:
         attention_heads=_first(config, "num_attention_heads") or 1,
         routed_experts=routed,
         context_length=context_length(config),
+        has_sinks=any(name.endswith(".sinks") for name, _ in model.named_parameters()),
         holds_scores=model.config._attn_implementation == "eager",
         layers=layers,
     )
@@ -127,6 +130,7 @@ def _layer(block: nn.Module, number: int, config: Any, width: int, routed: int) 
     expert_down = sum(each[0].numel() for each in experts) // width // 3
     return Layer(
         parameters=sum(weight.numel() for weight in block.parameters()),
+        largest_tensor=max((weight.numel() for weight in block.parameters()), default=0),
         linear_parameters=sum(inputs * outputs for _, inputs, outputs in linears),
         linear_inputs=sum(inputs for _, inputs, _ in linears),
         normed=sum(_normed(block, attention, width)),

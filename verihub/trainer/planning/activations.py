@@ -76,8 +76,9 @@ def _attention(work: Workload, attention: "Attention") -> float:
     shape, queries = work.shape, attention.queries
     keys: float
     if shape.holds_scores:
-        scores = shape.attention_heads * work.sequence * (work.weight_itemsize + work.itemsize)
-        return 4 * queries * work.itemsize + scores
+        # The softmax is in fp32 and is then cast, except in the families with attention sinks.
+        a_score = work.itemsize + (0 if shape.has_sinks else _FP32)
+        return 4 * queries * work.itemsize + shape.attention_heads * work.sequence * a_score
     if not work.shares_prefix:
         keys = 2 * queries + work.sequence  # The plain path repeats the keys for each head, and keeps its mask.
     elif work.itemsize == _FP32 or not attention.suits_flash:
@@ -100,5 +101,5 @@ def _in_backward(work: Workload, layer: "Layer") -> float:
     experts = (layer.experts.up + 2 * shape.routed_experts * shape.width) * bool(layer.expert_parameters)
     scores = 2 * shape.attention_heads * work.sequence * bool(shape.holds_scores and layer.attention)
     widest = max(layer.mlp.up * work.itemsize, max(experts, scores) * work.weight_itemsize, 3 * shape.width * _FP32)
-    weights = max(layer.mlp.down * shape.width, layer.expert_parameters * 2 / 3) * work.weight_itemsize
-    return work.micro_batch * widest + (2 * _merged_experts(work) if work.adapter else weights)
+    has_gradient = not work.adapter or _merged_experts(work) > 0
+    return work.micro_batch * widest + has_gradient * layer.largest_tensor * work.weight_itemsize

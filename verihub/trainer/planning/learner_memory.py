@@ -9,8 +9,8 @@ from verihub.trainer.planning.workload import Workload
 Parts = dict[str, float]
 
 _FP32 = 4
-# These are DeepSpeed's settings, in parameters.
-_REDUCE_BUCKET, _KEPT_GATHERED, _SUB_GROUP = 5e7, 1e9, 1e9
+# These follow from DeepSpeed's settings, and are in parameters. The last layers stay gathered for the backward pass.
+_REDUCE_BUCKET, _KEPT_GATHERED, _SUB_GROUP = 5e7, 5e8, 1e9
 
 
 class _State(NamedTuple):
@@ -90,18 +90,22 @@ def learning(work: Workload) -> Parts:
 
 
 def _zero_buffers(work: Workload, in_passes: float) -> float:
-    """For gathering weights and reducing gradients, or what the optimiser's step needs beyond the passes' peak."""
+    """For gathering weights and reducing gradients. What is needed only after a pass counts where it is the larger."""
     settings, shape, size = work.recipe.learner, work.shape, work.itemsize
     if settings.backend == "torch":
         return 0
-    largest = 0 if work.adapter else shape.largest_tensor
-    reducing = _REDUCE_BUCKET * size + 2 * _FP32 * max(largest, min(work.trained, _REDUCE_BUCKET))
-    if settings.zero_stage < 3:
-        return reducing
+    if settings.zero_stage == 1:  # The backward pass leaves a whole gradient, which is then added to the sum.
+        return max(0, work.trained * size - logits(work))
+    # A gradient is copied to fp32 to be reduced: a bucket of them, or by itself if it is larger.
+    in_layers = 0 if work.adapter else max((layer.largest_tensor for layer in shape.layers), default=0)
+    reducing = _REDUCE_BUCKET * size + _FP32 * max(in_layers, min(work.trained, _REDUCE_BUCKET))
+    after = 0 if work.adapter else shape.largest_tensor * (size + _FP32)
+    if settings.zero_stage == 2:
+        return max(reducing, after - in_passes)
     in_use = max([shape.head_parameters, *(layer.parameters for layer in shape.layers)])
-    gathered = min(shape.parameters, _KEPT_GATHERED / 2 + in_use) * size
+    gathered = min(shape.parameters, _KEPT_GATHERED + in_use) * size
     stepping = (settings.offload == "none") * min(work.trained / settings.ranks, _SUB_GROUP) * _FP32
-    return max(gathered + reducing, stepping - in_passes)
+    return max(gathered + reducing, max(after, stepping) - in_passes)
 
 
 def offloaded(work: Workload) -> float:

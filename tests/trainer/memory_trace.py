@@ -65,6 +65,11 @@ def policy_of(recipe, dtype):
     return Policy(model, max_length=length, compute_dtype=torch.bfloat16, **options)
 
 
+class _OneFakeMode(FakeTensorMode):
+    def __deepcopy__(self, memo):
+        return self  # A critic and a reference are deep copies, and a fake tensor refers to its mode.
+
+
 @contextlib.contextmanager
 def _as_on_a_gpu():
     """A fake tensor is a meta tensor that names a device. Autocast, which passes over meta tensors, applies to it."""
@@ -82,7 +87,7 @@ def _as_on_a_gpu():
         weight.data = converted  # `Module.to` would swap fake tensors, which fails while the mode refers to them.
 
     with (
-        FakeTensorMode(allow_non_fake_inputs=True),
+        _OneFakeMode(allow_non_fake_inputs=True),
         mock.patch.object(tree, "best_attention", flash),
         mock.patch.object(tree_attention, "functional", mock.Mock(scaled_dot_product_attention=fused)),
         mock.patch.object(torch.utils, "swap_tensors", convert),
@@ -130,15 +135,8 @@ def recipe_for(model, *overrides):
     return load_recipe(settings | {"learner": {"micro_batch_tokens": 4096}}, overrides)
 
 
-def planned_parts(recipe):
-    """In bytes, from what `verihub plan` gives, without the parts that are no tensors of the learner."""
+def planned_peak(recipe):
+    """In bytes, from what `verihub plan` gives, without the parts that are no tensors of an update."""
     summary = verihub.plan(recipe.model_dump(), gpus=f"{recipe.learner.ranks}x80").summary
     outside = ("cuda_overhead", "reserve", "sync_bucket")
-    return {
-        phase: {name: size * 1e9 for name, size in parts.items() if name not in outside}
-        for phase, parts in summary["memory_gb"].items()
-    }
-
-
-def planned_peak(recipe):
-    return sum(planned_parts(recipe)["learning"].values())
+    return 1e9 * sum(size for name, size in summary["memory_gb"]["learning"].items() if name not in outside)

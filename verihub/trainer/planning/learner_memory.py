@@ -65,7 +65,8 @@ def _reference(work: Workload) -> _State:
 
 def resident(work: Workload) -> Parts:
     """Between steps, and so beside a colocated engine."""
-    keeps = _keeps_gradients(work)
+    settings, keeps = work.recipe.learner, _keeps_gradients(work)
+    is_divided = settings.backend == "deepspeed" and settings.zero_stage == 3 and work.recipe.device != "cpu"
     policy, critic = _states(work)
     return summed(
         {
@@ -73,6 +74,7 @@ def resident(work: Workload) -> Parts:
             "gradients": keeps * policy.gradients,
             "optimizer": policy.optimizer,
             "reference": _reference(work).weights,
+            "zero_buffers": is_divided * (1 + bool(work.critic)) * _REDUCE_BUCKET * _FP32,
             "critic": critic.weights + critic.optimizer + keeps * critic.gradients,
         }
     )
@@ -94,11 +96,13 @@ def _zero_buffers(work: Workload, in_passes: float) -> float:
     settings, shape, size = work.recipe.learner, work.shape, work.itemsize
     if settings.backend == "torch":
         return 0
-    if settings.zero_stage == 1:  # The backward pass leaves a whole gradient, which is then added to the sum.
-        return max(0, work.trained * size - logits(work))
-    # A gradient is copied to fp32 to be reduced: a bucket of them, or by itself if it is larger.
+    if (
+        settings.zero_stage == 1
+    ):  # A backward pass fills a whole gradient in the compute type, which is added to the sum.
+        return work.trained * size
+    # Gradients are copied to fp32 to be reduced: a bucket of them, or one that is larger than that.
     in_layers = 0 if work.adapter else max((layer.largest_tensor for layer in shape.layers), default=0)
-    reducing = _REDUCE_BUCKET * size + _FP32 * max(in_layers, min(work.trained, _REDUCE_BUCKET))
+    reducing = _FP32 * max(in_layers, _REDUCE_BUCKET)
     after = 0 if work.adapter else shape.largest_tensor * (size + _FP32)
     if settings.zero_stage == 2:
         return max(reducing, after - in_passes)

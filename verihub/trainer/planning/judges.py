@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from verihub.core.errors import InputError
+from verihub.judges.settings import HostSettings
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.planning.hardware import GB
 from verihub.verifiers.catalog import BUILT_IN, built_in, split_entry
 from verihub.verifiers.entries import with_parts
 
+_WITH_A_MODEL = ("rubric", "pairwise", "equivalence", "reward_model", "embedding", "probability", "entailment")
+_OF_A_MODEL = ("model", "revision", "device")
 _NAMED_SIZE = re.compile(r"(?<![a-z0-9.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])", re.IGNORECASE)
 _WORKING = 2.0 * GB
 """For a batch of texts, and for the CUDA context of the judge's process."""
@@ -46,24 +49,24 @@ def local_judges(recipe: Recipe) -> tuple[LocalJudge, ...]:
     found = {}
     for entry in _entries(recipe):
         name, options, _ = split_entry(entry)
-        if name in ("rubric", "pairwise", "equivalence", "reward_model", "embedding", "probability", "entailment"):
+        if name in _WITH_A_MODEL:
             settings = built_in("verifier", name, options, BUILT_IN)[1].model_dump()
             host = settings.get("judge", settings) or {}
             if host.get("model") and not host.get("base_url") and host["device"] != "cpu":
-                found[repr(host)] = host
+                found[repr(host)] = HostSettings.parse({key: host[key] for key in _OF_A_MODEL}, f"verifier '{name}'")
     return tuple(_sized(host) for host in found.values())
 
 
-def _sized(host: dict[str, Any]) -> LocalJudge:
+def _sized(host: HostSettings) -> LocalJudge:
     import torch
     from transformers import AutoConfig, AutoModel
 
     from verihub.models.tokenizer import loading
 
-    model, gpu = host["model"], int(host["device"].partition(":")[2] or 0)
+    model, gpu = host.model, int(host.device.partition(":")[2] or 0)
     try:
         with loading(model), torch.device("meta"):
-            config = AutoConfig.from_pretrained(model, revision=host["revision"])
+            config = AutoConfig.from_pretrained(model, revision=host.revision)
             body = AutoModel.from_config(config)
     except InputError:  # A plan needs only the policy's config, and a run says for itself why a judge fails to load.
         named = _NAMED_SIZE.search(Path(model).name)

@@ -99,7 +99,7 @@ def cautions(found: Estimate, nodes: list[ClusterNode], judges: tuple[LocalJudge
 def _about_the_hardware(recipe: Recipe, nodes: list[ClusterNode]) -> list[str]:
     used = layout.gpus_used(recipe)
     if not used:
-        return ["this plan is for this machine's CPU, and counts no activations. For GPUs, pass --gpus 8x80."]
+        return ["this is for this machine's CPU, and counts no activations. For GPUs, pass --gpus without device=cpu."]
     if len(nodes) > 1 and used > nodes[0].gpus and not recipe.ray_settings.address:
         return [f"{used} GPUs are on several nodes, so the run needs a Ray cluster: add ray=auto."]
     return []

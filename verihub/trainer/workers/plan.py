@@ -68,8 +68,8 @@ def make_plan(recipe: Recipe, shape: "ModelShape", max_length: int, nodes: list[
 
 def _refusal(recipe: Recipe, found: Estimate, nodes: list[ClusterNode], judges: tuple[LocalJudge, ...]) -> str:
     changes = advice(recipe, found, nodes, judges)
-    lines = [f"{recipe.model} does not fit: {' '.join(found.problems)}"]
-    lines += ["Each of these would:", *(f"  {change}" for change in changes)] if changes else []
+    lines = [found.placement_problem or f"{recipe.model} does not fit: {' '.join(found.problems)}"]
+    lines += ["Each of these would fit:", *(f"  {change}" for change in changes)] if changes else []
     if not found.placement_problem:
         lines.append("`verihub plan` shows the parts. With learner.skip_memory_check=true the run starts anyway.")
     return "\n".join(lines)

@@ -149,7 +149,7 @@ def test_the_order_in_which_tools_answer_changes_no_bit(architecture, dtype, max
     assert played(0) == played(3)
 
 
-def test_an_episode_stays_with_its_replica_and_an_update_waits_for_running_turns(tiny_model):
+def test_an_episode_stays_with_its_replica_until_an_update_drops_what_was_kept(tiny_model):
     settings = ModelSettings(model=str(tiny_model), device="cpu", dtype="float32")
     replicas = [TorchReplica(settings, EngineSettings(), 1024) for _ in range(2)]
     pool, read = EnginePool(list(map(LocalHandle, replicas)), None, 0), [counted(r._policy.model) for r in replicas]
@@ -161,10 +161,7 @@ def test_an_episode_stays_with_its_replica_and_an_update_waits_for_running_turns
         await pool.forget([EpisodeKey(0, 0), EpisodeKey(1, 0)])
         assert [len(each._engine.kept) for each in replicas] == [2, 0]
 
-        running = asyncio.create_task(replies(replicas[0], Request(PROMPT, 1, Sampling(20), 0)))
-        await asyncio.sleep(0)
         await replicas[0].begin_update()
-        replicas[0].finish_update(1)
-        assert ([turn.policy_version for turn in await running], len(replicas[0]._engine.kept)) == ([0], 0)
+        assert len(replicas[0]._engine.kept) == 0
 
     asyncio.run(exercise())

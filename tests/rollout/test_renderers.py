@@ -95,9 +95,10 @@ def load(tmp_path_factory):
 def sampled(tokenizer, template, prompt, text):
     """The turn and the message, if the model would write `text` and go on."""
     reply = GrowingReply(Request(prompt.tokens, 1, Sampling(999, stop=prompt.stop), 0), 0, tokenizer)
+    reply.sample_under(0)
     tokens = tokenizer.encode_following(f"{text}and on{EOS}")
     reply.extend(tokens, [0.0] * len(tokens))
-    turn = reply.turn(0)
+    turn = reply.turn()
     turn = replace(turn, text=prompt.reply(turn.text))
     return turn, template.read(prompt, turn)
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -28,6 +30,7 @@ from verihub.envs.spec import EnvSpec
 from verihub.rollout.group_rollout import grade
 from verihub.trainer.config.recipe_files import load_recipe
 from verihub.trainer.workers.plan import Plan
+from verihub.trainer.workers.ray.actors import EngineActor, RayHandle
 from verihub.trainer.workers.ray.placement import RayPlacement
 from verihub.verifiers.catalog import build_verifier
 
@@ -245,6 +248,19 @@ def test_ray_s_actors_give_the_same_verdicts_and_never_repeat_a_tool_call(cluste
     assert sorted(Path("written").read_text().split()[1::2]) == list("abcd")
 
 
+def test_a_worker_s_own_error_is_told_to_every_later_caller(cluster):
+    async def errors():
+        worker = RayHandle("engine 0", EngineActor)
+        await worker.build(shlex.shlex, "'unclosed")
+        calls = (worker.call(shlex.shlex.get_token) for _ in range(2))
+        return [str(*await asyncio.gather(call, return_exceptions=True)) for call in calls]
+
+    with closing(RayPlacement(load_recipe("quickstart", [f"ray={cluster.address}"]).ray_settings)):
+        first, second = asyncio.run(errors())
+    assert re.fullmatch(r"engine 0 failed \(ValueError: No closing quotation, at .*shlex.py:\d+\)", first)
+    assert second == first
+
+
 def test_a_run_folder_that_the_nodes_cannot_see_is_refused(cluster, stack_model):
     result = cli("train", toy_recipe(stack_model), f"ray={cluster.address}", "--out", cluster.private / "run")
     assert (result.returncode, "shared file system" in result.stderr) == (2, True)
@@ -275,6 +291,12 @@ def test_ctrl_c_on_a_private_instance_saves_leaves_nothing_running_and_loses_no_
     steps = len(read_jsonl("run/metrics.jsonl")) + 3
     Training("--resume", f"steps={steps}", "engine={backend: torch, tensor_parallel: 1}").finish()
     assert_every_task_is_accounted_for_once(steps, max_staleness=1)
+
+
+@pytest.mark.long
+def test_each_rank_lends_its_copy_of_the_weights_to_its_part_of_an_engine(stack_model):
+    Training(toy_recipe(stack_model), "engine=vllm", "engine.tensor_parallel=2", *ZERO3, "sync=ipc").finish()
+    assert_every_task_is_accounted_for_once(4)
 
 
 def test_vllm_and_deepspeed_in_one_process(stack_model):

@@ -1,6 +1,7 @@
 """vLLM in this process, beside a learner."""
 
 import asyncio
+import gc
 import json
 import random
 from contextlib import closing
@@ -12,8 +13,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tests.models import plain_logprobs, save_tiny_model
+from tests.stack.families import save_family
 from tests.support import cli, read_jsonl
-from verihub import VerihubError
+from verihub import InputError, VerihubError
 from verihub.core.types import Request, Sampling
 from verihub.engines.server.client import Server, ServerSettings
 from verihub.engines.server.engine import ServerEngine
@@ -22,12 +24,25 @@ from verihub.engines.vllm.replica import VllmReplica
 from verihub.models.settings import ModelSettings
 from verihub.trainer.config.recipe_files import load_recipe
 from verihub.trainer.doctor import gpu_trial
-from verihub.trainer.freshness import check_freshness
+from verihub.trainer.freshness import Freshness
 from verihub.trainer.learners.packing import MicroBatch
 from verihub.trainer.samples import Sample
 from verihub.trainer.setup import set_up
 
 TEMPERATURE = 0.7
+RUN_ON_A_CPU = ["qwen2+lora", "qwen3", "phi3", "gemma3_text", "mixtral", "glm4_moe", "gpt_oss"]
+
+
+@pytest.fixture(autouse=True)
+def engines_in_turn(monkeypatch):
+    monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+    from vllm.distributed import destroy_model_parallel
+    from vllm.model_executor.models import registry
+
+    monkeypatch.setattr(registry, "_run_in_subprocess", lambda inspect: inspect())  # It saves starting a Python.
+    yield
+    gc.collect()  # An engine ends its process groups when it is collected, which must not be in the next test.
+    destroy_model_parallel()  # A dense model's groups lack the one that experts need.
 
 
 async def generate(workers, *requests):
@@ -67,14 +82,20 @@ async def exercise(setup):
 
         await workers.learn([samples(before, advantage=1.0)], lr=1e-4, critic_lr=0)
         with pytest.raises(VerihubError, match="stale"):
-            await check_freshness(recipe, workers, samples(await generate(workers, request)), 1)
+            await Freshness(recipe, workers, tokenizer).check(samples(await generate(workers, request)), 1)
 
         spanning = asyncio.create_task(generate(workers, Request(prompt, 1, Sampling(24, 2.0), seed=2)))
         for _ in range(12):
             await asyncio.sleep(0)
         assert not spanning.done()
         await workers.sync()
-        assert [turn.policy_version for turn in await spanning] == [0]
+        [spanned] = await spanning
+        (old, count), (new, _) = spanned.version_runs
+        assert (old, new) == (0, 1)
+        learner = workers._ranks[0].worker.learner
+        now = plain_logprobs(learner.policy.model, spanned.prompt, spanned.tokens, 2.0).cpu()
+        gaps = (now - torch.tensor(spanned.logprobs)).abs()
+        assert gaps[count:].max() < 1e-3 < gaps[count - 1]
         after = await generate(workers, request)
         assert {turn.policy_version for turn in after} == {1}
         assert await largest_gap(workers, after) < 1e-3
@@ -161,3 +182,33 @@ def test_vllms_server_reads_a_tool_call_and_takes_its_result(stack_model, vllm_s
         call["function"]["arguments"] = "{no JSON"
         result = {"role": "tool", "content": "Error.", "tool_call_id": call["id"], "name": "math.sum"}
         assert asyncio.run(reply(engine, asked, said, result))["tool_calls"]
+
+
+ENGINES = ["qwen3_moe+lora", *(pytest.param(case, marks=pytest.mark.long) for case in RUN_ON_A_CPU)]
+
+
+@pytest.mark.parametrize("case", ENGINES)
+def test_an_engine_that_began_with_random_weights_samples_from_the_trained_policy(case, tmp_path):
+    model = save_family(tmp_path / "model", case.removesuffix("+lora"))
+    settings = [f"model={model}", "envs=math/arithmetic-v0", "engine=vllm", "device=cpu", "sync.bucket_mb=1"]
+    settings += ["lora.rank=2"] if case.endswith("+lora") else []
+    request = Request(tuple(range(40)), 4, Sampling(8), seed=1)
+
+    async def gaps(setup):
+        async with setup.placement.workers(setup.plan, setup.tokenizer, Path(".sync")) as workers:
+            before = await generate(workers, request)
+            first = await largest_gap(workers, before)
+            await workers.learn([samples(before, advantage=1.0)], lr=1e-2, critic_lr=0)
+            moved = await largest_gap(workers, before)
+            await workers.sync()
+            return first, moved, await largest_gap(workers, await generate(workers, request))
+
+    with set_up(load_recipe("quickstart", settings)) as setup:
+        first, moved, last = asyncio.run(gaps(setup))
+    assert max(first, last) < 1e-3 < 0.1 < moved
+
+
+def test_a_model_whose_classes_vllm_would_alter_is_refused_beside_a_learner(tmp_path):
+    settings = ModelSettings(model=str(save_family(tmp_path, "olmo2")), device="cpu", dtype="float32")
+    with pytest.raises(InputError, match="Add ray=true"):
+        VllmReplica(settings, EngineSettings(), 64, learner="here")

@@ -118,7 +118,7 @@ def test_entropies_are_the_model_s_on_both_paths(architecture):
     [[sample, *_]] = credited([group([episode(1, (7, 8, 9)), episode(0)])], recipe, learner)
     logits = plain(torch.tensor([sample.prompt + sample.tokens])).logits[0, 1:-1] / 0.8
     expected = torch.distributions.Categorical(logits=logits).entropy().tolist()
-    assert learner.estimate([sample])[0].entropies == pytest.approx(expected, abs=1e-4)
+    assert learner.estimate(learner.micro_batches([sample]))[0].entropies == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("lora", [None, {"rank": 4}])

@@ -12,7 +12,7 @@ from verihub.trainer.algorithms.objective import surrogate
 from verihub.trainer.algorithms.presets import Algorithm
 from verihub.trainer.batch import score_group
 from verihub.trainer.config.recipe import OptimizerSettings
-from verihub.trainer.learners.packing import inputs, pack_shared
+from verihub.trainer.learners.packing import Packer, inputs
 from verihub.trainer.samples import Sample
 
 GRPO, DR_GRPO, DAPO = (Algorithm(preset=name) for name in ("grpo", "dr_grpo", "dapo"))
@@ -69,10 +69,10 @@ def test_the_learning_rate_warms_up_then_decays():
 tokens = st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple)
 
 
-@given(st.lists(st.tuples(tokens, tokens), max_size=20), st.integers(1, 40), st.integers(1, 40))
-def test_packing_keeps_every_sample_and_the_budget(pairs, budget, joined):
+@given(st.lists(st.tuples(tokens, tokens), max_size=20), st.integers(1, 40), st.booleans())
+def test_packing_keeps_every_sample_and_the_budget(pairs, budget, small):
     samples = [Sample(prompt, reply, (), number, 1, "a") for number, (prompt, reply) in enumerate(pairs)]
-    batches = pack_shared(samples, budget, min(joined, budget))
+    batches = [batch.samples for batch in Packer(budget, True, {}, small).shares(samples)[0]]
     assert sorted(sample.advantage for batch in batches for sample in batch) == list(range(len(samples)))
     for batch in batches:
         nodes = {inputs(sample)[: end + 1] for sample in batch for end in range(len(inputs(sample)))}

@@ -15,7 +15,7 @@ from verihub.studies.runs import Run, cost
 from verihub.trainer.algorithms.credit import plan_updates
 from verihub.trainer.algorithms.presets import Algorithm
 from verihub.trainer.batch import score_group
-from verihub.trainer.freshness import sync_probes
+from verihub.trainer.freshness import Freshness
 from verihub.trainer.setup import set_up
 
 A, B = "toy/a-v0", "toy/b-v0"
@@ -24,10 +24,11 @@ OWN = f"envs.{A}={{max_tokens: 10, temperature: 0.3, top_p: 0.9}}"
 
 @pytest.mark.parametrize("more", [(), (f"envs.{B}={{temperature: 2, top_p: 0.9}}", "share_prefix=false")])
 def test_a_run_samples_learns_and_evaluates_by_each_environment_s_settings(tiny_model, more, monkeypatch):
-    def probes(recipe, workers, *rest):  # As if the engine had weights of its own.
-        return sync_probes(recipe, SimpleNamespace(shares_weights=False, engine=workers.engine), *rest)
+    def freshness(recipe, workers, tokenizer):  # As if the engine had weights of its own.
+        own = {name: getattr(workers, name) for name in ("engine", "gap", "free_devices", "sync")}
+        return Freshness(recipe, SimpleNamespace(shares_weights=False, **own), tokenizer)
 
-    monkeypatch.setattr("verihub.trainer.loop.sync_probes", probes)
+    monkeypatch.setattr("verihub.trainer.run.Freshness", freshness)
     algorithm = "algorithm={kl_coef: 0.1, kl_estimator: k1, overlong_buffer: 0.5}"
     short_run(tiny_model, OWN, algorithm, "steps=2", "eval.tasks=2", *more)
     episodes, steps = read_jsonl("run/episodes.jsonl"), read_jsonl("run/metrics.jsonl")

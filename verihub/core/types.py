@@ -1,8 +1,9 @@
 """Plain records: what is asked, what the model wrote, and how it was judged."""
 
+import itertools
 import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
@@ -257,11 +258,12 @@ class Turn:
     prompt: Tokens
     tokens: Tokens
     """Sampled tokens, end-of-sequence included."""
-    logprobs: tuple[float, ...]
+    logprobs: Sequence[float]
     """Of each sampled token, after temperature and before top-p."""
     text: str
     stop_reason: StopReason
     policy_version: int
+    """Of the weights that sampled its first token."""
     observation: str | None = None
     """What the environment answered, if the episode went on."""
     reported_length: int = 0
@@ -272,10 +274,18 @@ class Turn:
     """The reply as a message, where a server has read it."""
     reward: float = 0.0
     """The turn's own. The episode's verdict includes it."""
+    updates: tuple[tuple[int, int], ...] = ()
+    """For each weight update that it went on across: how many of its tokens came before, and the new version."""
 
     @property
     def length(self) -> int:
         return len(self.tokens) or self.reported_length
+
+    @property
+    def version_runs(self) -> list[tuple[int, int]]:
+        """Each version of the weights that sampled part of it, in order, with how many tokens."""
+        starts = [(0, self.policy_version), *self.updates, (self.length, 0)]
+        return [(version, end - start) for (start, version), (end, _) in itertools.pairwise(starts)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -295,6 +305,11 @@ class Episode:
     @property
     def length(self) -> int:
         return sum(turn.length for turn in self.turns)
+
+    @property
+    def version_runs(self) -> list[tuple[int, int]]:
+        runs = itertools.groupby((run for turn in self.turns for run in turn.version_runs), key=lambda run: run[0])
+        return [(version, sum(count for _, count in alike)) for version, alike in runs]
 
     @property
     def truncated(self) -> bool:

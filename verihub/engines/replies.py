@@ -2,11 +2,12 @@
 
 import math
 import random
+from array import array
 from collections.abc import Iterable
 
 from verihub.core.errors import VerihubError
 from verihub.core.hashing import derive_seed
-from verihub.core.types import Request, StopReason, Turn
+from verihub.core.types import Request, StopReason, Tokens, Turn
 from verihub.models.tokenizer import Tokenizer
 
 
@@ -16,7 +17,8 @@ class GrowingReply:
         # A stream of its own, so that a reply does not depend on what else is in the batch.
         self._rng = random.Random(derive_seed(request.seed, number))
         self._tokens: list[int] = []
-        self._logprobs: list[float] = []
+        self._logprobs = array("f")  # As exact as the engines' own, in an eighth of a tuple's memory.
+        self._versions: list[tuple[int, int]] = []
         self._stop_reason: StopReason | None = None
 
     @property
@@ -26,6 +28,21 @@ class GrowingReply:
     @property
     def room(self) -> int:
         return self.request.sampling.max_tokens - len(self._tokens)
+
+    @property
+    def so_far(self) -> Tokens:
+        """Its prompt and its tokens."""
+        return self.request.prompt + tuple(self._tokens)
+
+    @property
+    def is_begun(self) -> bool:
+        return bool(self._tokens)
+
+    def sample_under(self, version: int) -> None:
+        """Name the weights that its next tokens come from."""
+        self._versions = [pair for pair in self._versions if pair[0] < len(self._tokens)]
+        if not self._versions or self._versions[-1][1] != version:
+            self._versions.append((len(self._tokens), version))
 
     def draw(self) -> float:
         return 1.0 - self._rng.random()
@@ -51,12 +68,12 @@ class GrowingReply:
             for stop in self.request.sampling.stop
         )
 
-    def turn(self, policy_version: int) -> Turn:
+    def turn(self) -> Turn:
         assert self._stop_reason is not None
         ended = self._tokens[-1] in self._tokenizer.end_tokens
         text = self._tokenizer.decode_following(self._tokens[:-1] if ended else self._tokens)
         for stop in self.request.sampling.stop:
             before, found, _ = text.partition(stop)
             text = before + found
-        tokens, logprobs = tuple(self._tokens), tuple(self._logprobs)
-        return Turn(self.request.prompt, tokens, logprobs, text, self._stop_reason, policy_version)
+        tokens, ((_, first), *updates) = tuple(self._tokens), self._versions
+        return Turn(self.request.prompt, tokens, self._logprobs, text, self._stop_reason, first, updates=tuple(updates))

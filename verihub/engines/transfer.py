@@ -1,24 +1,30 @@
 """Weights on their way from a learner to an engine, one bucket at a time.
 
 A payload is what travels in a call: the tensors themselves, their bytes, the path of a file that holds them,
-or a list of what is about to be broadcast.
+a list of what is about to be broadcast, or handles to the learner's own memory.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import reduce_tensor
+
+from verihub.core.errors import VerihubError
 
 Bucket = dict[str, Tensor]
-Listing = list[tuple[str, tuple[int, ...], torch.dtype]]
-Payload = Bucket | bytes | str | Listing
 
 dist: Any = torch.distributed  # Its classes depend on how torch was built.
 
 _TIMEOUT = timedelta(minutes=10)
+_ALIGNMENT = 256
+_DEVICE_ARGUMENT = 6
+"""The place of the GPU's number among the arguments of torch's `rebuild_cuda_tensor`."""
 
 
 def buckets(tensors: Iterable[tuple[str, Tensor]], max_bytes: int) -> Iterator[Bucket]:
@@ -35,6 +41,29 @@ def buckets(tensors: Iterable[tuple[str, Tensor]], max_bytes: int) -> Iterator[B
         yield bucket
 
 
+class Listing:
+    """Where a bucket's tensors lie in one row of bytes, so that a bucket of many takes one transfer."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._places: dict[str, tuple[slice, torch.dtype, torch.Size]] = {}
+        self._size = 0
+        for name, tensor in bucket.items():
+            self._places[name] = slice(self._size, self._size + tensor.nbytes), tensor.dtype, tensor.shape
+            self._size += math.ceil(tensor.nbytes / _ALIGNMENT) * _ALIGNMENT
+
+    def empty(self, device: torch.device) -> Tensor:
+        return torch.empty(self._size, dtype=torch.uint8, device=device)
+
+    def views(self, row: Tensor) -> Bucket:
+        return {name: row[place].view(dtype).view(shape) for name, (place, dtype, shape) in self._places.items()}
+
+    def packed(self, bucket: Bucket, device: torch.device) -> Tensor:
+        row = self.empty(device)
+        for name, view in self.views(row).items():
+            view.copy_(bucket[name])
+        return row
+
+
 class Broadcast:
     """A process group of the first learner rank and every engine worker: NCCL on GPUs, and gloo on CPUs.
 
@@ -42,7 +71,6 @@ class Broadcast:
     """
 
     def __init__(self, address: tuple[str, int], rank: int, size: int, device: torch.device) -> None:
-        self._device = device
         self._store = dist.TCPStore(*address, size, is_master=rank == 0, timeout=_TIMEOUT)
         if device.type == "cuda":
             options = dist.ProcessGroupNCCL.Options()
@@ -51,20 +79,46 @@ class Broadcast:
         else:
             self._group = dist.ProcessGroupGloo(self._store, rank, size, _TIMEOUT)
 
-    def send(self, bucket: Bucket) -> None:
-        self._broadcast([tensor.to(self._device) for tensor in bucket.values()])
-
-    def receive(self, listing: Listing) -> Bucket:
-        bucket = {name: torch.empty(shape, dtype=dtype, device=self._device) for name, shape, dtype in listing}
-        self._broadcast(list(bucket.values()))
-        return bucket
-
-    def _broadcast(self, tensors: list[Tensor]) -> None:
-        for work in [self._group.broadcast(tensor, 0) for tensor in tensors]:
-            work.wait()
+    def share(self, row: Tensor) -> Tensor:
+        """The first rank's row is copied into every other's."""
+        self._group.broadcast(row, 0).wait()
+        return row
 
 
-def unpack(payload: Payload, broadcast: Broadcast | None) -> Bucket:
+@dataclass(frozen=True)
+class Lent:
+    """A bucket in a rank's memory, for one other process on its GPU to read: CUDA IPC, or shared memory on a CPU."""
+
+    listing: Listing
+    rebuild: Callable[..., Tensor]
+    arguments: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, listing: Listing, row: Tensor) -> "Lent":
+        """The lender keeps `row` until it has been read."""
+        if row.is_cuda:
+            torch.cuda.synchronize(row.device)
+        else:
+            # The default passes a file descriptor, which only a process's own children may ask for.
+            torch.multiprocessing.set_sharing_strategy("file_system")  # type: ignore[no-untyped-call]
+        return cls(listing, *reduce_tensor(row))  # type: ignore[no-untyped-call]
+
+    def copied(self, device: torch.device) -> Bucket:
+        """vLLM holds a layer's tensors until the last has come, by when the lender may have reused its memory."""
+        arguments = list(self.arguments)
+        if device.type == "cuda":
+            arguments[_DEVICE_ARGUMENT] = device.index or 0  # Each process numbers the GPUs that it sees from 0.
+        row = self.rebuild(*arguments).clone()
+        if row.is_cuda:
+            torch.cuda.synchronize(row.device)
+        return self.listing.views(row)
+
+
+Payload = Bucket | bytes | str | Listing | list[Lent]
+"""What is lent comes from several ranks, one for each tensor-parallel part of the engine."""
+
+
+def unpack(payload: Payload, broadcast: Broadcast | None, device: torch.device, part: int = 0) -> Bucket:
     match payload:
         case dict():
             return payload
@@ -72,6 +126,17 @@ def unpack(payload: Payload, broadcast: Broadcast | None) -> Bucket:
             return safetensors.torch.load(payload)
         case str():
             return safetensors.torch.load_file(payload)
-        case list():
+        case Listing():
             assert broadcast is not None
-            return broadcast.receive(payload)
+            return payload.views(broadcast.share(payload.empty(device)))
+        case list():
+            return payload[part].copied(device)
+
+
+def require_all(missing: Collection[str]) -> None:
+    if missing:
+        more = f", and {len(missing) - 3} more" if len(missing) > 3 else ""
+        raise VerihubError(
+            f"a weight sync left {', '.join(sorted(missing)[:3])}{more} without all its new values, so the engine "
+            "would not sample from the policy. Please report the model, and if the engine was vLLM, try engine=torch."
+        )

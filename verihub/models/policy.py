@@ -58,13 +58,6 @@ class Policy:
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
-    def base_weights(self) -> Iterator[tuple[str, torch.nn.Parameter, Any]]:
-        """Each weight of the plain model: its name there, itself, and the LoRA layer that adapts it, if any."""
-        for name, weight in self.model.named_parameters():
-            if ".lora_" not in name:
-                layer, adapted, _ = name.partition(".base_layer.weight")
-                yield name.replace(".base_layer.", "."), weight, self.model.get_submodule(layer) if adapted else None
-
 
 def add_lora(model: PreTrainedModel, lora: LoraSettings) -> Any:
     import peft

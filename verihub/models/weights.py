@@ -1,8 +1,11 @@
-"""Load a model's weights, for a policy and for a judge alike."""
+"""Load a model's weights, for a policy and for a judge alike, and list those that an engine needs."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from verihub.core.hashing import derive_seed
 
 
 def load_weights(
@@ -25,8 +28,41 @@ def load_weights(
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # So that the report names them.
     )
+    if not getattr(model, "is_quantized", False):
+        # Weights that were unpacked on loading, as gpt-oss's are, must not be named as packed ones on the way out.
+        conversions = getattr(model, "_weight_conversions", None) or []
+        conversions[:] = [each for each in conversions if not _unpacks(each)]
     faults = [f"{key} is missing" for key in sorted(report["missing_keys"]) if not key.startswith(may_lack)] + [
         f"{key} has the shape {list(found)} where config.json needs {list(needed)}"
         for key, found, needed in sorted(report["mismatched_keys"])
     ]
     return model, ", ".join(faults[:3]) + (f", and {len(faults) - 3} more" if len(faults) > 3 else "")
+
+
+def _unpacks(conversion: Any) -> bool:
+    return any(hasattr(operation, "hf_quantizer") for operation in getattr(conversion, "operations", ()))
+
+
+def text_weights(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """The parameters and stored buffers that text passes through, each once, under the plain model's names.
+
+    An adapter's own are left out, and so are those of a vision or audio tower.
+    """
+    has_towers = model.config.get_text_config() is not model.config
+    parts = (model.get_decoder(), model.get_output_embeddings()) if has_towers else (model,)
+    wanted = {id(weight) for part in parts for weight in part.state_dict(keep_vars=True).values()}
+    for name, weight in model.state_dict(keep_vars=True).items():
+        if id(weight) in wanted and ".lora_" not in name:
+            wanted.remove(id(weight))
+            yield name.replace(".base_layer", ""), weight
+
+
+def stochastically_rounded(weight: torch.Tensor, name: str) -> torch.Tensor:
+    """From fp32 to bf16, up or down with the odds that keep its mean. The name fixes the draws.
+
+    An adapter changes a weight by less than bf16's spacing, so rounding to the nearest would undo most of it.
+    """
+    draws = torch.Generator(weight.device).manual_seed(derive_seed(0, name))
+    bits = torch.randint(1 << 16, weight.shape, generator=draws, dtype=torch.int32, device=weight.device)
+    bits.add_(weight.view(torch.int32)).bitwise_and_(-(1 << 16))  # bf16 is the upper half of fp32.
+    return bits.view(torch.float32).bfloat16()

@@ -26,6 +26,8 @@ def episode_record(group: Group, episode: Episode) -> dict[str, Any]:
         **ungradable_mark(episode.graded, episode.verdict),
         **logged_verdict(episode.verdict),
     }
+    if len(runs := episode.version_runs) > 1:
+        line["token_versions"] = runs
     if episode.tools:
         line["tools"] = list(episode.tools)
     if any(rewards := [turn.reward for turn in episode.turns]):

@@ -1,6 +1,8 @@
-"""Before each update, check that the engines really have the weights that they say they have."""
+"""Check that the engines really have the weights that they say they have: at the start, and before each update."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from verihub.core.errors import VerihubError
 from verihub.core.types import Request, Sampling, Turn
@@ -9,43 +11,89 @@ from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.samples import Sample
 from verihub.trainer.workers.group import WorkerGroup
 
+if TYPE_CHECKING:
+    from verihub.models.tokenizer import Tokenizer
+
 _REPLIES, _TOKENS, _PROBE_TOKENS = 4, 32, 8
-# Well above what rounding alone gives in each compute type.
+_OPENING = "The story begins"
+"""It may go on in many ways, and rounding shows most where the next token is in doubt."""
+_FIRST_REPLIES, _FIRST_TOKENS = 8, 16
+# Well above what rounding alone gives any model in each compute type.
 _MAX_GAP = {"float32": 0.01, "bfloat16": 0.2}
+_TIMES_ROUNDING, _LEAST_LIMIT = 3, 0.04
+_GROUPS = 4
+"""The first is scored, and the rest only before a run is stopped for it."""
 
 
-async def sync_probes(recipe: Recipe, workers: WorkerGroup, batch: Sequence[ScoredGroup], version: int) -> list[Sample]:
-    """A few replies that the current weights sampled. Where sampling runs ahead, they may have to be asked for."""
-    if workers.shares_weights:
-        return []
-    # Under top-p, vLLM gives a token's probability among those that were left, which is not the learner's.
-    whole = [scored.group for scored in batch if recipe.sampling_of(scored.group.id.env).top_p == 1]
-    fresh = [group for group in whole if group.policy_version == version]
-    # The choice moves from step to step, so that each replica gets its turn.
-    group = fresh[version % len(fresh)] if fresh else batch[0].group
-    turns: list[Turn] = []
-    if fresh:
-        turns = [episode.turns[0] for episode in group.episodes[:_REPLIES]]
-    else:
-        own = recipe.sampling_of(group.id.env)
+@dataclass
+class Freshness:
+    recipe: Recipe
+    workers: WorkerGroup
+    tokenizer: "Tokenizer"
+    rounding: float | None = None
+    """The gap that this model and these engines give with the same weights."""
+
+    @property
+    def limit(self) -> float:
+        """In bf16, rounding differs so much between models that a limit for all would let old weights pass."""
+        widest = _MAX_GAP[self.recipe.dtype]
+        own = widest if self.rounding is None else max(_LEAST_LIMIT, _TIMES_ROUNDING * self.rounding)
+        return self.recipe.sync.max_gap or min(widest, own)
+
+    async def prove(self) -> None:
+        """Sample, sleep, score and wake once, before the run has paid for anything."""
+        if self.workers.shares_weights:
+            return
+        sampling = Sampling(_FIRST_TOKENS, self.recipe.sampling_of("").temperature)
+        prompt = self.tokenizer.encode(_OPENING, add_start=True)
+        # The pool gives each request to the idlest replica, so each gets one.
+        count = self.recipe.engine.replicas
+        requests = [Request(prompt, -(-_FIRST_REPLIES // count), sampling, seed) for seed in range(count)]
+        turns = [turn async for _, replies in self.workers.engine.generate(requests) for turn in replies]
+        await self.workers.free_devices()
+        gap = await self.workers.gap(_samples(turns, ""))
+        self._require(gap, "at the start", "it computes another model than the learner does")
+        self.rounding = gap
+        if self.recipe.engine.colocate:
+            await self.workers.sync()
+
+    async def probes(self, batch: Sequence[ScoredGroup], version: int) -> list[Sample]:
+        """Replies that the current weights sampled. Where sampling runs ahead, they may have to be asked for."""
+        if self.workers.shares_weights:
+            return []
+        # Under top-p, vLLM gives a token's probability among those that were left, which is not the learner's.
+        whole = [scored.group for scored in batch if self.recipe.sampling_of(scored.group.id.env).top_p == 1]
+        fresh = [group for group in whole if group.policy_version == version]
+        # The choice moves from step to step, so that each replica gets its turn.
+        group = fresh[version % len(fresh)] if fresh else batch[0].group
+        env = group.id.env
+        if fresh:
+            groups = [group, *(other for other in fresh if other is not group and other.id.env == env)]
+            return _samples(
+                [episode.turns[0] for each in groups[:_GROUPS] for episode in each.episodes[:_REPLIES]], env
+            )
+        own = self.recipe.sampling_of(env)
         sampling = Sampling(min(_PROBE_TOKENS, own.max_tokens), own.temperature)
-        probe = Request(group.episodes[0].turns[0].prompt, _REPLIES, sampling, version, urgent=True)
-        async for _, replies in workers.engine.generate([probe]):
-            turns = replies
-    return [Sample(t.prompt, t.tokens[:_TOKENS], t.logprobs[:_TOKENS], 0.0, 0.0, group.id.env) for t in turns]
+        probe = Request(group.episodes[0].turns[0].prompt, _GROUPS * _REPLIES, sampling, version, urgent=True)
+        return _samples([turn async for _, replies in self.workers.engine.generate([probe]) for turn in replies], env)
+
+    async def check(self, samples: Sequence[Sample], version: int) -> float | None:
+        if not samples:
+            return None
+        gap = await self.workers.gap(samples[:_REPLIES])
+        if not gap <= self.limit:
+            gap = await self.workers.gap(samples)
+        self._require(gap, f"after step {version}", "its weights or its cache are stale")
+        return gap
+
+    def _require(self, gap: float, when: str, cause: str) -> None:
+        if not gap <= self.limit:
+            raise VerihubError(
+                f"{when}, the engine's log-probabilities differ from the learner's by {gap:.3g} a token, "
+                f"which is over sync.max_gap={self.limit:.3g}. So {cause}, and nothing was learnt from its replies. "
+                "If it is quantised on purpose, raise sync.max_gap."
+            )
 
 
-async def check_freshness(
-    recipe: Recipe, workers: WorkerGroup, samples: Sequence[Sample], version: int
-) -> float | None:
-    if not samples:
-        return None
-    gap, limit = await workers.gap(samples), recipe.sync.max_gap or _MAX_GAP[recipe.dtype]
-    if not gap <= limit:
-        cause = "its weights or its cache are stale" if version else "it computes another model than the learner does"
-        raise VerihubError(
-            f"after step {version}, the engine's log-probabilities differ from the learner's by {gap:.3g} a token, "
-            f"which is over sync.max_gap={limit}. So {cause}, and nothing was learnt from its replies. "
-            "If it is quantised on purpose, raise sync.max_gap."
-        )
-    return gap
+def _samples(turns: Sequence[Turn], env: str) -> list[Sample]:
+    return [Sample(turn.prompt, turn.tokens[:_TOKENS], turn.logprobs[:_TOKENS], 0.0, 0.0, env) for turn in turns]

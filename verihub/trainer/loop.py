@@ -9,7 +9,7 @@ from verihub.trainer.algorithms.credit import assign_credit, plan_updates
 from verihub.trainer.batch import ScoredGroup, Shortfall, collect_batch
 from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.freshness import check_freshness, sync_probes
+from verihub.trainer.freshness import Freshness
 from verihub.trainer.held_out import HeldOut
 from verihub.trainer.metrics.causes import describe_shortfall
 from verihub.trainer.metrics.step import LearnStats, step_metrics
@@ -25,6 +25,7 @@ class Loop:
     recipe: Recipe
     source: GroupSource
     workers: WorkerGroup
+    freshness: Freshness
     monitor_hook: MonitorHook
     held_out: HeldOut
     progress: Progress
@@ -33,6 +34,7 @@ class Loop:
     async def run(self) -> None:
         errors = ErrorBudget(self.recipe.rollout.max_error_rate)
         async with self.progress.resumed():
+            await self.freshness.prove()
             await self._evaluate_if_due()
             while not self.progress.is_over:
                 await self._step(self.progress.step + 1, errors)
@@ -53,9 +55,9 @@ class Loop:
             raise VerihubError("\n".join([str(stop), *describe_shortfall(self.recipe, step, tried)])) from None
         self.callback.phase("learning")
         with clock.running("sync"):
-            fresh = await sync_probes(recipe, self.workers, batch, step - 1)
+            fresh = await self.freshness.probes(batch, step - 1)
             await self.workers.free_devices()
-            sync_gap = await check_freshness(recipe, self.workers, fresh, step - 1)
+            sync_gap = await self.freshness.check(fresh, step - 1)
         await uninterrupted(self._learn(step, recipe, batch, sync_gap, clock))
 
     async def _learn(

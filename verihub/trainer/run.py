@@ -19,6 +19,7 @@ from verihub.rollout.collector import Collector
 from verihub.rollout.sources import GroupSource
 from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.freshness import Freshness
 from verihub.trainer.held_out import HeldOut, run_summary
 from verihub.trainer.likelihood import PolicyLikelihood
 from verihub.trainer.loop import Loop
@@ -247,7 +248,8 @@ class _Run:
             source = GroupSource(mixture, collector, recipe.rollout.group_size, recipe.samplings)
             held_out = HeldOut(recipe, self._folder, collector, setup.held_out, self._savings.twin)
             progress = Progress(recipe, self._folder, source, workers, monitor_hook, self._callback, self._meters)
-            await Loop(recipe, source, workers, monitor_hook, held_out, progress, self._callback).run()
+            freshness = Freshness(recipe, workers, setup.tokenizer)
+            await Loop(recipe, source, workers, freshness, monitor_hook, held_out, progress, self._callback).run()
             if self._savings.keeps_weights:
                 await progress.save()
             return progress.step

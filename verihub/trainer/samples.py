@@ -1,6 +1,7 @@
 """What passes between the loop and the learner: tokens and numbers, and nothing else."""
 
 import itertools
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,7 +29,7 @@ class Sample:
     prompt: Tokens
     tokens: Tokens
     """All that were sampled, and no others. Each figure for a token is for one of these."""
-    sampled_logprobs: PerToken
+    sampled_logprobs: Sequence[float]
     advantage: float
     weight: float
     """Of each token, in the update's loss."""
@@ -45,7 +46,12 @@ class Sample:
     @property
     def sequence(self) -> Tokens:
         """Every token, in the order that the model reads them."""
-        whole, start = self.prompt, 0
+        return self.prompt + self.after_prompt
+
+    @property
+    def after_prompt(self) -> Tokens:
+        whole: Tokens = ()
+        start = 0
         for before, told in self.observations:
             whole, start = whole + self.tokens[start:before] + told, before
         return whole + self.tokens[start:]
@@ -70,7 +76,7 @@ def samples_of(turns: Sequence[Turn], advantage: float = 0.0, weight: float = 0.
             sample = replace(
                 sample,
                 tokens=sample.tokens + turn.tokens,
-                sampled_logprobs=sample.sampled_logprobs + turn.logprobs,
+                sampled_logprobs=array("f", sample.sampled_logprobs) + array("f", turn.logprobs),
                 observations=(*sample.observations, (len(sample.tokens), turn.prompt[len(so_far) :])),
             )
         else:

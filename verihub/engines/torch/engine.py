@@ -1,9 +1,9 @@
 """Sample from the policy in this process."""
 
 import asyncio
+import itertools
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from verihub.engines.replies import GrowingReply
 from verihub.engines.settings import EngineSettings
 from verihub.engines.torch import seats
 from verihub.engines.torch.decoders import Decoder, PlainDecoder, SharedDecoder, sample
+from verihub.engines.torch.jobs import Call, Job, Part, rows_of
 from verihub.engines.torch.kept import KeptEpisodes
 from verihub.models.kernels.layers import Layers, sampling_layers
 from verihub.models.policy import Policy
@@ -23,49 +24,33 @@ _GATHERING_SECONDS = 0.01
 """Before a batch of later turns, so that it is not begun for the first of many quick tools alone."""
 
 
-@dataclass(eq=False, slots=True)
-class _Call:
-    results: asyncio.Queue[tuple[int, list[Turn]] | Exception] = field(default_factory=asyncio.Queue)
-
-
-@dataclass(frozen=True, slots=True)
-class _Job:
-    call: _Call
-    position: int
-    request: Request
-
-    def finish(self, turns: list[Turn]) -> None:
-        self.call.results.put_nowait((self.position, turns))
-
-
 class TorchEngine:
-    """One task does the work of all calls. A call's first turns are batched with no other call's."""
+    """One task does the work of all calls. A call's first turns are batched with no other call's, unless `ahead`."""
 
-    def __init__(self, policy: Policy, tokenizer: Tokenizer, settings: EngineSettings) -> None:
-        self._policy, self._tokenizer, self._settings = policy, tokenizer, settings
+    def __init__(self, policy: Policy, tokenizer: Tokenizer, settings: EngineSettings, *, ahead: bool = False) -> None:
+        """With `ahead`, it samples while the learner works, so no call should wait for another's longest reply."""
+        self._policy, self._tokenizer, self._settings, self._ahead = policy, tokenizer, settings, ahead
         on_cpu = policy.device.type == "cpu"
         self.stretch = 1 if on_cpu else _GPU_STRETCH
         """Tokens between two looks at which replies have ended. Each look makes a GPU wait."""
         self.seats = min(seats.seat_count(policy.model), settings.max_rows) if on_cpu and policy.shares_prefix else 0
         """For later turns. With none, those that are ready make a batch, as first turns do."""
         self.kept, self._kept_version = KeptEpisodes(settings.max_rows), policy.version
-        self._calls: set[_Call] = set()
-        self._first_turns: deque[list[_Job]] = deque()
-        self._later_turns: list[_Job] = []
+        self._calls: set[Call] = set()
+        self._first_turns: deque[list[Job]] = deque()
+        self._later_turns: list[Job] = []
         self._worker: asyncio.Task[None] | None = None
+        self._is_paused = False
 
     async def generate(self, requests: Sequence[Request]) -> AsyncIterator[tuple[int, list[Turn]]]:
-        if self._kept_version != self._policy.version:
-            self._kept_version = self._policy.version
-            self.kept.clear()
         self.kept.admit(episode for request in requests for episode in request.episodes)
-        self._calls.add(call := _Call())
-        jobs = [_Job(call, position, request) for position, request in enumerate(requests)]
-        if first_turns := [job for job in jobs if not job.request.is_later_turn]:
-            self._first_turns.append(first_turns)
-        self._later_turns += (job for job in jobs if job.request.is_later_turn)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        self._calls.add(call := Call())
+        jobs = [
+            Job(call, position, request, [GrowingReply(request, n, self._tokenizer) for n in range(request.n)])
+            for position, request in enumerate(requests)
+        ]
+        self._queue(jobs)
+        self._start()
         try:
             for _ in jobs:
                 if isinstance(result := await call.results.get(), Exception):
@@ -73,19 +58,49 @@ class TorchEngine:
                 yield result
         finally:
             self._calls.remove(call)
-            if not self._calls and not self._worker.done():
-                await asyncio.wait([self._worker])  # It stops at its next step, and must before the weights change.
+            if not self._calls:
+                await self._stopped()  # It stops at its next step, and must before the weights change.
 
     async def forget(self, episodes: Sequence[EpisodeKey]) -> None:
         self.kept.forget(episodes)
 
+    async def pause(self) -> None:
+        """Stop between two tokens, so that the weights may change. Replies keep their tokens, and lose their caches."""
+        self._is_paused = True
+        await self._stopped()
+        self.kept.clear()
+
+    def resume(self) -> None:
+        self._is_paused = False
+        self._start()
+
+    def _start(self) -> None:
+        if not self._is_paused and (self._worker is None or self._worker.done()):
+            self._worker = asyncio.create_task(self._work())
+
+    async def _stopped(self) -> None:
+        if self._worker and not self._worker.done():
+            await asyncio.wait([self._worker])
+
+    def _queue(self, jobs: Sequence[Job], *, first: bool = False) -> None:
+        """A later turn that has begun has no kept cache to go on from, so it is read like a first turn."""
+        if whole := [job for job in jobs if job.is_begun or not job.request.is_later_turn]:
+            self._first_turns.insert(0 if first else len(self._first_turns), whole)
+        self._later_turns += (job for job in jobs if job.request.is_later_turn and not job.is_begun)
+
     async def _work(self) -> None:
         """Nothing is awaited after the last result, so the model is itself again before that is read."""
+        if self._kept_version != self._policy.version:
+            self._kept_version = self._policy.version
+            self.kept.clear()
         try:
             with sampling_layers(self._policy) as layers:
-                while self._first_turns or self._later_turns:
+                while (self._first_turns or self._later_turns) and not self._is_paused:
                     if self._first_turns:
-                        await self._sample_together(self._first_turns.popleft(), layers)
+                        count = len(self._first_turns) if self._ahead else 1
+                        await self._sample_together(
+                            [j for _ in range(count) for j in self._first_turns.popleft()], layers
+                        )
                     elif self.seats:
                         await self._sample_in_seats(layers)
                     elif self._policy.shares_prefix:
@@ -98,66 +113,77 @@ class TorchEngine:
             for call in self._calls:
                 call.results.put_nowait(error)
         finally:
-            self._first_turns.clear()
-            self._later_turns.clear()
+            if not self._is_paused:
+                self._first_turns.clear()
+                self._later_turns.clear()
 
-    def _is_wanted(self, job: _Job) -> bool:
+    def _is_wanted(self, job: Job) -> bool:
         return job.call in self._calls
 
-    async def _sample_together(self, jobs: list[_Job], layers: Layers) -> None:
-        held: list[tuple[_Job, list[Turn]]] = []
+    def _gives_way(self, jobs: Sequence[Job]) -> bool:
+        """To an update, or to first turns that are urgent or outnumber these. They then go on in one batch."""
+        if self._is_paused or not (self._ahead and self._first_turns and self._policy.shares_prefix):
+            return self._is_paused
+        waiting = list(itertools.chain(*self._first_turns))
+        return any(job.request.urgent for job in waiting) or rows_of(waiting) >= rows_of(jobs)
+
+    async def _sample_together(self, jobs: list[Job], layers: Layers) -> None:
+        # On CPU, verifiers would take cores from the sampler and slow it by more than they gain.
+        holds, held = self._policy.device.type == "cpu" and not self._ahead, []
         for batch in self._batches(jobs):
-            stretches, left = self._decode([job.request for job in batch], layers), len(batch)
-            calls = {job.call for job in batch}
+            stretches, left = self._decode(batch, layers), sum(len(part.replies) for part in batch)
+            calls = {part.job.call for part in batch}
             while left:
-                await asyncio.sleep(0)  # Lets tools, verification and Ctrl-C in.
-                if calls.isdisjoint(self._calls):
+                await asyncio.sleep(0)  # Lets tools, verification, updates and Ctrl-C in.
+                if calls.isdisjoint(self._calls) or self._gives_way(jobs):
                     break
-                finished = next(stretches)
-                left -= len(finished)
-                held += [(batch[place], turns) for place, turns in finished]
-                # On CPU, verifiers would take cores from the sampler and slow it by more than they gain.
-                while held and self._policy.device.type != "cpu":
-                    _Job.finish(*held.pop())
-        for job, turns in held:
-            job.finish(turns)
+                left, finished = next(stretches)
+                held += finished
+                while held and not holds:
+                    held.pop().finish()
+            if left and not calls.isdisjoint(self._calls):
+                self._queue([job for job in jobs if job.rows and self._is_wanted(job)], first=True)
+                break
+        for job in held:
+            job.finish()
 
     async def _sample_in_seats(self, layers: Layers) -> None:
         """A turn begins as soon as its episode's seat is free."""
         policy = self._policy
-        taken: dict[int, tuple[_Job, seats.Seated]] = {}
+        taken: dict[int, tuple[Job, seats.Seated]] = {}
         while taken or (self._later_turns and not self._first_turns):
             await asyncio.sleep(0)
             taken = {seat: pair for seat, pair in taken.items() if self._is_wanted(pair[0])}
+            if self._is_paused:
+                self._queue([job for job, _ in taken.values()], first=True)
+                return
             waiting, self._later_turns = self._later_turns, []
             with torch.no_grad(), policy.autocast():
                 for job in filter(self._is_wanted, waiting):
-                    [episode] = job.request.episodes
+                    [episode], [reply] = job.request.episodes, job.replies
                     if (seat := episode.place % self.seats) in taken or self._first_turns:
                         self._later_turns.append(job)
                     else:
-                        reply = GrowingReply(job.request, 0, self._tokenizer)
-                        taken[seat] = (
-                            job,
-                            seats.prefilled(layers, reply, self.kept.take_past(episode, job.request.prompt)),
-                        )
+                        reply.sample_under(policy.version)
+                        past = self.kept.take_past(episode, job.request.prompt)
+                        taken[seat] = job, seats.prefilled(layers, reply, past)
                 if taken:
                     seats.step(layers, [taken[seat][1] if seat in taken else None for seat in range(self.seats)])
             for seat in [seat for seat, (_, seated) in taken.items() if seated.reply.finished]:
                 job, seated = taken.pop(seat)
-                turn = seated.reply.turn(policy.version)
-                self.kept.put(job.request.episodes[0], turn.prompt + turn.tokens[:-1], seated.past)
-                job.finish([turn])
+                self.kept.put(job.request.episodes[0], seated.reply.so_far[:-1], seated.past)
+                job.finish()
 
-    def _batches(self, jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
-        batch: list[_Job] = []
+    def _batches(self, jobs: Sequence[Job]) -> Iterator[list[Part]]:
+        batch: list[Part] = []
         rows = 0
-        for job in sorted(jobs, key=lambda job: _distribution(job.request)):
-            if batch and not (self._policy.shares_prefix and self._fits(job.request, batch[0].request, rows)):
+        in_order = sorted(jobs, key=lambda job: (self._ahead and not job.request.urgent, _distribution(job.request)))
+        for part in (part for job in in_order for part in job.parts()):
+            if batch and not (self._policy.shares_prefix and self._fits(part.request, batch[0].request, rows)):
                 yield batch
                 batch, rows = [], 0
-            batch.append(job)
-            rows += job.request.n
+            batch.append(part)
+            rows += part.request.n
         if batch:
             yield batch
 
@@ -170,18 +196,18 @@ class TorchEngine:
             return SharedDecoder(layers, requests, self._policy.device, [self.kept.take_past(*each) for each in later])
         return PlainDecoder(self._policy.model, requests[0], self.kept.take_cache(*later[0]) if later else None)
 
-    def _decode(self, requests: list[Request], layers: Layers) -> Iterator[list[tuple[int, list[Turn]]]]:
-        """After each stretch of tokens, yield the groups that it finished."""
+    def _decode(self, batch: list[Part], layers: Layers) -> Iterator[tuple[int, list[Job]]]:
+        """After each stretch of tokens, yield how many replies are left, and the jobs that it finished."""
+        requests = [part.request for part in batch]
         policy, decoder = self._policy, self._decoder(requests, layers)
         # The plain path's cache can be kept only at the very token that ends a reply.
         stretch = 1 if requests[0].episodes and not policy.shares_prefix else self.stretch
-        groups = [
-            [GrowingReply(request, number, self._tokenizer) for number in range(request.n)] for request in requests
-        ]
         episodes = {
-            reply: key for group in groups for reply, key in zip(group, group[0].request.episodes, strict=False)
+            reply: key for part in batch for reply, key in zip(part.replies, part.request.episodes, strict=False)
         }
-        rows = [(place, reply) for place, group in enumerate(groups) for reply in group]
+        rows = [(place, reply) for place, part in enumerate(batch) for reply in part.replies]
+        for _, reply in rows:
+            reply.sample_under(policy.version)
         last: Tensor | None = None
         while rows:
             length = min(stretch, *(reply.room for _, reply in rows))
@@ -191,19 +217,14 @@ class TorchEngine:
             for row, ((_, reply), *own) in enumerate(zip(rows, tokens.T.tolist(), logprobs.T.tolist(), strict=True)):
                 reply.extend(*own)
                 if reply in episodes and reply.finished and self.kept.has_place(episodes[reply]):
-                    turn = reply.turn(policy.version)
-                    read = turn.prompt + turn.tokens[:-1]
+                    read = reply.so_far[:-1]
                     self.kept.put(episodes[reply], read, decoder.state(row, len(read)))
             last, touched = tokens[-1], sorted({place for place, reply in rows if reply.finished})
             if touched:
                 kept = _compact([not reply.finished for _, reply in rows])
                 rows, last = [rows[row] for row in kept], last[kept]
                 decoder.keep(kept)
-            yield [
-                (place, [reply.turn(policy.version) for reply in groups[place]])
-                for place in touched
-                if all(reply.finished for reply in groups[place])
-            ]
+            yield len(rows), [job for job in dict.fromkeys(batch[place].job for place in touched) if not job.rows]
 
 
 def _distribution(request: Request) -> tuple[float, float]:

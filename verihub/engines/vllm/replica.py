@@ -1,46 +1,77 @@
 """One vLLM engine: token ids in, token ids and their log-probabilities out."""
 
 import asyncio
+import functools
 import itertools
 import os
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from verihub.core.errors import InputError
 from verihub.core.types import EpisodeKey, Request, Turn
 from verihub.engines.replies import GrowingReply
 from verihub.engines.settings import EngineSettings
-from verihub.engines.transfer import Payload
+from verihub.engines.transfer import Payload, require_all
 from verihub.engines.vllm.arguments import engine_arguments
 from verihub.models.settings import ModelSettings
 from verihub.models.tokenizer import Tokenizer
 
 _DEFAULT_ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_LOGGING_LEVEL": "ERROR",
+    "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # It shares the cores with learners and verifiers.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
 }
 
 
+def for_a_learner(arguments: dict[str, Any]) -> dict[str, Any]:
+    """An engine that a learner feeds starts with random weights, so its first replies show whether a sync works.
+
+    It has no vision tower, and its layers are not quantised as the model's files may be, since the learner's are not.
+    """
+    overrides = functools.partial(_unquantised, arguments.get("hf_overrides") or {})
+    return {"load_format": "dummy", "language_model_only": True, **arguments, "hf_overrides": overrides}
+
+
+def _unquantised(overrides: dict[str, Any], config: Any) -> Any:
+    config.update(overrides)
+    for part in (config, config.get_text_config()):
+        vars(part).pop("quantization_config", None)
+    return config
+
+
 class VllmReplica:
     """Steps the engine between awaits, so new requests and new weights can arrive while it works."""
 
-    def __init__(self, model: ModelSettings, settings: EngineSettings, max_length: int) -> None:
+    def __init__(
+        self,
+        model: ModelSettings,
+        settings: EngineSettings,
+        max_length: int,
+        *,
+        learner: Literal["here", "elsewhere"] | None = None,
+    ) -> None:
+        """`learner` says in which process the one that will send it weights is, if any."""
         for name, value in _DEFAULT_ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         import vllm
 
+        wanted = engine_arguments(model, settings, max_length)
         try:
-            arguments = vllm.EngineArgs(**engine_arguments(model, settings, max_length))
+            arguments = vllm.EngineArgs(**for_a_learner(wanted) if learner else wanted)
         except TypeError as error:
             raise InputError(f"engine.options: {error}") from None
+        if learner == "here" and arguments.create_model_config().using_transformers_backend():
+            raise InputError(
+                f"vLLM runs {model.model} by altering transformers' own classes, which would break a learner in the "
+                "same process. Add ray=true engine.colocate=true, which gives each a process on the same device."
+            )
         self._vllm, self._engine = vllm, vllm.LLMEngine.from_engine_args(arguments)
         self._tokenizer = Tokenizer(model.model, model.revision)
         self._can_sleep = bool(arguments.enable_sleep_mode)
-        self._version = 0
+        self._engine.set_weight_version("0")
         self._ids = map(str, itertools.count())
         self._finished: dict[str, Any] = {}
         self._running = asyncio.Event()
@@ -50,7 +81,6 @@ class VllmReplica:
 
     async def generate(self, requests: Sequence[Request]) -> AsyncIterator[tuple[int, list[Turn]]]:
         await self._running.wait()
-        version = self._version  # A reply that spans an update counts as the older weights'.
         pending = {self._submit(request): position for position, request in enumerate(requests)}
         try:
             while pending:
@@ -62,7 +92,7 @@ class VllmReplica:
                     self._finished |= {output.request_id: output for output in self._engine.step()}
                 for request_id in sorted(pending.keys() & self._finished.keys(), key=int):
                     position, output = pending.pop(request_id), self._finished.pop(request_id)
-                    turns = [self._turn(requests[position], each, version) for each in output.outputs]
+                    turns = [self._turn(requests[position], each) for each in output.outputs]
                     yield position, turns * (requests[position].n // len(turns))
                 await asyncio.sleep(0)
         finally:
@@ -91,17 +121,20 @@ class VllmReplica:
         self._engine.add_request(request_id, prompt, parameters, priority=0 if request.urgent else 1)
         return request_id
 
-    def _turn(self, request: Request, output: Any, version: int) -> Turn:
+    def _turn(self, request: Request, output: Any) -> Turn:
         """Replay the tokens, so that every engine ends and decodes a reply by the same rules."""
         reply = GrowingReply(request, output.index, self._tokenizer)
         chosen = [top[token].logprob for token, top in zip(output.token_ids, output.logprobs, strict=True)]
-        reply.extend(output.token_ids, chosen)
-        return reply.turn(version)
+        for span in output.weight_versions:
+            if not reply.finished:
+                reply.sample_under(int(span.version))
+                reply.extend(output.token_ids[span.start : span.end], chosen[span.start : span.end])
+        return reply.turn()
 
     def join_broadcast(self, address: tuple[str, int], first_rank: int, size: int) -> None:
         self._engine.collective_rpc("verihub_join", args=(address, first_rank, size))
 
-    def sleep(self) -> None:
+    async def sleep(self) -> None:
         """Give the GPU to the learner. The next update wakes the engine."""
         self._running.clear()
         if self._can_sleep:
@@ -117,10 +150,10 @@ class VllmReplica:
         self._engine.collective_rpc("verihub_load", args=(payload,))
 
     def finish_update(self, version: int) -> None:
-        self._engine.collective_rpc("verihub_finish")
+        require_all(set().union(*self._engine.collective_rpc("verihub_finish")))
         if self._can_sleep and self._engine.is_sleeping():
             self._engine.wake_up(tags=["kv_cache"])
         # Cached keys and values are the old weights'. Running requests keep their tokens and recompute them.
         self._engine.reset_prefix_cache(reset_running_requests=True)
-        self._version = version
+        self._engine.set_weight_version(str(version))
         self._running.set()

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from vllm.config import set_current_vllm_config
-from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
-from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
 from verihub.engines.transfer import Broadcast, Payload, unpack
+from verihub.engines.vllm.reloading import Reload
 
 
 class WeightReceiver:
@@ -25,18 +24,14 @@ class WeightReceiver:
 
     def verihub_begin(self) -> None:
         with set_current_vllm_config(self.vllm_config):
-            initialize_layerwise_reload(self.model_runner.get_model())
+            self.verihub_reload = Reload(self.model_runner.get_model())
 
     def verihub_load(self, payload: Payload) -> None:
-        bucket = unpack(payload, self.verihub_broadcast)
+        bucket = unpack(payload, self.verihub_broadcast, self.device, self.rank)
         with set_current_vllm_config(self.vllm_config):
-            self.model_runner.get_model().load_weights(iter(bucket.items()))
+            self.verihub_reload.load(bucket)
 
-    def verihub_finish(self) -> None:
-        model = self.model_runner.get_model()
+    def verihub_finish(self) -> list[str]:
+        """Returns the weights that did not arrive whole."""
         with set_current_vllm_config(self.vllm_config):
-            finalize_layerwise_reload(model, self.vllm_config.model_config)
-            # On CPU the head has a packed copy of its weight, which a reload misses if that weight is the embedding's.
-            for layer in model.modules():
-                if isinstance(layer, ParallelLMHead) and self.device.type == "cpu":
-                    layer.quant_method.process_weights_after_loading(layer)
+            return self.verihub_reload.finish(self.vllm_config.model_config, self.device)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from verihub.models.policy import Policy
 from verihub.trainer.algorithms.objective import importance_weights, kl_estimate, surrogate, value_loss
 from verihub.trainer.config.recipe import Recipe
+from verihub.trainer.learners.engine_weights import Weights, as_stored, merged_weights
 from verihub.trainer.learners.model_optimizer import ModelOptimizer, saves_memory
-from verihub.trainer.learners.packing import MicroBatch, rank_share
+from verihub.trainer.learners.packing import MicroBatch, Packer
 from verihub.trainer.learners.reference import Reference
 from verihub.trainer.learners.scorers import ReplyScorer, Scorer, ValueScorer
 from verihub.trainer.learners.sketch import CountSketch
@@ -40,13 +41,19 @@ class TorchLearner:
         return ModelOptimizer(scorer, parameters, self._recipe)
 
     def learn(self, updates: Sequence[Sequence[Sample]], lr: float, critic_lr: float = 0.0) -> LearnStats:
-        """In each epoch, an update for each list of samples. Every rank is given all of them, and takes its share."""
+        """For a caller with no workers, which packs for itself."""
+        envs = {sample.env for samples in updates for sample in samples}
+        return self.learn_packed([self.micro_batches(samples) for samples in updates], envs, lr, critic_lr)
+
+    def learn_packed(
+        self, shares: Sequence[Sequence[MicroBatch]], envs: Collection[str], lr: float, critic_lr: float
+    ) -> LearnStats:
+        """In each epoch, an update for each of this rank's shares. `envs` are those of all the ranks' samples."""
         stats, algorithm = LearnStats(), self._recipe.algorithm
-        shares = [self.micro_batches(samples) for samples in updates]
         # The first update's own forward pass is the old policy's. Later ones need it before any weight moves.
         old = [[self.logprobs(batch) if number else None for batch in share] for number, share in enumerate(shares)]
         reads_cosines = self._recipe.reads_cosines(self.policy.version + 1)
-        domains = sorted({self._domain(sample) for samples in updates for sample in samples}) if reads_cosines else []
+        domains = sorted(set(map(self._domain, envs))) if reads_cosines else []
         sketches = {domain: self._sketcher.zeros() for domain in domains}
         for epoch in range(algorithm.epochs):
             for share, olds in zip(shares, old, strict=True):
@@ -55,7 +62,7 @@ class TorchLearner:
                 if self._critic:
                     self._fit_critic(self._critic, share, critic_lr, stats)
         if reads_cosines:
-            stats.gradient_products = self._products(sketches, len(updates))
+            stats.gradient_products = self._products(sketches, len(shares))
         self.policy.version += 1
         if self._reference:
             self._reference.refresh_if_due(self._actor)
@@ -70,14 +77,19 @@ class TorchLearner:
     ) -> list[Tensor]:
         """An update's gradient, a domain at a time. Returns the old log-probabilities."""
         found = []
-        pairs = zip(share, olds, strict=True)
-        for domain, own in itertools.groupby(pairs, key=lambda pair: self._domain(pair[0].samples[0])):
+        # All come first, since ZeRO-3 prefetches only while each pass calls the layers that the last one called.
+        passes = zip(share, olds, [self._reference_logprobs(batch) for batch in share], strict=True)
+        for domain, own in itertools.groupby(passes, key=lambda each: self._domain(each[0].samples[0].env)):
             with self._actor.sketching(self._sketcher, sketches[domain]) if domain in sketches else nullcontext():
-                found += [self.backward(batch, before, stats) for batch, before in own]
+                found += [self.backward(batch, before, stats, reference) for batch, before, reference in own]
         return found
 
-    def _domain(self, sample: Sample) -> str:
-        return self._domains.get(sample.env, sample.env)
+    def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
+        is_needed = self._recipe.algorithm.kl_in_loss
+        return self._reference.logprobs(batch, self._actor) if self._reference and is_needed else None
+
+    def _domain(self, env: str) -> str:
+        return self._domains.get(env, env)
 
     @functools.cached_property
     def _sketcher(self) -> CountSketch:
@@ -91,28 +103,30 @@ class TorchLearner:
         products = (rows @ rows.T).tolist()
         return {one: dict(zip(sketches, row, strict=True)) for one, row in zip(sketches, products, strict=True)}
 
-    def micro_batches(self, samples: Sequence[Sample]) -> list[MicroBatch]:
-        return self._share(samples, self._rank, self._ranks)
-
-    def _share(self, samples: Sequence[Sample], rank: int, ranks: int) -> list[MicroBatch]:
-        shared, saves_memory = self.policy.shares_prefix, self._saves_memory
-        return rank_share(samples, self._recipe.learner, shared, rank, ranks, small=saves_memory, kind=self._kind)
-
-    def _kind(self, sample: Sample) -> tuple[str, float]:
+    @functools.cached_property
+    def packer(self) -> Packer:
         """Domains are kept apart at every step, so that reading their cosines changes no bit of the weights."""
-        return self._domain(sample), self._recipe.sampling_of(sample.env).temperature
+        recipe, settings = self._recipe, self._recipe.learner
+        kinds = {env: (self._domain(env), recipe.sampling_of(env).temperature) for env in recipe.envs}
+        never_empty = settings.backend == "deepspeed"  # It cannot step without a backward pass.
+        return Packer(settings.micro_batch_tokens, self.policy.shares_prefix, kinds, self._saves_memory, never_empty)
+
+    def micro_batches(self, samples: Sequence[Sample]) -> list[MicroBatch]:
+        return self.packer.shares(samples, self._ranks)[self._rank]
 
     def logprobs(self, batch: MicroBatch) -> Tensor:
         return self._actor.evaluate(batch)
 
-    def backward(self, batch: MicroBatch, old_logprobs: Tensor | None, stats: LearnStats) -> Tensor:
+    def backward(
+        self, batch: MicroBatch, old_logprobs: Tensor | None, stats: LearnStats, reference: Tensor | None = None
+    ) -> Tensor:
         """Add one micro-batch's share to the gradient. Returns the old log-probabilities."""
         algorithm, lengths = self._recipe.algorithm, batch.lengths
         sampled, weights = self._row(sample.sampled_logprobs for sample in batch.samples), self._weights(batch)
         advantages = self._row(
             s.targets.advantages if s.targets else (s.advantage,) * len(s.tokens) for s in batch.samples
         )
-        reference = self._reference.logprobs(batch, self._actor) if self._reference and algorithm.kl_in_loss else None
+        reference = self._reference_logprobs(batch) if reference is None else reference
 
         with self._actor.attention():
             scores = self._actor.scorer(batch, entropy=bool(algorithm.entropy_coef))
@@ -149,10 +163,10 @@ class TorchLearner:
     def _row(self, parts: Iterable[Sequence[float]]) -> Tensor:
         return torch.tensor([value for part in parts for value in part], dtype=torch.float32, device=self.policy.device)
 
-    def estimate(self, samples: Sequence[Sample]) -> dict[int, TokenEstimates]:
-        """This rank's share, by their places among `samples`."""
-        algorithm, places, found = self._recipe.algorithm, {id(s): at for at, s in enumerate(samples)}, {}
-        for batch in self.micro_batches(samples):
+    def estimate(self, share: Sequence[MicroBatch]) -> dict[int, TokenEstimates]:
+        """By the samples' places."""
+        algorithm, found = self._recipe.algorithm, {}
+        for batch in share:
             rows = {"values": self._critic.evaluate(batch)} if self._critic else {}
             if self._reference and algorithm.kl_in_reward:
                 sampled = self._row(sample.sampled_logprobs for sample in batch.samples)
@@ -160,34 +174,27 @@ class TorchLearner:
             if algorithm.top_entropy < 1:
                 rows["entropies"] = self._actor.evaluate(batch, entropy=True)[:, 1]
             split = {name: row.cpu().split(batch.lengths) for name, row in rows.items()}
-            for own, sample in enumerate(() if batch.is_filler else batch.samples):
-                found[places[id(sample)]] = TokenEstimates(
-                    **{name: tuple(row[own].tolist()) for name, row in split.items()}
-                )
+            for own, place in enumerate(batch.places):
+                found[place] = TokenEstimates(**{name: tuple(row[own].tolist()) for name, row in split.items()})
         return found
 
-    def likelihoods(self, samples: Sequence[Sample]) -> list[float]:
-        """The mean probability of each sample's tokens. Every rank computes them all, so the ranks stay in step."""
-        means: dict[Sample, float] = {}
-        for batch in self._share(samples, 0, 1):
-            rows = self.logprobs(batch).exp().split(batch.lengths)
-            means |= {sample: row.mean().item() for sample, row in zip(batch.samples, rows, strict=True)}
-        return [means[sample] for sample in samples]
+    def likelihoods(self, share: Sequence[MicroBatch]) -> dict[int, float]:
+        """The mean probability of each sample's tokens, by its place."""
+        return {
+            place: row.mean().item()
+            for batch in share
+            for place, row in zip(batch.places, self.logprobs(batch).exp().split(batch.lengths), strict=False)
+        }
 
     def gap(self, samples: Sequence[Sample]) -> float:
         """The mean distance between the log-probabilities that the engine gave and this learner's."""
-        sampled = self._row(sample.sampled_logprobs for sample in samples)
-        return (self.logprobs(MicroBatch(list(samples))) - sampled).abs().mean().item()
+        batches = self.packer.shares(samples)[0]  # Every rank computes them all, so the ranks stay in step.
+        sampled = self._row(sample.sampled_logprobs for batch in batches for sample in batch.samples)
+        return (torch.cat([self.logprobs(batch) for batch in batches]) - sampled).abs().mean().item()
 
-    @torch.no_grad()
-    def engine_weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Every weight, whole, under the name that it has in the plain model, with any adapter merged in."""
-        for name, weight, lora_layer in self.policy.base_weights():
-            adapters = [] if lora_layer is None else [p for p in lora_layer.parameters() if p.requires_grad]
-            with self._actor.gathered([weight, *adapters]):
-                merged = weight if lora_layer is None else weight + lora_layer.get_delta_weight("default").float()
-                whole = merged.detach().to(self.policy.compute_dtype, copy=self._actor.gathering_is_brief)
-            yield name, whole
+    def engine_weights(self, *, as_in_files: bool = False) -> Weights:
+        weights = merged_weights(self.policy, self._actor)
+        return as_stored(self.policy.model, weights) if as_in_files else weights
 
     def save(self, folder: Path) -> None:
         """Returns once the state is copied. `state.written` tells when it is on the disk."""

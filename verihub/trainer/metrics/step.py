@@ -55,6 +55,7 @@ def step_metrics(
         "kl": (_ratio(stats.kl_sum, tokens) or _ratio(sum(s.kl for s in trained), _tokens(trained))) or None,
         "logprob_gap": _ratio(stats.gap_sum, tokens),
         "staleness": mean(step - 1 - scored.group.policy_version for scored in trained),
+        "interrupted": mean(any(turn.updates for turn in e.turns) for scored in trained for e in scored.group.episodes),
         "shares": _shares(batch, requested),
         "envs": {
             env: _env_metrics(groups, stats.clipped[env], stats.tokens[env]) | {"signal": _signal(groups, algorithm)}
@@ -88,6 +89,7 @@ def _env_metrics(groups: Sequence[ScoredGroup], clipped: int, learned: int) -> R
     graded = [episode for episode in episodes if episode.verdict.status == "ok"]
     rewards, errors = [e.verdict.reward for e in graded if e.verdict.reward is not None], len(episodes) - len(graded)
     decided = [e.verdict.correct for e in graded if e.verdict.correct is not None]
+    logprobs = [turn.logprobs for e in graded for turn in e.turns]
     return {
         # An error counts as the worst reply, or a policy that learnt to cause them would seem to improve.
         "reward": mean(rewards + [ends_of(rewards).low] * errors) if rewards else None,
@@ -97,7 +99,7 @@ def _env_metrics(groups: Sequence[ScoredGroup], clipped: int, learned: int) -> R
         "length_right": mean(e.length for e in graded if e.verdict.correct is True),
         "length_wrong": mean(e.length for e in graded if e.verdict.correct is False),
         "truncated": mean(e.truncated for e in graded),
-        "entropy": mean(-logprob for e in graded for turn in e.turns for logprob in turn.logprobs),
+        "entropy": -sum(map(sum, logprobs)) / count if (count := sum(map(len, logprobs))) else None,
         "clip_share": _ratio(clipped, learned),
         "no_signal": mean(s.fate == "filtered" or not any(s.advantages) for s in groups if s.fate != "failed"),
         "verifier_errors": errors,

@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import operator
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate
 
@@ -14,15 +15,25 @@ from verihub.trainer.samples import Sample, TokenEstimates
 from verihub.trainer.workers.handles import Handle, LearnerRank, P, Replica, T, WorkerLost, all_of
 from verihub.trainer.workers.plan import Plan
 from verihub.trainer.workers.pool import EnginePool
+from verihub.trainer.workers.sync import WeightSync
 
 if TYPE_CHECKING:
-    from verihub.engines.transfer import Payload
+    from verihub.trainer.learners.packing import Packer
+    from verihub.trainer.learners.share import Share
 
 _POLL_SECONDS = 0.02
 
 
 class LearnerLost(VerihubError):
     """The ranks hold one state between them, so all must start again from a checkpoint."""
+
+
+@contextmanager
+def _ending_all() -> Iterator[None]:
+    try:
+        yield
+    except WorkerLost as loss:
+        raise LearnerLost(str(loss)) from None
 
 
 class WorkerGroup:
@@ -34,45 +45,54 @@ class WorkerGroup:
         respawn: Callable[[int], Awaitable[Handle[Replica]]] | None = None,
     ) -> None:
         """`engine` is the replicas that need the weights sent to them, or an engine that reads the learner's own."""
-        self._plan, self._ranks, self._respawn = plan, ranks, respawn
+        self._plan, self._ranks, self._respawn, self._sync = plan, ranks, respawn, WeightSync(plan, ranks)
         self.shares_weights = not isinstance(engine, Sequence)
         replicas = engine if isinstance(engine, Sequence) else []
         self._pool = EnginePool(replicas, self._replacement, plan.recipe.max_restarts)
         self.engine: Engine = self._pool if isinstance(engine, Sequence) else engine
         # The ranks must all get their calls in one order, and no update may land between two buckets.
         self._turn = asyncio.Lock()
+        self._packer: Packer | None = None
 
     @property
     def engine_restarts(self) -> int:
         return self._pool.restarts
 
+    async def start(self) -> None:
+        """Give the engines their first weights. What fails here would fail again, so nothing is restarted."""
+        if not self.shares_weights:
+            await self._sync.connect(self._pool.replicas)
+            await self.free_devices()
+            await self._sync.push(self._pool.replicas, needs_all=True)
+
     async def free_devices(self) -> None:
         """Put colocated engines to sleep. The next sync wakes them."""
         if self._plan.recipe.engine.colocate:
-            await self._of_replicas(replica.call(Replica.sleep) for replica in self._pool.replicas)
+            with _ending_all():
+                await self._sync.put_to_sleep(self._pool.replicas)
 
     async def gap(self, samples: Sequence[Sample]) -> float:
         async with self._turn:
             return (await self._on_ranks(LearnerRank.gap, samples))[0]
 
     async def likelihoods(self, samples: Sequence[Sample]) -> list[float]:
-        async with self._turn:
-            return (await self._on_ranks(LearnerRank.likelihoods, samples))[0]
+        return await self._of_each(samples, LearnerRank.likelihoods)
 
     async def estimate(self, samples: Sequence[Sample]) -> list[TokenEstimates]:
-        async with self._turn:
-            found = functools.reduce(operator.or_, await self._on_ranks(LearnerRank.estimate, samples))
-        return [found[at] for at in range(len(samples))]
+        return await self._of_each(samples, LearnerRank.estimate)
 
     async def learn(self, updates: Sequence[Sequence[Sample]], lr: float, critic_lr: float) -> LearnStats:
+        envs = {sample.env for samples in updates for sample in samples}
         async with self._turn:
-            stats = await self._on_ranks(LearnerRank.learn, updates, lr, critic_lr)
+            dealt = zip(self._ranks, await self._deal(updates), strict=True)
+            stats = await self._all(rank.call(LearnerRank.learn, own, envs, lr, critic_lr) for rank, own in dealt)
         return functools.reduce(operator.add, stats)
 
     async def sync(self) -> None:
         if not self.shares_weights:
             async with self._turn:
-                await self._push(self._pool.replicas)
+                with _ending_all():
+                    await self._sync.push(self._pool.replicas, needs_all=False)
 
     async def save(self, folder: Path) -> None:
         async with self._turn:
@@ -82,38 +102,34 @@ class WorkerGroup:
         """Wait until the last save is on the disk, and give its files' checksums. The ranks may learn meanwhile."""
         files: dict[str, str] = {}
         for rank in self._ranks:
-            try:
+            with _ending_all():
                 while (own := await rank.call(LearnerRank.written)) is None:
                     await asyncio.sleep(_POLL_SECONDS)
-            except WorkerLost as loss:
-                raise LearnerLost(str(loss)) from None
             files |= own
         return files
 
     async def load(self, folder: Path, step: int) -> None:
+        await self.free_devices()
         async with self._turn:
             await self._on_ranks(LearnerRank.load, folder.absolute(), step)
         await self.sync()
 
-    async def connect(self) -> None:
-        """Form the group that weights are broadcast in."""
-        if self._plan.transport == "nccl":
-            width, replicas = self._plan.recipe.engine.tensor_parallel, self._pool.replicas
-            address, size = await self._ranks[0].free_address(), 1 + width * len(replicas)
-            joins = [each.call(Replica.join_broadcast, address, 1 + width * n, size) for n, each in enumerate(replicas)]
-            await all_of([self._ranks[0].call(LearnerRank.join_broadcast, address, size), *joins])
+    async def _deal(self, updates: Sequence[Sequence[Sample]]) -> "list[list[Share]]":
+        """For each rank, its share of each update."""
+        from verihub.trainer.learners.share import Share
 
-    async def _push(self, replicas: Sequence[Handle[Replica]]) -> None:
-        """Pause, gather and load each bucket, then reset caches, raise the version and resume."""
-        version, *_ = await self._on_ranks(LearnerRank.begin_sync)
-        await self._of_replicas(replica.call(Replica.begin_update) for replica in replicas)
-        while (payload := (await self._on_ranks(LearnerRank.next_payload))[0]) is not None:
-            await self._load(replicas, payload)
-        await self._of_replicas(replica.call(Replica.finish_update, version) for replica in replicas)
+        self._packer = self._packer or (await self._all([self._ranks[0].call(LearnerRank.packer)]))[0]
+        packed = [self._packer.shares(samples, len(self._ranks)) for samples in updates]
+        return [[Share(shares[rank]) for shares in packed] for rank in range(len(self._ranks))]
 
-    async def _load(self, replicas: Sequence[Handle[Replica]], payload: "Payload") -> None:
-        sending = [self._ranks[0].call(LearnerRank.broadcast)] if self._plan.transport == "nccl" else []
-        await self._of_replicas([*(replica.call(Replica.load, payload) for replica in replicas), *sending])
+    async def _of_each(
+        self, samples: Sequence[Sample], method: "Callable[[LearnerRank, Share], dict[int, T]]"
+    ) -> list[T]:
+        async with self._turn:
+            dealt = zip(self._ranks, await self._deal([samples]), strict=True)
+            found = await self._all(rank.call(method, share) for rank, [share] in dealt)
+        by_place = {place: each for own in found for place, each in own.items()}
+        return [by_place[place] for place in range(len(samples))]
 
     async def _replacement(self, slot: int) -> Handle[Replica]:
         assert self._respawn is not None
@@ -121,24 +137,18 @@ class WorkerGroup:
             raise LearnerLost("an engine left the broadcast group, which cannot take a new member")
         replica = await self._respawn(slot)
         async with self._turn:
-            await self._push([replica])
+            try:
+                await self._sync.push({slot: replica}, needs_all=True)
+            except WorkerLost:
+                await self._on_ranks(LearnerRank.warning)  # If it was a rank that went, another engine is no use.
+                raise
         return replica  # The pool takes it before anything else runs, so it misses no sync.
 
     async def _on_ranks(
         self, method: Callable[Concatenate[LearnerRank, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> list[T]:
-        try:
-            return await all_of(rank.call(method, *args, **kwargs) for rank in self._ranks)
-        except WorkerLost as loss:
-            raise LearnerLost(str(loss)) from None
+        return await self._all(rank.call(method, *args, **kwargs) for rank in self._ranks)
 
-    async def _of_replicas(self, calls: Iterable[Awaitable[None]]) -> None:
-        async def wait(call: Awaitable[None]) -> None:
-            try:
-                await call
-            except WorkerLost as loss:
-                # A lost replica is dead for good, so its next request replaces it. Only a broadcast cannot go on.
-                if self._plan.transport == "nccl":
-                    raise LearnerLost(str(loss)) from None
-
-        await all_of(map(wait, calls))
+    async def _all(self, calls: Iterable[Awaitable[T]]) -> list[T]:
+        with _ending_all():
+            return await all_of(calls)

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
@@ -14,6 +14,8 @@ from verihub.trainer.samples import Sample, TokenEstimates
 
 if TYPE_CHECKING:
     from verihub.engines.transfer import Payload
+    from verihub.trainer.learners.packing import Packer
+    from verihub.trainer.learners.share import Share
     from verihub.trainer.metrics.step import LearnStats
 
 T = TypeVar("T")
@@ -26,14 +28,16 @@ Address = tuple[str, int]
 class LearnerRank(Protocol):
     """One process of the learner. All ranks must get the same calls in the same order, except the broadcast's."""
 
-    def learn(self, updates: Sequence[Sequence[Sample]], lr: float, critic_lr: float) -> "LearnStats": ...
+    def packer(self) -> "Packer": ...
+
+    def learn(self, shares: Sequence["Share"], envs: Collection[str], lr: float, critic_lr: float) -> "LearnStats":
+        """`shares` are this rank's of each update, and `envs` are those of all the ranks' samples."""
 
     def gap(self, samples: Sequence[Sample]) -> float: ...
 
-    def likelihoods(self, samples: Sequence[Sample]) -> list[float]: ...
+    def likelihoods(self, share: "Share") -> dict[int, float]: ...
 
-    def estimate(self, samples: Sequence[Sample]) -> dict[int, TokenEstimates]:
-        """For this rank's share of the samples, by their positions."""
+    def estimate(self, share: "Share") -> dict[int, TokenEstimates]: ...
 
     def save(self, folder: Path) -> None:
         """Returns once this rank's state is copied, while it is still being written."""
@@ -49,8 +53,8 @@ class LearnerRank(Protocol):
     def begin_sync(self) -> int:
         """Returns the version of the weights that will follow."""
 
-    def next_payload(self) -> "Payload | None":
-        """The next bucket of weights. None after the last, and on every rank but the first."""
+    def next_payload(self, sends: bool) -> "Payload | None":
+        """The next bucket of weights. It is empty on a rank that only helps to gather, and None after the last."""
 
     def join_broadcast(self, address: Address, size: int) -> None: ...
 
@@ -64,7 +68,7 @@ class Replica(Protocol):
 
     async def forget(self, episodes: Sequence[EpisodeKey]) -> None: ...
 
-    def sleep(self) -> None: ...
+    async def sleep(self) -> None: ...
 
     async def begin_update(self) -> None: ...
 

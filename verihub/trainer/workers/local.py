@@ -1,7 +1,7 @@
 """The workers as objects in this process, which is the driver or a Ray actor."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -13,7 +13,9 @@ from verihub.envs.environment import Environment
 from verihub.models.policy import load_policy
 from verihub.models.tokenizer import Tokenizer
 from verihub.sandbox.pool import available_cores
+from verihub.trainer.learners.packing import Packer
 from verihub.trainer.learners.sender import WeightSender
+from verihub.trainer.learners.share import Share
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.samples import Sample, TokenEstimates
@@ -37,19 +39,23 @@ class LearnerWorker(LearnerRank):
             self.learner = DeepSpeedLearner(policy, recipe, address or free_address(), rank, recipe.learner.ranks)
         else:
             self.learner = TorchLearner(policy, recipe)
-        self._sender = WeightSender(plan.transport, recipe.sync.bucket_mb, sync_folder, sends=rank == 0)
+        self._sender = WeightSender(plan, sync_folder, policy.device)
+        self._feeds_vllm = recipe.engine.backend == "vllm"
 
-    def learn(self, updates: Sequence[Sequence[Sample]], lr: float, critic_lr: float) -> LearnStats:
-        return self.learner.learn(updates, lr, critic_lr)
+    def packer(self) -> Packer:
+        return self.learner.packer
+
+    def learn(self, shares: Sequence[Share], envs: Collection[str], lr: float, critic_lr: float) -> LearnStats:
+        return self.learner.learn_packed([share.micro_batches() for share in shares], envs, lr, critic_lr)
 
     def gap(self, samples: Sequence[Sample]) -> float:
         return self.learner.gap(samples)
 
-    def likelihoods(self, samples: Sequence[Sample]) -> list[float]:
-        return self.learner.likelihoods(samples)
+    def likelihoods(self, share: Share) -> dict[int, float]:
+        return self.learner.likelihoods(share.micro_batches())
 
-    def estimate(self, samples: Sequence[Sample]) -> dict[int, TokenEstimates]:
-        return self.learner.estimate(samples)
+    def estimate(self, share: Share) -> dict[int, TokenEstimates]:
+        return self.learner.estimate(share.micro_batches())
 
     def save(self, folder: Path) -> None:
         self.learner.save(folder)
@@ -65,14 +71,14 @@ class LearnerWorker(LearnerRank):
 
     def begin_sync(self) -> int:
         torch.cuda.empty_cache()  # A colocated engine is about to wake.
-        self._sender.begin(self.learner.engine_weights())
+        self._sender.begin(self.learner.engine_weights(as_in_files=self._feeds_vllm))
         return self.learner.policy.version
 
-    def next_payload(self) -> Payload | None:
-        return self._sender.next_payload()
+    def next_payload(self, sends: bool) -> Payload | None:
+        return self._sender.next_payload(sends)
 
     def join_broadcast(self, address: Address, size: int) -> None:
-        self._sender.join_broadcast(address, size, self.learner.policy.device)
+        self._sender.join_broadcast(address, size)
 
     def broadcast(self) -> None:
         self._sender.broadcast()
@@ -83,10 +89,12 @@ def build_replica(plan: Plan) -> Replica:
     if plan.recipe.engine.backend == "vllm":
         from verihub.engines.vllm.replica import VllmReplica
 
-        return VllmReplica(plan.recipe, plan.recipe.engine, plan.max_length)
+        return VllmReplica(
+            plan.recipe, plan.recipe.engine, plan.max_length, learner="elsewhere" if plan.recipe.uses_ray else "here"
+        )
     from verihub.engines.torch.replica import TorchReplica
 
-    return TorchReplica(plan.recipe, plan.recipe.engine, plan.max_length)
+    return TorchReplica(plan.recipe, plan.recipe.engine, plan.max_length, ahead=plan.recipe.max_staleness > 0)
 
 
 def _limit_threads(plan: Plan) -> None:
@@ -116,7 +124,9 @@ class LocalPlacement:
                 plan, [LocalHandle(worker)], TorchEngine(worker.learner.policy, tokenizer, plan.recipe.engine)
             )
         else:
-            yield WorkerGroup(plan, [LocalHandle(worker)], [LocalHandle(build_replica(plan))])
+            workers = WorkerGroup(plan, [LocalHandle(worker)], [LocalHandle(build_replica(plan))])
+            await workers.start()
+            yield workers
 
     def close(self) -> None:
         pass

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Generic
 
 from verihub.core.errors import VerifierError, VerihubError
@@ -87,10 +88,11 @@ class EnginePool:
         self._pool = WorkerPool(replicas, start, max_restarts, work="sampling")
         self._homes: dict[EpisodeKey, int] = {}
         """For each open episode, the replica that has its keys and values."""
+        self._ids: dict[int, int] = {}
 
     @property
-    def replicas(self) -> list[Handle[Replica]]:
-        return list(filter(None, self._pool.workers))
+    def replicas(self) -> dict[int, Handle[Replica]]:
+        return {slot: replica for slot, replica in enumerate(self._pool.workers) if replica}
 
     @property
     def restarts(self) -> int:
@@ -121,6 +123,10 @@ class EnginePool:
                 with contextlib.suppress(WorkerLost):  # It has lost them anyway.
                     await replica.call(Replica.forget, [each for each, home in homes.items() if home == slot])
 
+    def _compact(self, turn: Turn) -> Turn:
+        """Unpickling makes an object of every token. With one for each id, a batch takes a fifth of the memory."""
+        return replace(turn, tokens=tuple(map(self._ids.setdefault, turn.tokens, turn.tokens)))
+
     async def _serve(self, slot: int, share: dict[int, Request], results: asyncio.Queue[Finished | Exception]) -> None:
         async def sample_the_rest(replica: Handle[Replica]) -> None:
             if not (positions := list(share)):
@@ -128,7 +134,7 @@ class EnginePool:
             async for index, turns in replica.stream(Replica.generate, list(share.values())):
                 self._pool.loads[slot] -= share.pop(positions[index]).n
                 self._pool.note_progress(slot)
-                results.put_nowait((positions[index], turns))
+                results.put_nowait((positions[index], [self._compact(turn) for turn in turns]))
 
         try:
             await self._pool.retrying(slot, sample_the_rest)

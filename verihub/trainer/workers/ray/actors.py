@@ -6,6 +6,7 @@ import gc
 import inspect
 import os
 import pickle
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -78,6 +79,7 @@ class VerifierActor(_AsyncActor):
 class RayHandle(Handle[W]):
     def __init__(self, name: str, kind: type[Actor], **options: Any) -> None:
         self.name = name
+        self._loss: str | None = None
         self._actor = (
             ray.remote(kind).options(max_restarts=0, max_task_retries=0, **kind.ray_options, **options).remote()
         )
@@ -119,6 +121,13 @@ class RayHandle(Handle[W]):
             if isinstance(error, RayTaskError) and isinstance(error.cause, VerihubError):
                 raise error.cause from None
             ray.kill(self._actor)  # Half an update or a broken CUDA context must never serve again.
-            if isinstance(error, RayTaskError):
-                raise WorkerLost(f"{self.name} failed ({describe(error.cause):.600})") from error
-            raise WorkerLost(f"{self.name} died ({type(error).__name__})") from error
+            # Later calls find only a dead actor, and must not hide what ended it.
+            self._loss = self._loss or f"{self.name} {_what_happened(error)}"
+            raise WorkerLost(self._loss) from error
+
+
+def _what_happened(error: Any) -> str:
+    if not isinstance(error, RayTaskError):
+        return f"died ({type(error).__name__}: {' '.join(str(error).split())[-600:]})"
+    frames = re.findall(r'File ".*?([^/"]*/[^/"]*)", line (\d+)', error.traceback_str)
+    return f"failed ({describe(error.cause):.600}{''.join(f', at {file}:{line}' for file, line in frames[-1:])})"

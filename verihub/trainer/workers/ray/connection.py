@@ -32,7 +32,7 @@ def join_cluster(ray: Any, address: str) -> None:
         if address != "auto":  # Ray itself would go on trying for many minutes.
             parts = urlsplit(f"//{address}")
             socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address=address, logging_level=logging.ERROR)
     except ray.exceptions.AuthenticationError as error:
         raise InputError(
             f"the Ray cluster at '{address}' needs its token in RAY_AUTH_TOKEN ({describe(error):.200})"
@@ -57,7 +57,6 @@ def start_private(ray: Any, cpus: int, gpus: int) -> tempfile.TemporaryDirectory
             num_gpus=gpus,
             include_dashboard=False,
             logging_level=logging.ERROR,
-            log_to_driver=False,
             runtime_env={"env_vars": {"HOME": real_home}},
         )
     finally:

@@ -74,7 +74,7 @@ class RayPlacement:
             actors = _Actors(self, plan, group, sync_folder)
             ranks, replicas = await actors.start_all()
             workers = WorkerGroup(plan, ranks, replicas, actors.start_replica)
-            await workers.connect()
+            await workers.start()
             yield workers
         finally:
             self._ray.util.remove_placement_group(group)  # This ends its actors too.

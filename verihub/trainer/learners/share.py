@@ -1,0 +1,71 @@
+"""A rank's micro-batches on their way to it: two flat tensors, and an outline of what lies where in them."""
+
+import itertools
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from verihub.core.types import Tokens
+from verihub.trainer.learners.packing import FILLER, MicroBatch
+from verihub.trainer.samples import Sample, Targets
+
+
+class _Outline(NamedTuple):
+    """A sample, with its sequences' lengths in place of them."""
+
+    place: int
+    prompt: int | None
+    """None for that of the sample before it."""
+    tokens: int
+    observations: list[tuple[int, int]]
+    numbers: list[int]
+    """Of its log-probabilities, and then of any targets."""
+    advantage: float
+    weight: float
+    env: str
+
+
+class Share:
+    """The tensors are NumPy's, which Ray passes through its object store without pickling them."""
+
+    def __init__(self, batches: Sequence[MicroBatch]) -> None:
+        tokens, numbers = array("i"), array("f")
+        self._outlines: list[list[_Outline]] = [[] for _ in batches]
+        prompt: Tokens | None = None
+        for outlines, batch in zip(self._outlines, batches, strict=True):
+            for place, sample in zip(batch.places, batch.samples, strict=not batch.is_filler):
+                is_new, prompt, targets = sample.prompt != prompt, sample.prompt, sample.targets
+                for part in (prompt if is_new else (), sample.tokens, *(told for _, told in sample.observations)):
+                    tokens += array("i", part)
+                rows = [sample.sampled_logprobs]
+                rows += [targets.advantages, targets.values, targets.returns] if targets else []
+                for row in rows:
+                    numbers += array("f", row)
+                told = [(before, len(each)) for before, each in sample.observations]
+                lengths = len(prompt) if is_new else None, len(sample.tokens), told, list(map(len, rows))
+                outlines.append(_Outline(place, *lengths, sample.advantage, sample.weight, sample.env))
+        self._tokens, self._numbers = np.frombuffer(tokens, np.int32), np.frombuffer(numbers, np.float32)
+
+    def micro_batches(self) -> list[MicroBatch]:
+        samples = self._samples()
+        return [
+            MicroBatch([next(samples) for _ in outlines] or [FILLER], [outline.place for outline in outlines])
+            for outlines in self._outlines
+        ]
+
+    def _samples(self) -> Iterator[Sample]:
+        tokens, numbers = iter(self._tokens.tolist()), iter(self._numbers.tolist())
+        prompt: Tokens = ()
+        for each in itertools.chain(*self._outlines):
+            prompt = prompt if each.prompt is None else _take(tokens, each.prompt)
+            own = _take(tokens, each.tokens)
+            told = tuple((before, _take(tokens, length)) for before, length in each.observations)
+            sampled, *targets = (_take(numbers, length) for length in each.numbers)
+            found = Targets(*targets) if targets else None
+            yield Sample(prompt, own, sampled, each.advantage, each.weight, each.env, found, told)
+
+
+def _take(values: Iterator[Any], count: int) -> tuple[Any, ...]:
+    return tuple(itertools.islice(values, count))

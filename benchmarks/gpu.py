@@ -5,8 +5,11 @@ and keeps fp32 weights while it computes in bf16. Random weights never end a rep
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -24,6 +27,8 @@ SHAPE = {
     "num_key_value_heads": 2,
     "tie_word_embeddings": True,
 }
+LEARNER = {"micro_batch_tokens": 6600, "logit_chunk_tokens": 2048}
+"""Three groups, which take about the memory that a peer's 16 replies do."""
 REHEARSAL = {**SHAPE, "vocab_size": 4096, "hidden_size": 192, "intermediate_size": 256, "num_hidden_layers": 2}
 
 
@@ -33,9 +38,10 @@ def main():
     parser.add_argument("--peers", nargs="*", default=["transformers", "trl"])
     parser.add_argument("--peer-micro-batch", type=int, nargs="+", default=[16], help="each peer's best one counts")
     args, others = parser.parse_known_args()
-    step = ["--groups", 2, "--max-tokens", 4, "--steps", 1]
+    step = ["--groups", 2, "--max-tokens", 4, "--steps", 1, "--dtype", "bfloat16"]
     if not args.rehearse:
         step = ["--groups", 32, "--max-tokens", 256, "--device", "cuda", "--dtype", "bfloat16"]
+        step += ["--learner", json.dumps(LEARNER)]
 
     with tempfile.TemporaryDirectory() as folder:
         with torch.device("cpu" if args.rehearse else "cuda"):  # A CPU takes half a minute to draw the weights.
@@ -44,12 +50,13 @@ def main():
         command = [Path(__file__).with_name("step.py"), "--model", folder, *step, *others, "--only"]
         results = {"verihub": apart(*command, "verihub")}
         for peer in filter(importlib.util.find_spec, args.peers):
-            tries = [
-                {"micro_batch": size, **apart(*command, peer, "--trl-micro-batch", size)}
-                for size in args.peer_micro_batch
-            ]
-            best = min(tries, key=lambda result: result["seconds"])
-            results[peer] = {"speedup": round(best["seconds"] / results["verihub"]["seconds"], 2), **best}
+            print(json.dumps(results), file=sys.stderr)  # In case a time limit ends the rest.
+            tries = []
+            for size in args.peer_micro_batch:
+                with contextlib.suppress(subprocess.CalledProcessError):  # It has said why, such as lack of memory.
+                    tries.append({"micro_batch": size, **apart(*command, peer, "--trl-micro-batch", size)})
+            best = min(tries, key=lambda result: result["seconds"], default=None)
+            results[peer] = best and {"speedup": round(best["seconds"] / results["verihub"]["seconds"], 2), **best}
     print(json.dumps({"device": "cpu" if args.rehearse else torch.cuda.get_device_name(), **results}))
 
 

@@ -29,6 +29,7 @@ from verihub.envs.registry.registry import Registry
 from verihub.envs.spec import EnvSpec
 from verihub.rollout.group_rollout import grade
 from verihub.trainer.config.recipe_files import load_recipe
+from verihub.trainer.doctor import gpu_trial, stack_trial
 from verihub.trainer.workers.plan import Plan
 from verihub.trainer.workers.ray.actors import EngineActor, RayHandle
 from verihub.trainer.workers.ray.placement import RayPlacement
@@ -297,6 +298,13 @@ def test_ctrl_c_on_a_private_instance_saves_leaves_nothing_running_and_loses_no_
 def test_each_rank_lends_its_copy_of_the_weights_to_its_part_of_an_engine(stack_model):
     Training(toy_recipe(stack_model), "engine=vllm", "engine.tensor_parallel=2", *ZERO3, "sync=ipc").finish()
     assert_every_task_is_accounted_for_once(4)
+
+
+@pytest.mark.long
+def test_the_doctor_s_run_on_the_whole_stack_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr(stack_trial, "_SECONDS", 900)  # Four workers share this machine's cores.
+    works, found = gpu_trial._Trial(tmp_path, "cpu").stack()
+    assert (works, "2 ZeRO-3 rank(s)" in found) == (True, True), found
 
 
 def test_vllm_and_deepspeed_in_one_process(stack_model):

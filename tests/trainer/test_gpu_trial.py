@@ -1,17 +1,18 @@
 """`verihub doctor --gpu`. Its checks run on the CPU too, where they must pass, and must notice a planted fault."""
 
 import json
+import sys
 
 import pytest
 import torch
 
 from tests.support import cli
-from verihub.engines.torch.replica import TorchReplica
 from verihub.models.kernels.tree import PrefixTree
-from verihub.trainer.doctor import gpu_trial
+from verihub.trainer.doctor import gpu_trial, stack_trial
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
+from verihub.trainer.learners.sender import WeightSender
 
-CHECKS = ["software", "kernels", "sampler", "checkpoint", "learning", "weight sync"]
+CHECKS = ["software", "kernels", "sampler", "checkpoint", "learning", "Ray, vLLM and DeepSpeed", "weight sync"]
 
 
 def test_every_check_passes_on_a_cpu():
@@ -24,7 +25,7 @@ def test_every_check_passes_on_a_cpu():
     [
         ("kernels", PrefixTree, "__init__", None),
         ("checkpoint", ModelOptimizer, "_write_state", lambda *_: None),
-        ("sync", TorchReplica, "load", lambda *_: None),
+        ("sync", WeightSender, "begin", None),
     ],
 )
 def test_a_planted_fault_fails_its_check(check, owner, method, fault, tmp_path, monkeypatch):
@@ -34,7 +35,12 @@ def test_a_planted_fault_fails_its_check(check, owner, method, fault, tmp_path, 
         original(tree, *arguments)
         tree.positions = tree.positions.clamp(max=20)
 
-    monkeypatch.setattr(owner, method, fault or misplace_late_tokens)
+    first = {}
+
+    def send_old_weights(sender, weights):
+        original(sender, ((name, first.setdefault(name, weight.clone())) for name, weight in weights))
+
+    monkeypatch.setattr(owner, method, fault or {"kernels": misplace_late_tokens, "sync": send_old_weights}[check])
     assert not getattr(gpu_trial._Trial(tmp_path, "cpu"), check)()[0]
 
 
@@ -50,3 +56,11 @@ def test_every_check_passes_on_a_gpu():
     result = cli("doctor", "--gpu", "--json")
     assert result.returncode == 0, result.stdout + result.stderr
     assert [finding["name"] for finding in json.loads(result.stdout)] == CHECKS
+
+
+@pytest.mark.parametrize(
+    ("code", "said"), [("raise SystemExit(3)", "status 3"), ("import time; time.sleep(60)", "not ended")]
+)
+def test_a_run_that_fails_or_hangs_is_reported_and_ended(code, said, tmp_path, monkeypatch):
+    monkeypatch.setattr(stack_trial, "_SECONDS", 2)
+    assert said in stack_trial._run([sys.executable, "-S", "-c", code], tmp_path / "log")

@@ -87,7 +87,7 @@ def credited(groups, recipe, learner):
     """The same, with all that the learner has to be asked for."""
 
     async def estimate(samples):
-        found = learner.estimate(samples)
+        found = learner.estimate(learner.micro_batches(samples))
         if torch.distributed.is_initialized():
             torch.distributed.all_gather_object(shares := [None] * torch.distributed.get_world_size(), found)
             found = {at: each for share in shares for at, each in share.items()}

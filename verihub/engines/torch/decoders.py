@@ -18,6 +18,9 @@ from verihub.models.kernels.tree import PrefixTree
 
 _FIRST_CAPACITY = 32
 
+Seen = tuple[Tensor, Tensor, Tensor | None]
+"""Keys, values, and a bias that hides some of them."""
+
 
 class Decoder(Protocol):
     """Rows start as each request's replies, in order."""
@@ -148,22 +151,25 @@ class SharedDecoder:
         """Over the prompt's keys, which a group reads together, and over the row's own. The two are then blended."""
         (rows, heads, size), prompts = key.shape, len(self._requests)
         query = query.to(value.dtype).reshape(rows * heads, -1, size)
-        own_keys, own_values = self._remember(layer, key.to(value.dtype), value, window)
-        own, own_mass = attend_with_mass(query.view(rows, heads, -1, size), own_keys, own_values, None, scale)
-        if window and window <= self._length:
+        seen = self._remember(layer, key.to(value.dtype), value, window)
+        own, own_mass = attend_with_mass(query.view(rows, heads, -1, size), *seen, scale)
+        if (prompt := self._prompt(layer, window)) is None:
             return own.reshape(rows, -1, own.shape[-1])
-        (prompt_keys, prompt_values), padding = self._prompts[layer], self._padding
-        if window:
-            seen = slice(self._length - window, None)
-            prompt_keys, prompt_values, padding = prompt_keys[:, :, seen], prompt_values[:, :, seen], padding[..., seen]
         to_grid, from_grid = self._order(heads)
         by_prompt = query.index_select(0, to_grid).view(prompts, heads, -1, size)
         shared, shared_mass = (
             each.reshape(len(to_grid), query.shape[1], -1).index_select(0, from_grid)
-            for each in attend_with_mass(by_prompt, prompt_keys, prompt_values, padding, scale)
+            for each in attend_with_mass(by_prompt, *prompt, scale)
         )
         own_share = (own_mass.reshape_as(shared_mass) - shared_mass).sigmoid_().to(own.dtype)
         return shared.lerp_(own.reshape_as(shared), own_share).view(rows, -1, shared.shape[-1])
+
+    def _prompt(self, layer: nn.Module, window: int | None) -> Seen | None:
+        """What a new token sees of the prompts, if its window still reaches them."""
+        if window and window <= self._length:
+            return None
+        (keys, values), seen = self._prompts[layer], slice(self._length - window if window else None, None)
+        return keys[:, :, seen], values[:, :, seen], self._padding[..., seen]
 
     def _order(self, heads: int) -> tuple[Tensor, Tensor]:
         """Indices from [rows, key heads] to [prompts, key heads, seats], and back. An empty seat repeats a row."""
@@ -176,7 +182,7 @@ class SharedDecoder:
             self._orders[heads] = grid.index_copy_(0, places, torch.arange(len(places), device=self._device)), places
         return self._orders[heads]
 
-    def _remember(self, layer: nn.Module, key: Tensor, value: Tensor, window: int | None) -> list[Tensor]:
+    def _remember(self, layer: nn.Module, key: Tensor, value: Tensor, window: int | None) -> Seen:
         """The keys and values of each reply that its new token sees. Their order does not matter to attention."""
         rows, length = len(key), self._length
         # In a ring, a new token takes the place of the one that leaves the window.
@@ -191,7 +197,8 @@ class SharedDecoder:
                 grown[:, :, : length - 1] = caches[index][:rows]
                 caches[index] = grown
             caches[index][:rows, :, (length - 1) % ring] = new
-        return [cache[:rows, :, max(0, held - (window or held)) : held] for cache in caches]
+        keys, values = (cache[:rows, :, max(0, held - (window or held)) : held] for cache in caches)
+        return keys, values, None
 
 
 class PlainDecoder:

@@ -13,6 +13,7 @@ from verihub.engines.replies import GrowingReply
 from verihub.engines.settings import EngineSettings
 from verihub.engines.torch import seats
 from verihub.engines.torch.decoders import Decoder, PlainDecoder, SharedDecoder, sample
+from verihub.engines.torch.graphs import GraphedDecoder, Recorder
 from verihub.engines.torch.jobs import Call, Job, Part, rows_of
 from verihub.engines.torch.kept import KeptEpisodes
 from verihub.models.kernels.layers import Layers, sampling_layers
@@ -20,6 +21,8 @@ from verihub.models.policy import Policy
 from verihub.models.tokenizer import Tokenizer
 
 _GPU_STRETCH = 16
+_WORTH_A_GRAPH = 32
+"""Tokens. Recording a step takes as long as several steps do."""
 _GATHERING_SECONDS = 0.01
 """Before a batch of later turns, so that it is not begun for the first of many quick tools alone."""
 
@@ -35,6 +38,8 @@ class TorchEngine:
         """Tokens between two looks at which replies have ended. Each look makes a GPU wait."""
         self.seats = min(seats.seat_count(policy.model), settings.max_rows) if on_cpu and policy.shares_prefix else 0
         """For later turns. With none, those that are ready make a batch, as first turns do."""
+        is_eager = on_cpu or settings.options.get("enforce_eager") or seats.has_experts(policy.model)
+        self.recorder = None if is_eager else Recorder(policy.device)
         self.kept, self._kept_version = KeptEpisodes(settings.max_rows), policy.version
         self._calls: set[Call] = set()
         self._first_turns: deque[list[Job]] = deque()
@@ -193,7 +198,11 @@ class TorchEngine:
     def _decoder(self, requests: list[Request], layers: Layers) -> Decoder:
         later = [(request.episodes[0], request.prompt) for request in requests if request.is_later_turn]
         if self._policy.shares_prefix:
-            return SharedDecoder(layers, requests, self._policy.device, [self.kept.take_past(*each) for each in later])
+            pasts, device = [self.kept.take_past(*each) for each in later], self._policy.device
+            is_long = max(request.sampling.max_tokens for request in requests) >= _WORTH_A_GRAPH
+            if self.recorder and is_long and not self.recorder.failure:
+                return GraphedDecoder(layers, requests, device, pasts, self.recorder)
+            return SharedDecoder(layers, requests, device, pasts)
         return PlainDecoder(self._policy.model, requests[0], self.kept.take_cache(*later[0]) if later else None)
 
     def _decode(self, batch: list[Part], layers: Layers) -> Iterator[tuple[int, list[Job]]]:

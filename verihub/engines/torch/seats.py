@@ -18,9 +18,13 @@ _SEATS = 16
 _CPU = torch.device("cpu")
 
 
+def has_experts(model: nn.Module) -> bool:
+    return any("expert" in name for name, _ in model.named_modules())
+
+
 def seat_count(model: nn.Module) -> int:
     """An expert's product has a row for each token that chose it, so with experts a reply must be alone."""
-    return 1 if any("expert" in name for name, _ in model.named_modules()) else _SEATS
+    return 1 if has_experts(model) else _SEATS
 
 
 @dataclass(slots=True)

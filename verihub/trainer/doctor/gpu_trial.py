@@ -2,12 +2,17 @@
 
 import asyncio
 import importlib.metadata
+import os
+import platform
 import random
 import subprocess
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -22,6 +27,7 @@ from verihub.models.random_model import save_random_model
 from verihub.models.tokenizer import Tokenizer, model_shape
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.doctor.machine import Finding
+from verihub.trainer.doctor.stack_trial import try_stack
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.run import train
@@ -29,9 +35,11 @@ from verihub.trainer.samples import Sample
 from verihub.trainer.workers.group import WorkerGroup
 from verihub.trainer.workers.handles import LocalHandle
 from verihub.trainer.workers.local import LearnerWorker, build_replica, this_node
-from verihub.trainer.workers.plan import make_plan
+from verihub.trainer.workers.plan import Plan, make_plan
 
 _HEADS, _KEY_HEADS, _HEAD_SIZE, _MAX_LENGTH = 4, 2, 64, 512
+_WINDOW, _FRAMES = 48, 6
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NCCL_", "PYTORCH_")
 _ENV = "doctor/letters-v0"
 # The gradient's relative error, and the mean gap in log-probability, that rounding stays under.
 _LIMITS = {"float32": (1e-3, 1e-4), "bfloat16": (0.1, 0.02)}
@@ -58,6 +66,7 @@ def prove(device: str = "cuda") -> Iterator[Finding]:
             "sampler": trial.sampler,
             "checkpoint": trial.checkpoint,
             "learning": trial.learning,
+            "Ray, vLLM and DeepSpeed": trial.stack,
             "weight sync": trial.sync,  # Last, since vLLM keeps its memory until the process ends.
         }
         for name, check in checks.items():
@@ -65,18 +74,25 @@ def prove(device: str = "cuda") -> Iterator[Finding]:
             try:
                 works, found = check()
             except Exception as error:
-                works, found = False, f"{describe(error):.600}"
+                works, found = False, f"{describe(error):.600}, at {_frames(error)}"
             yield Finding(name, works, f"{found} ({time.perf_counter() - started:.0f} s)")
+
+
+def _frames(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[-_FRAMES:]
+    return ", ".join(f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}" for frame in frames)
 
 
 class _Trial:
     def __init__(self, folder: Path, device: str) -> None:
         width = _HEADS * _HEAD_SIZE
-        shape = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": 2}
+        shape: dict[str, Any] = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": 2}
         heads = {"num_attention_heads": _HEADS, "num_key_value_heads": _KEY_HEADS}
-        model = str(save_random_model(folder / "model", "llama", 320, initializer_range=0.05, **shape, **heads))
+        shape = {"vocab_size": 320, "initializer_range": 0.05, **shape, **heads}
+        model = str(save_random_model(folder / "model", "llama", **shape))
+        windowed = str(save_random_model(folder / "windowed", "mistral", sliding_window=_WINDOW, **shape))
         tasks, verifier = {"generator": f"{__name__}:numbered_task"}, {"name": f"{__name__}:lower_case_share"}
-        settings = {
+        self._settings = settings = {
             "model": model,
             "device": device,
             "envs": {_ENV: {"domain": "toy", "tasks": tasks, "verifier": verifier}},
@@ -87,10 +103,11 @@ class _Trial:
         }
         self._recipe, self._folder, self._tokenizer = Recipe.parse(settings, "doctor"), folder, Tokenizer(model)
         self._plan = make_plan(self._recipe, model_shape(model, None), _MAX_LENGTH, [this_node()])
+        self._windowed = replace(self._plan, recipe=self._plan.recipe.model_copy(update={"model": windowed}))
         self._max_error, self._max_gap = _LIMITS[self._plan.recipe.dtype]
 
-    def _learner(self) -> TorchLearner:
-        return LearnerWorker(self._plan, self._folder).learner
+    def _learner(self, plan: Plan | None = None) -> TorchLearner:
+        return LearnerWorker(plan or self._plan, self._folder).learner
 
     def _engine(self, learner: TorchLearner) -> TorchEngine:
         return TorchEngine(learner.policy, self._tokenizer, self._recipe.engine)
@@ -103,16 +120,25 @@ class _Trial:
 
     def software(self) -> Outcome:
         installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-        packages = ("verihub", "torch", "transformers", "peft", "vllm", "deepspeed", "ray")
-        found = [f"{name} {installed[name]}" for name in packages if name in installed]
+        packages = ("verihub", "torch", "transformers", "peft", "triton", "vllm", "deepspeed", "ray")
+        found = [platform.platform(), f"Python {platform.python_version()}"]
+        found += [f"{name} {installed[name]}" for name in packages if name in installed]
         if self._plan.recipe.device != "cpu":
             query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
             cards = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()
             found += [f"CUDA {torch.version.cuda}", *(f"{cards.count(card)} x {card}" for card in sorted(set(cards)))]
+        found += [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith(_VARIABLES)]
         return True, ", ".join([*found, self._plan.recipe.dtype])
 
     def kernels(self) -> Outcome:
-        learner, plain = self._learner(), load_model(self._plan.recipe, torch.float32)
+        (error, flash), (windowed_error, windowed_flash) = map(self._gradient_error, (self._plan, self._windowed))
+        return error < self._max_error and windowed_error < self._max_error, (
+            f"the gradient is within {error:.2%} of the plain model's on the CPU, {flash}. "
+            f"With a sliding window it is within {windowed_error:.2%}, {windowed_flash}"
+        )
+
+    def _gradient_error(self, plan: Plan) -> tuple[float, str]:
+        learner, plain = self._learner(plan), load_model(plan.recipe, torch.float32)
         policy, samples = learner.policy, asyncio.run(self._samples(self._engine(learner)))
         for batch in learner.micro_batches(samples):
             learner.backward(batch, None, LearnStats())
@@ -123,16 +149,19 @@ class _Trial:
         ours, expected = _gradient(policy.model), _gradient(plain)
         error = ((ours - expected).norm() / expected.norm()).item()
         shapes = torch.Size([_HEADS, _HEAD_SIZE]), torch.Size([_KEY_HEADS, _HEAD_SIZE])
-        flash = policy.compute_dtype != torch.float32 and variable_length_works(
-            policy.device, policy.compute_dtype, *shapes
-        )
-        found = f"the gradient is within {error:.2%} of the plain model's on the CPU"
-        return error < self._max_error, f"{found}, {'with' if flash else 'without'} flash attention"
+        trial = policy.device, policy.compute_dtype, *shapes, plan is self._windowed
+        has_flash = policy.compute_dtype != torch.float32 and variable_length_works(*trial)
+        return error, f"{'with' if has_flash else 'without'} flash attention"
 
     def sampler(self) -> Outcome:
-        engine = self._engine(learner := self._learner())
-        gap = learner.gap(asyncio.run(self._samples(engine, 160)))
-        return gap < self._max_gap, f"log-probabilities are within {gap:.2g} of the learner's"
+        gaps, graphs = [], "without CUDA graphs"
+        for plan in (self._windowed, self._plan):
+            engine = self._engine(learner := self._learner(plan))
+            gaps.append(learner.gap(asyncio.run(self._samples(engine, 300))))
+        if recorder := engine.recorder:
+            graphs = f"{graphs} ({recorder.failure})" if recorder.failure else "with CUDA graphs"
+        found = f"log-probabilities are within {max(gaps):.2g} of the learner's, {graphs}"
+        return all(gap < self._max_gap for gap in gaps), found
 
     def checkpoint(self) -> Outcome:
         first, second = self._learner(), self._learner()
@@ -154,6 +183,10 @@ class _Trial:
         before, after = summary["before"][_ENV], summary["after"][_ENV]
         return after > before + 0.2, f"a held-out score went from {before:.2f} to {after:.2f}, across a resume"
 
+    def stack(self) -> Outcome:
+        torch.cuda.empty_cache()
+        return try_stack(self._settings, self._folder)
+
     def sync(self) -> Outcome:
         backend = "vllm" if has_extra("vllm") else "torch"
         recipe = self._recipe.model_copy(update={"engine": self._recipe.engine.model_copy(update={"backend": backend})})
@@ -163,6 +196,7 @@ class _Trial:
             workers = WorkerGroup(
                 plan, [LocalHandle(LearnerWorker(plan, self._folder))], [LocalHandle(build_replica(plan))]
             )
+            await workers.start()
             samples = await self._samples(workers.engine)
             await workers.free_devices()
             await workers.learn([samples], 1e-3, 0.0)

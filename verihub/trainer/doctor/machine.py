@@ -76,7 +76,7 @@ def _extra(extra: str) -> Finding:
 
 def find_gpus() -> Finding:
     works, output = _trial(_GPUS) if importlib.util.find_spec("torch") else (False, "no torch to look with")
-    fix = "" if works else "an NVIDIA driver and a CUDA build of torch; small models train on the CPU"
+    fix = "" if works else "a CUDA build of torch, and NVIDIA's driver 580 or later; small models train on the CPU"
     return Finding("GPU", works, output.removeprefix("AssertionError: "), fix)
 
 

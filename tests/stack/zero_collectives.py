@@ -34,6 +34,15 @@ CASES = {
     "plain path": {"architecture": "bloom"},
     # The fake group repeats this rank's eighth of a weight, so a router for eight experts would treat them all alike.
     "mixtral": {"architecture": "mixtral", "shape": {"num_local_experts": 13, "intermediate_size": 16}},
+    "eager experts": {
+        "architecture": "olmoe",
+        "shape": {
+            "num_experts": 13,
+            "num_experts_per_tok": 2,
+            "intermediate_size": 16,
+            "experts_implementation": "eager",
+        },
+    },
     "olmoe": {"architecture": "olmoe", "shape": {"num_experts": 13, "intermediate_size": 16, "num_experts_per_tok": 2}},
 }
 

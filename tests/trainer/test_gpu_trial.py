@@ -12,7 +12,7 @@ from verihub.trainer.doctor import gpu_trial, stack_trial
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
 from verihub.trainer.learners.sender import WeightSender
 
-CHECKS = ["software", "kernels", "sampler", "checkpoint", "learning", "Ray, vLLM and DeepSpeed", "weight sync"]
+CHECKS = ["software", "kernels", "sampler", "checkpoint", "learning", "weight sync"]
 
 
 def test_every_check_passes_on_a_cpu():

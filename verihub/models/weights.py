@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from verihub.core.hashing import derive_seed
-
 
 def load_weights(
     kind: Any,
@@ -55,14 +53,3 @@ def text_weights(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
         if id(weight) in wanted and ".lora_" not in name:
             wanted.remove(id(weight))
             yield name.replace(".base_layer", ""), weight
-
-
-def stochastically_rounded(weight: torch.Tensor, name: str) -> torch.Tensor:
-    """From fp32 to bf16, up or down with the odds that keep its mean. The name fixes the draws.
-
-    An adapter changes a weight by less than bf16's spacing, so rounding to the nearest would undo most of it.
-    """
-    draws = torch.Generator(weight.device).manual_seed(derive_seed(0, name))
-    bits = torch.randint(1 << 16, weight.shape, generator=draws, dtype=torch.int32, device=weight.device)
-    bits.add_(weight.view(torch.int32)).bitwise_and_(-(1 << 16))  # bf16 is the upper half of fp32.
-    return bits.view(torch.float32).bfloat16()

@@ -27,7 +27,7 @@ from verihub.models.random_model import save_random_model
 from verihub.models.tokenizer import Tokenizer, model_shape
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.doctor.machine import Finding
-from verihub.trainer.doctor.stack_trial import try_stack
+from verihub.trainer.doctor.stack_trial import STACK, try_stack
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.run import train
@@ -40,6 +40,7 @@ from verihub.trainer.workers.plan import Plan, make_plan
 _HEADS, _KEY_HEADS, _HEAD_SIZE, _MAX_LENGTH = 4, 2, 64, 512
 _WINDOW, _FRAMES = 48, 6
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "NCCL_", "PYTORCH_")
+_STACK_CHECK = "Ray, vLLM and DeepSpeed"
 _ENV = "doctor/letters-v0"
 # The gradient's relative error, and the mean gap in log-probability, that rounding stays under.
 _LIMITS = {"float32": (1e-3, 1e-4), "bfloat16": (0.1, 0.02)}
@@ -66,9 +67,11 @@ def prove(device: str = "cuda") -> Iterator[Finding]:
             "sampler": trial.sampler,
             "checkpoint": trial.checkpoint,
             "learning": trial.learning,
-            "Ray, vLLM and DeepSpeed": trial.stack,
+            _STACK_CHECK: trial.stack,
             "weight sync": trial.sync,  # Last, since vLLM keeps its memory until the process ends.
         }
+        if not all(map(has_extra, STACK)):
+            del checks[_STACK_CHECK]
         for name, check in checks.items():
             started = time.perf_counter()
             try:
@@ -119,10 +122,12 @@ class _Trial:
         return [Sample(turn.prompt, turn.tokens, turn.logprobs, (-1) ** n, 0.01, _ENV) for n, turn in enumerate(turns)]
 
     def software(self) -> Outcome:
-        installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-        packages = ("verihub", "torch", "transformers", "peft", "triton", "vllm", "deepspeed", "ray")
+        installed = {
+            each.name.lower().removesuffix("-cpu"): each.version for each in importlib.metadata.distributions()
+        }
+        packages = ("verihub", "torch", "transformers", "peft", "triton", *STACK)
         found = [platform.platform(), f"Python {platform.python_version()}"]
-        found += [f"{name} {installed[name]}" for name in packages if name in installed]
+        found += [f"{name} {installed[name]}" if name in installed else f"no {name}" for name in packages]
         if self._plan.recipe.device != "cpu":
             query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
             cards = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()

@@ -9,18 +9,16 @@ from pathlib import Path
 
 import torch
 
-from verihub.core.errors import has_extra
 from verihub.core.runfolder import RunFolder
 from verihub.core.types import Record
 
+STACK = ("ray", "vllm", "deepspeed")
 _SECONDS, _SECONDS_TO_END, _STEPS = 200, 20, 4
 _LAST_LINES = 12
 
 
 def try_stack(settings: Record, folder: Path) -> tuple[bool, str]:
     """Two ZeRO-3 ranks if there is room for two, each beside an engine that takes its weights by IPC."""
-    if lacking := [extra for extra in ("ray", "vllm", "deepspeed") if not has_extra(extra)]:
-        return True, f"not tried, since it needs pip install '.[{','.join(lacking)}]'"
     ranks = 1 if settings["device"] != "cpu" and torch.cuda.device_count() < 2 else 2
     stack = {
         "steps": _STEPS,

@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from typing import Any
@@ -14,12 +14,10 @@ from torch import Tensor, nn
 from verihub.models.policy import Policy
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
-from verihub.trainer.learners.packing import FILLER, MicroBatch
 from verihub.trainer.learners.scorers import Scorer
 from verihub.trainer.learners.sketch import CountSketch
 from verihub.trainer.learners.state_files import Part, Shard
 from verihub.trainer.learners.torch_learner import TorchLearner
-from verihub.trainer.samples import Sample
 
 _TIMEOUT = timedelta(minutes=30)
 
@@ -65,6 +63,9 @@ def _start_deepspeed(address: tuple[str, int], rank: int, ranks: int, device: to
 
 def _initialize(deepspeed: Any, scorer: Scorer, config: dict[str, Any], optimizer: torch.optim.Optimizer | None) -> Any:
     if config["zero_optimization"]["stage"] == 3:
+        # Eager experts call a layer for each expert that has tokens, which differs among ranks, so they count as one.
+        is_eager = scorer.model.config.get_text_config()._experts_implementation == "eager"
+        config["zero_optimization"]["leaf_module"] = {"classes": [], "name_suffixes": [".experts"] if is_eager else []}
         # Divides the weights one by one, so the whole model is never on a GPU.
         deepspeed.zero.Init(module=scorer, config_dict_or_path=config)
         for buffer in scorer.buffers():
@@ -90,10 +91,6 @@ class DeepSpeedLearner(TorchLearner):
 
     def _model_optimizer(self, scorer: Scorer, parameters: dict[str, nn.Parameter]) -> ModelOptimizer:
         return _ZeroModelOptimizer(self._deepspeed, scorer, parameters, self._recipe, self._rank, self._ranks)
-
-    def micro_batches(self, samples: Sequence[Sample]) -> list[MicroBatch]:
-        """DeepSpeed cannot step without a backward pass."""
-        return super().micro_batches(samples) or [MicroBatch([FILLER])]
 
 
 class _ZeroModelOptimizer(ModelOptimizer):

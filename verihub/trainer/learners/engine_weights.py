@@ -11,7 +11,8 @@ from transformers.core_model_loading import revert_weight_conversion
 
 from verihub.core.errors import InputError
 from verihub.models.policy import Policy, is_quantized
-from verihub.models.weights import stochastically_rounded, text_weights
+from verihub.models.rounding import round_stochastically
+from verihub.models.weights import text_weights
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
 
 Weights = Iterator[tuple[str, Tensor]]
@@ -20,7 +21,8 @@ Weights = Iterator[tuple[str, Tensor]]
 @torch.no_grad()
 def merged_weights(policy: Policy, actor: ModelOptimizer) -> Weights:
     """Under the names that the plain model has in memory. Every rank must go through them all."""
-    adapters = _adapters(policy.model)
+    # The draws are the same on every rank and at every sync, so all engines get the same weights.
+    adapters, draws = _adapters(policy.model), torch.Generator(policy.device).manual_seed(0)
     for name, weight in text_weights(policy.model):
         layers = adapters.get(id(weight), [])
         factors = [factor for layer in layers for factor in layer.parameters() if factor.requires_grad]
@@ -30,7 +32,7 @@ def merged_weights(policy: Policy, actor: ModelOptimizer) -> Weights:
             merged = sum((layer.get_delta_weight("default").float() for layer in layers), weight.detach())
             dtype = policy.compute_dtype if is_parameter and merged.ndim > 1 else weight.dtype
             if layers and dtype == torch.bfloat16:
-                whole = stochastically_rounded(merged, name)
+                whole = round_stochastically(merged, draws)
             else:
                 whole = merged.to(dtype, copy=actor.gathering_is_brief)
         yield name, whole

@@ -32,9 +32,8 @@ class TorchLearner:
         self._reference = Reference(policy, recipe) if recipe.algorithm.kl_coef else None
         values = ValueScorer(policy) if recipe.algorithm.has_critic else None
         self._actor = self._model_optimizer(ReplyScorer(policy.model, policy, recipe), policy.trainable())
-        self._critic = values and self._model_optimizer(
-            values, {n: p for n, p in values.named_parameters() if p.requires_grad}
-        )
+        trained = {name: weight for name, weight in values.named_parameters() if weight.requires_grad} if values else {}
+        self._critic = self._model_optimizer(values, trained) if values else None
         self.state = LearnerState(self._actor, self._critic, self._reference, rank, ranks)
 
     def _model_optimizer(self, scorer: Scorer, parameters: dict[str, nn.Parameter]) -> ModelOptimizer:

@@ -100,8 +100,8 @@ class Lent:
             torch.cuda.synchronize(row.device)
         else:
             # The default passes a file descriptor, which only a process's own children may ask for.
-            torch.multiprocessing.set_sharing_strategy("file_system")  # type: ignore[no-untyped-call]
-        return cls(listing, *reduce_tensor(row))  # type: ignore[no-untyped-call]
+            torch.multiprocessing.set_sharing_strategy("file_system")
+        return cls(listing, *reduce_tensor(row))
 
     def copied(self, device: torch.device) -> Bucket:
         """vLLM holds a layer's tensors until the last has come, by when the lender may have reused its memory."""

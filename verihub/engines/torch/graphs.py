@@ -55,7 +55,7 @@ class Recorder:
 
     @functools.cached_property
     def _stream(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+        return torch.cuda.Stream(self._device)
 
     def _record(self, step: Step) -> tuple[Tensor, Step]:
         """What the step gives when it is run, and its replay."""

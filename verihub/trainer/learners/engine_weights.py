@@ -26,11 +26,11 @@ def merged_weights(policy: Policy, actor: ModelOptimizer) -> Weights:
     for name, weight in text_weights(policy.model):
         layers = adapters.get(id(weight), [])
         factors = [factor for layer in layers for factor in layer.parameters() if factor.requires_grad]
-        # Vectors are few, and engines keep some of them in fp32. So are buffers, such as a router's bias.
-        is_parameter = isinstance(weight, nn.Parameter)
-        with actor.gathered(list(dict.fromkeys([weight, *factors])) if is_parameter else []):
+        own = [weight] if isinstance(weight, nn.Parameter) else []
+        with actor.gathered(list(dict.fromkeys([*own, *factors]))):
             merged = sum((layer.get_delta_weight("default").float() for layer in layers), weight.detach())
-            dtype = policy.compute_dtype if is_parameter and merged.ndim > 1 else weight.dtype
+            # Vectors and buffers, such as a router's bias, are small, and engines keep some of them in fp32.
+            dtype = policy.compute_dtype if own and merged.ndim > 1 else weight.dtype
             if layers and dtype == torch.bfloat16:
                 whole = round_stochastically(merged, draws)
             else:

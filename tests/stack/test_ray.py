@@ -83,7 +83,7 @@ class Training:
 
     def finish(self, code=0):
         assert self.process.wait(600) == code, self.stderr
-        assert "Traceback" not in self.stderr
+        assert not re.search("^Traceback", self.stderr, re.MULTILINE)  # A worker's lines begin with its name.
 
 
 def assert_every_task_is_accounted_for_once(steps, max_staleness=0, groups=3):
@@ -172,7 +172,11 @@ def test_vllm_and_zero3_on_two_nodes_survive_the_death_of_each_kind_of_worker(cl
 def test_sampling_ahead_on_two_replicas_with_broadcast_weights_and_lora_learns(cluster, stack_model):
     recipe = toy_recipe(stack_model, eval={"tasks": 32, "every": 0}, lora={"rank": 8}, optimizer={"lr": 0.01})
     settings = ["engine=vllm", "engine.replicas=2", "sync=nccl", "max_staleness=2", "steps=30"]
-    Training(recipe, f"ray={cluster.address}", *settings).finish()
+    run = Training(recipe, f"ray={cluster.address}", *settings, "checkpoint.every=0")
+    run.wait_for_more_steps(5)
+    cluster.actors("EngineActor")[0][1].kill()
+    run.finish()
+    assert "Starting the workers again" in run.stderr
     assert_every_task_is_accounted_for_once(30, max_staleness=2)
     assert_it_learnt()
 

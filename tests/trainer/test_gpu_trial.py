@@ -10,7 +10,7 @@ from tests.support import cli
 from verihub.models.kernels.tree import PrefixTree
 from verihub.trainer.doctor import gpu_trial, stack_trial
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
-from verihub.trainer.learners.sender import WeightSender
+from verihub.trainer.learners.syncing.sender import WeightSender
 
 CHECKS = ["software", "kernels", "sampler", "checkpoint", "learning", "weight sync"]
 

@@ -16,7 +16,7 @@ from verihub.engines.torch.decoders import PlainDecoder
 from verihub.models.kernels.chunked_head import ChunkedHead
 from verihub.models.policy import Policy
 from verihub.trainer.learners.packing import MicroBatch
-from verihub.trainer.learners.scorers import ReplyScorer
+from verihub.trainer.learners.scoring.scorers import ReplyScorer
 from verihub.trainer.samples import Sample
 
 TOKENS, GEMMA_VOCABULARY = 8192, 262_144

@@ -16,10 +16,7 @@ from verihub.rollout.collector import ErrorBudget
 from verihub.rollout.mixture import Mixture
 from verihub.rollout.sources import GroupSource
 from verihub.trainer.batch import collect_batch
-from verihub.trainer.config.recipe import LearnerSettings
 from verihub.trainer.config.recipe_files import load_recipe
-from verihub.trainer.learners.packing import rank_share
-from verihub.trainer.samples import Sample
 from verihub.trainer.workers.handles import LocalHandle, WorkerLost
 from verihub.trainer.workers.plan import ClusterNode, make_plan
 from verihub.trainer.workers.pool import EnginePool
@@ -96,18 +93,6 @@ def test_dry_run_checks_everything_and_reads_no_weights(tiny_model, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 30)), max_size=30), st.integers(1, 4))
-def test_ranks_make_equally_many_calls_and_learn_each_sample_once(shapes, ranks):
-    samples = [Sample((g,) * 5, (9 + n,) * length, (), n, 1, "a") for n, (g, length) in enumerate(shapes)]
-    settings = LearnerSettings(micro_batch_tokens=60, logit_chunk_tokens=16)
-    shares = [rank_share(samples, settings, True, rank, ranks) for rank in range(ranks)]
-    assert len({tuple(batch.logit_chunks for batch in share) for share in shares}) == 1
-    real = [[sample for batch in share if not batch.is_filler for sample in batch.samples] for share in shares]
-    assert sorted(sample.advantage for share in real for sample in share) == list(range(len(samples)))
-    loads = [sum(len(s.tokens) - 1 for s in share) + 5 * len({s.prompt for s in share}) for share in real]
-    assert max(loads) - min(loads) <= 2 * 60
-
-
 class UnevenCollector:
     """Each group takes as many turns of the event loop as `delays` says."""
 
@@ -170,6 +155,10 @@ def test_a_straggler_is_dropped_as_stale_and_replaced():
     assert (fates["trained"], fates["stale"] > 0) == (36, True)
 
 
+def reply_to(seed):
+    return Turn((1,), (seed,), (0.0,), "", "stop", 0)
+
+
 class MortalReplica:
     def __init__(self, lives):
         self.lives = lives
@@ -180,7 +169,7 @@ class MortalReplica:
             if (lives := self.lives) == 0:
                 raise WorkerLost("engine died")
             self.lives = lives - 1
-            yield index, [request.seed]
+            yield index, [reply_to(request.seed)]
 
 
 def serve(first_lives, later_lives):
@@ -204,8 +193,8 @@ def serve(first_lives, later_lives):
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=3), st.integers(1, 9))
 def test_the_engine_pool_answers_each_request_once_however_its_replicas_die(first_lives, later_lives):
     (first, second), restarts = serve(first_lives, later_lives)
-    assert first == [(position, [position]) for position in range(7)]
-    assert second == [(position, [10 + position]) for position in range(5)]
+    assert first == [(position, [reply_to(position)]) for position in range(7)]
+    assert second == [(position, [reply_to(10 + position)]) for position in range(5)]
     assert restarts > 0 or sum(first_lives) >= 12
 
 

@@ -19,7 +19,6 @@ from verihub.models.settings import ModelSettings
 from verihub.trainer.config.recipe_files import BUILT_IN, load_recipe
 from verihub.trainer.planning.hardware import ClusterNode, described_nodes
 from verihub.trainer.planning.summary import plan_summary
-from verihub.trainer.setup import set_up
 from verihub.trainer.workers.plan import make_plan
 
 ON_GPUS = {
@@ -269,8 +268,9 @@ def test_the_machines_gpus_are_asked_about_only_if_the_device_may_be_one(tiny_mo
     asked, gpu = [], SimpleNamespace(total_memory=24e9, major=8, name="NVIDIA L4")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: asked.append(index) or gpu)
-    with set_up(load_recipe(str(toy_recipe(tiny_model)), ["device=cpu"])) as setup:
-        assert (setup.plan.recipe.device, asked) == ("cpu", [])
+    monkeypatch.setattr("verihub.trainer.state.provenance._gpu", lambda: asked.append("name"))
+    verihub.train(toy_recipe(tiny_model), device="cpu", steps=1, out="run", progress=False)
+    assert asked == []
     assert verihub.plan(toy_recipe(tiny_model), device="auto").summary["hardware"]["memory_gb"] == 24
 
 

@@ -40,7 +40,7 @@ def beforehand(
     pairs.append(("version", "verihub's source", manifest.verihub_source or "not recorded", verihub_source()))
     pairs += [
         ("machine", name, manifest.machine.get(name, now and "not recorded"), now)
-        for name, now in machine(threads).items()
+        for name, now in machine(threads, "auto" if manifest.machine.get("gpu") else "cpu").items()
     ]
     pairs += [("file", name, file.sha256, found[name]) for name, file in manifest.files.items()]
     pairs += [("file", name, None, "is not in the manifest") for name in found if name not in manifest.files]

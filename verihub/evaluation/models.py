@@ -117,14 +117,14 @@ class _Local:
         from verihub.engines.vllm.replica import VllmReplica
         from verihub.models.policy import check_tensors, load_policy
         from verihub.trainer.export.model import export, save_merged
-        from verihub.trainer.workers.local import this_node
+        from verihub.trainer.planning.hardware import this_node
         from verihub.trainer.workers.plan import settled_compute
 
         settings = self._settings
         model = ModelSettings.parse(
             {"model": self._tokenizer.name, **settings.model_dump(include={"revision", "device"})}, "eval"
         )
-        model = model.model_copy(update=settled_compute(model, [this_node()]))
+        model = model.model_copy(update=settled_compute(model, [this_node(model.device)]))
         if self._checkpoint or self._is_adapter:
             scratch = RunFolder(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="verihub-"))))
             if self._recipe and self._checkpoint:

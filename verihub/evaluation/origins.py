@@ -47,6 +47,6 @@ class Origins:
         if not self._settings.server:
             import torch
 
-            found["machine"] = machine(torch.get_num_threads())
+            found["machine"] = machine(torch.get_num_threads(), self._settings.device)
         as_begun = {key: self._saved.get(key, value) for key, value in found.items()}
         return {**as_begun, "revisions": self._revisions, "judges": self.judges, **location(self._folder)}

@@ -138,7 +138,7 @@ def _on_ray(left: Sequence[Run], runs: Sequence[Run], keep: str, options: RayOpt
     require_extra("ray", "--ray")
     if several := [run for run in left if run.recipe.uses_ray]:
         raise InputError(f"the run '{several[0].label}' has several processes, and uses Ray itself. Leave out --ray.")
-    from verihub.trainer.workers.local import this_node
+    from verihub.trainer.planning.hardware import this_node
     from verihub.trainer.workers.ray.connection import import_ray, join_cluster, start_private
 
     ray = import_ray(private=options.address is None)
@@ -146,7 +146,8 @@ def _on_ray(left: Sequence[Run], runs: Sequence[Run], keep: str, options: RayOpt
         if options.address:
             join_cluster(ray, options.address)
         else:
-            cleanup.enter_context(start_private(ray, int(this_node().cpus), this_node().gpus))
+            node = this_node("cpu" if all(run.recipe.device == "cpu" for run in left) else "auto")
+            cleanup.enter_context(start_private(ray, int(node.cpus), node.gpus))
         cleanup.callback(ray.shutdown)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = int(any(node.get("GPU") for node in nodes)) if options.gpus is None else options.gpus

@@ -4,6 +4,7 @@ vLLM reloads a layer by putting stand-ins with no memory in place of its weights
 loaders are given, and once it has them all it repacks them into the memory that its kernels read.
 """
 
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead, 
 from vllm.model_executor.model_loader.reload import layerwise
 from vllm.model_executor.model_loader.reload.meta import SKIP_LOAD_TENSORS, materialize_layer
 from vllm.model_executor.model_loader.reload.utils import get_tensor_load_numel
+
+# At every reload it warns of each layer that has only buffers. `Reload.finish` names what is really missing.
+logging.getLogger(layerwise.__name__).addFilter(lambda record: "Failed to load weights" not in str(record.msg))
 
 
 class _OpenLayer(NamedTuple):

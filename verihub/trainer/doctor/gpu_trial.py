@@ -30,11 +30,12 @@ from verihub.trainer.doctor.machine import Finding
 from verihub.trainer.doctor.stack_trial import STACK, try_stack
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.metrics.step import LearnStats
+from verihub.trainer.planning.hardware import this_node
 from verihub.trainer.run import train
 from verihub.trainer.samples import Sample
 from verihub.trainer.workers.group import WorkerGroup
 from verihub.trainer.workers.handles import LocalHandle
-from verihub.trainer.workers.local import LearnerWorker, build_replica, this_node
+from verihub.trainer.workers.local import LearnerWorker, build_replica
 from verihub.trainer.workers.plan import Plan, make_plan
 
 _HEADS, _KEY_HEADS, _HEAD_SIZE, _MAX_LENGTH = 4, 2, 64, 512

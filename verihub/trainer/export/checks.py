@@ -18,7 +18,7 @@ from verihub.trainer.export.merging import merge
 from verihub.trainer.export.model import export_dtype, write_proven
 from verihub.trainer.export.prompting import check_prompts, save_prompting
 from verihub.trainer.learners.state_files import Shard
-from verihub.trainer.workers.local import this_node
+from verihub.trainer.planning.hardware import this_node
 from verihub.trainer.workers.plan import Plan
 
 
@@ -34,7 +34,7 @@ def check_export(plan: Plan, tokenizer: Tokenizer, folder: RunFolder | None, *, 
             f"lora.targets: the embedding and the head of {recipe.model} are one weight, and an engine with weights "
             "of its own cannot adapt one without the other. Leave both out of the targets."
         )
-    if exported > (memory := this_node().memory):
+    if exported > (memory := this_node("cpu").memory):
         raise InputError(
             f"exporting {recipe.model} needs {exported / 1e9:,.1f} GB of memory where the command runs, and that "
             f"machine has {memory / 1e9:,.1f}. Start the run from a larger one."

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from verihub.models.policy import Policy
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
-from verihub.trainer.learners.scorers import Scorer
+from verihub.trainer.learners.scoring.scorers import Scorer
 from verihub.trainer.learners.sketch import CountSketch
 from verihub.trainer.learners.state_files import Part, Shard
 from verihub.trainer.learners.torch_learner import TorchLearner

@@ -17,7 +17,7 @@ from verihub.models.kernels.fused_layers import can_fuse
 from verihub.models.policy import Policy
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.packing import FILLER, MicroBatch
-from verihub.trainer.learners.scorers import Scorer
+from verihub.trainer.learners.scoring.scorers import Scorer
 from verihub.trainer.learners.sketch import CountSketch
 from verihub.trainer.learners.state_files import MOMENTS, Part, SavedPart, Shard
 

@@ -11,7 +11,7 @@ from verihub.models.policy import Policy
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
 from verihub.trainer.learners.packing import MicroBatch
-from verihub.trainer.learners.scorers import ReplyScorer
+from verihub.trainer.learners.scoring.scorers import ReplyScorer
 from verihub.trainer.learners.state_files import Shard
 
 

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from verihub.models.policy import Policy
 from verihub.trainer.algorithms.objective import importance_weights, kl_estimate, surrogate, value_loss
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.learners.engine_weights import Weights, as_stored, merged_weights
 from verihub.trainer.learners.model_optimizer import ModelOptimizer, saves_memory
 from verihub.trainer.learners.packing import MicroBatch, Packer
 from verihub.trainer.learners.reference import Reference
-from verihub.trainer.learners.scorers import ReplyScorer, Scorer, ValueScorer
+from verihub.trainer.learners.scoring.scorers import ReplyScorer, Scorer, ValueScorer
 from verihub.trainer.learners.sketch import CountSketch
 from verihub.trainer.learners.state import LearnerState
+from verihub.trainer.learners.syncing.engine_weights import Weights, as_stored, merged_weights
 from verihub.trainer.metrics.gradients import Products
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.samples import Sample, TokenEstimates

@@ -41,7 +41,8 @@ def _state(work: Workload, parameters: int, trained: int) -> _State:
     if settings.offload == "none" or work.recipe.device == "cpu":
         return _State(weights, 3 * share, whole_gradient or share, 0)  # An fp32 copy, and Adam's two moments.
     if settings.offload == "optimizer":
-        return _State(weights, 0, whole_gradient, 5 * share)  # It keeps the gradient twice there.
+        passing = share if settings.zero_stage < 3 else 0  # On its way to the host, which keeps the gradient twice.
+        return _State(weights, 0, whole_gradient + passing, 5 * share)
     return _State(0, 0, 0, 5 * share + weights)
 
 
@@ -96,9 +97,8 @@ def _zero_buffers(work: Workload, in_passes: float) -> float:
     settings, shape, size = work.recipe.learner, work.shape, work.itemsize
     if settings.backend == "torch":
         return 0
-    if (
-        settings.zero_stage == 1
-    ):  # A backward pass fills a whole gradient in the compute type, which is added to the sum.
+    if settings.zero_stage == 1:
+        # A backward pass fills a whole gradient in the compute type, which is added to the sum.
         return work.trained * size
     # Gradients are copied to fp32 to be reduced: a bucket of them, or one that is larger than that.
     in_layers = 0 if work.adapter else max((layer.largest_tensor for layer in shape.layers), default=0)

@@ -77,7 +77,7 @@ def provenance(
     known = {**known, address(f"models/{recipe.model}", recipe.revision): model_revision}
     backends = [recipe.engine.backend, recipe.learner.backend, *["ray"] * recipe.uses_ray]
     revisions = resolved_revisions(settings, envs, known)
-    return {**made_with(settings, envs, backends), "machine": machine(threads), "revisions": revisions}
+    return {**made_with(settings, envs, backends), "machine": machine(threads, recipe.device), "revisions": revisions}
 
 
 def write_manifest(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ from verihub.trainer.metrics.stopwatch import Stopwatch
 from verihub.trainer.monitor_hook import MonitorHook
 from verihub.trainer.state.checkpoints import Checkpoints
 from verihub.trainer.state.interrupts import uninterrupted
-from verihub.trainer.workers.group import LearnerLost, WorkerGroup
+from verihub.trainer.workers.group import BroadcastBroken, LearnerLost, WorkerGroup
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Progress:
             await self._checkpoints.finish()
         except (asyncio.CancelledError, VerihubError) as stop:
             await self.source.close()
-            if isinstance(stop, LearnerLost):
+            if isinstance(stop, LearnerLost) and not isinstance(stop, BroadcastBroken):
                 await self._checkpoints.abandon()
             elif self._is_safe:
                 await self.save()

@@ -98,12 +98,13 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def machine(threads: int) -> Record:
+def machine(threads: int, device: str) -> Record:
     """Each of these can change how sums of floats round."""
     names = []
     with suppress(OSError):
         names = re.findall(r"(?m)^model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    return {"processor": next(iter(names), platform.machine()), "threads": threads, "gpu": _gpu()}
+    gpu = None if device == "cpu" else _gpu()  # Asking for its name starts CUDA.
+    return {"processor": next(iter(names), platform.machine()), "threads": threads, "gpu": gpu}
 
 
 def _gpu() -> str | None:

@@ -28,6 +28,10 @@ class LearnerLost(VerihubError):
     """The ranks hold one state between them, so all must start again from a checkpoint."""
 
 
+class BroadcastBroken(LearnerLost):
+    """An engine has gone, and the ranks can still save before they start again."""
+
+
 @contextmanager
 def _ending_all() -> Iterator[None]:
     try:
@@ -134,7 +138,7 @@ class WorkerGroup:
     async def _replacement(self, slot: int) -> Handle[Replica]:
         assert self._respawn is not None
         if self._plan.transport == "nccl":
-            raise LearnerLost("an engine left the broadcast group, which cannot take a new member")
+            raise BroadcastBroken("an engine left the broadcast group, which cannot take a new member")
         replica = await self._respawn(slot)
         async with self._turn:
             try:

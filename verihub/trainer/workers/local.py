@@ -1,6 +1,5 @@
 """The workers as objects in this process, which is the driver or a Ray actor."""
 
-import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,16 +11,15 @@ from verihub.engines.transfer import Payload
 from verihub.envs.environment import Environment
 from verihub.models.policy import load_policy
 from verihub.models.tokenizer import Tokenizer
-from verihub.sandbox.pool import available_cores
 from verihub.trainer.learners.packing import Packer
-from verihub.trainer.learners.sender import WeightSender
 from verihub.trainer.learners.share import Share
+from verihub.trainer.learners.syncing.sender import WeightSender
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.metrics.step import LearnStats
 from verihub.trainer.samples import Sample, TokenEstimates
 from verihub.trainer.workers.group import WorkerGroup
 from verihub.trainer.workers.handles import Address, LearnerRank, LocalHandle, Replica, free_address
-from verihub.trainer.workers.plan import ClusterNode, Plan
+from verihub.trainer.workers.plan import Plan
 
 
 class LearnerWorker(LearnerRank):
@@ -39,6 +37,7 @@ class LearnerWorker(LearnerRank):
             self.learner = DeepSpeedLearner(policy, recipe, address or free_address(), rank, recipe.learner.ranks)
         else:
             self.learner = TorchLearner(policy, recipe)
+        torch.cuda.empty_cache()  # A colocated vLLM starts next, and only if its share is free.
         self._sender = WeightSender(plan, sync_folder, policy.device)
         self._feeds_vllm = recipe.engine.backend == "vllm"
 
@@ -102,17 +101,7 @@ def _limit_threads(plan: Plan) -> None:
         torch.set_num_threads(plan.threads)
 
 
-def this_node() -> ClusterNode:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    gpu_memory = max((gpu.total_memory for gpu in gpus), default=None)
-    return ClusterNode(available_cores(), len(gpus), memory, gpu_memory, all(gpu.major >= 8 for gpu in gpus))
-
-
 class LocalPlacement:
-    def nodes(self) -> list[ClusterNode]:
-        return [this_node()]
-
     def open(self, plan: Plan, envs: Mapping[str, Environment]) -> None:
         """Verifiers keep their own pools of processes."""
 

@@ -128,6 +128,7 @@ class RayHandle(Handle[W]):
 
 def _what_happened(error: Any) -> str:
     if not isinstance(error, RayTaskError):
-        return f"died ({type(error).__name__}: {' '.join(str(error).split())[-600:]})"
-    frames = re.findall(r'File ".*?([^/"]*/[^/"]*)", line (\d+)', error.traceback_str)
+        _, _, detail = str(error).rpartition("Worker exit detail: ")
+        return f"died ({type(error).__name__}: {' '.join(detail.split('. ')[0].split()):.300})"
+    frames = re.findall(r'File ".*?([^/"]*/[^/"]*)", line (\d+)', str(error))
     return f"failed ({describe(error.cause):.600}{''.join(f', at {file}:{line}' for file, line in frames[-1:])})"

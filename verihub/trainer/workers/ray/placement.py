@@ -13,10 +13,11 @@ from verihub.core.usercode import pack_functions
 from verihub.envs.environment import Environment
 from verihub.models.tokenizer import Tokenizer
 from verihub.trainer.config.recipe import RaySettings
+from verihub.trainer.planning.hardware import this_node
 from verihub.trainer.workers.group import WorkerGroup
 from verihub.trainer.workers.handles import Handle, LearnerRank, Replica, T, all_of
-from verihub.trainer.workers.local import LearnerWorker, build_replica, this_node
-from verihub.trainer.workers.plan import ClusterNode, Plan
+from verihub.trainer.workers.local import LearnerWorker, build_replica
+from verihub.trainer.workers.plan import Plan
 from verihub.trainer.workers.ray.connection import import_ray, join_cluster, start_private
 from verihub.trainer.workers.verifiers import Shipment, VerifierPool, VerifierWorker
 
@@ -38,19 +39,13 @@ class RayPlacement:
     def _alive_nodes(self) -> list[dict[str, Any]]:
         return sorted((node for node in self._ray.nodes() if node["Alive"]), key=lambda node: node["NodeID"])
 
-    def nodes(self) -> list[ClusterNode]:
-        if not self._settings.address:
-            return [this_node()]
-        resources = [node["Resources"] for node in self._alive_nodes()]
-        return [ClusterNode(each.get("CPU", 0), int(each.get("GPU", 0)), each.get("memory", 0)) for each in resources]
-
     def open(self, plan: Plan, envs: Mapping[str, Environment]) -> None:
         """Start the instance if it is private, and move the environments' verifiers onto the nodes."""
         from verihub.trainer.workers.ray.actors import RayHandle, VerifierActor
 
         if not self._settings.address:
             cpus = sum(bundle.cpus for bundle in plan.bundles)
-            self._cleanup.enter_context(start_private(self._ray, cpus, this_node().gpus))
+            self._cleanup.enter_context(start_private(self._ray, cpus, this_node(plan.recipe.device).gpus))
 
         async def spawn(slot: int, shipment: Shipment) -> Handle[VerifierWorker]:
             nodes = self._alive_nodes()

@@ -18,9 +18,9 @@ from verihub.models.kernels.linear import runs_on_onednn
 from verihub.models.kernels.tree import PrefixTree
 from verihub.models.policy import Policy
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.learners.fused_blocks import fused_hidden_states
-from verihub.trainer.learners.fused_head import fused_logprobs
 from verihub.trainer.learners.packing import MicroBatch, inputs
+from verihub.trainer.learners.scoring.fused_blocks import fused_hidden_states
+from verihub.trainer.learners.scoring.fused_head import fused_logprobs
 
 
 class Scorer(nn.Module):

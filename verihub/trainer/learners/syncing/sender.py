@@ -31,6 +31,8 @@ class WeightSender:
         """None after the last. The engines must have loaded the previous one."""
         self._row = None
         bucket = next(self._buckets, {})
+        if not bucket:
+            torch.cuda.empty_cache()  # A colocated engine is about to take its cache back.
         if not sends:
             return {} if bucket else None
         if self._transport == "files":

@@ -14,7 +14,7 @@ INSTALL := scripts/install $(VENV) --compile-bytecode --constraint constraints.t
 # The suites start hundreds of Pythons, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-gpu bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server scorecard
+.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-gpu bench-dispatch bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server acceptance-power acceptance-planner scorecard
 
 install: $(VENV)/.installed
 
@@ -52,6 +52,9 @@ bench-step: $(VENV)/.bench
 bench-gpu: $(VENV)/.bench
 	@$(BIN)/python benchmarks/gpu.py $(ARGS)
 
+bench-dispatch: $(STACK)/.installed
+	@scripts/loopback $(STACK)/bin/python benchmarks/dispatch.py --ray $(ARGS)
+
 bench-verifiers: $(VENV)/.bench
 	@$(BIN)/python benchmarks/verifiers.py $(VERIHUB_DATA) $(ARGS)
 
@@ -86,6 +89,10 @@ acceptance-hacking: install
 acceptance-power: install
 	@$(BIN)/python -m benchmarks.power $(ARGS)
 
+acceptance-planner: install $(STACK)/.installed
+	@$(BIN)/python -m benchmarks.memory $(ARGS)
+	@scripts/loopback $(STACK)/bin/python -m benchmarks.memory --deepspeed $(ARGS)
+
 acceptance-server: install
 	@$(BIN)/python benchmarks/server.py $(ARGS)
 
@@ -98,7 +105,7 @@ acceptance: install
 	@$(BIN)/python benchmarks/quickstart.py $(ARGS)
 
 acceptance-stack: $(STACK)/.installed
-	scripts/loopback $(STACK)/bin/pytest tests/stack/test_ray.py -m long
+	scripts/loopback $(STACK)/bin/pytest tests/stack -m long --ignore tests/stack/test_vllm_judges.py
 	for staleness in 0 2; do \
 	  scripts/loopback $(STACK)/bin/python benchmarks/quickstart.py --seeds 101 -- engine=vllm \
 	    learner=deepspeed learner.ranks=2 learner.zero_stage=3 max_staleness=$$staleness || exit; \

@@ -57,6 +57,8 @@ def transport(recipe: Recipe) -> Transport:
             "sync.transport=ipc passes weights within a GPU, so it needs engine.colocate=true. "
             "Engines on GPUs of their own take sync.transport=nccl."
         )
+    if recipe.sync.transport == "ipc" and recipe.engine.replicas * recipe.engine.tensor_parallel > recipe.learner.ranks:
+        raise InputError("sync.transport=ipc needs a learner rank for each part of each engine. Raise learner.ranks.")
     if recipe.sync.transport != "auto":
         return recipe.sync.transport
     if not recipe.uses_ray:

@@ -14,12 +14,14 @@ def run(seed, out, overrides):
     started = time.perf_counter()
     subprocess.run(command, check=True)
     summary = json.loads((out / "summary.json").read_text())
+    metrics = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
     rises = [summary["after"][env] - before for env, before in summary["before"].items()]
     return {
         "seed": seed,
         "seconds": round(time.perf_counter() - started),
         "before": round(statistics.mean(summary["before"].values()), 3),
         "after": round(statistics.mean(summary["after"].values()), 3),
+        "interrupted": round(statistics.mean(step["interrupted"] for step in metrics), 3),
         "domains_that_rose": sum(rise > 0 for rise in rises),
     }
 

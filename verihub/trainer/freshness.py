@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from verihub.core.errors import VerihubError
-from verihub.core.types import Request, Sampling, Turn
+from verihub.core.types import Group, Request, Sampling, Turn
 from verihub.trainer.batch import ScoredGroup
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.samples import Sample
@@ -32,6 +32,7 @@ class Freshness:
     tokenizer: "Tokenizer"
     rounding: float | None = None
     """The gap that this model and these engines give with the same weights."""
+    _last: Group | None = None
 
     @property
     def limit(self) -> float:
@@ -57,25 +58,30 @@ class Freshness:
         if self.recipe.engine.colocate:
             await self.workers.sync()
 
-    async def probes(self, batch: Sequence[ScoredGroup], version: int) -> list[Sample]:
-        """Replies that the current weights sampled. Where sampling runs ahead, they may have to be asked for."""
+    async def early_probes(self, version: int) -> list[Sample]:
+        """Where sampling runs ahead, a batch is older than the weights. Asked before new tasks, these wait for none."""
+        return await self._sampled(self._last, version) if self.recipe.max_staleness and self._last else []
+
+    async def probes(self, batch: Sequence[ScoredGroup], version: int, early: list[Sample]) -> list[Sample]:
+        """Replies that the current weights sampled."""
         if self.workers.shares_weights:
             return []
+        self._last = batch[0].group
         # Under top-p, vLLM gives a token's probability among those that were left, which is not the learner's.
         whole = [scored.group for scored in batch if self.recipe.sampling_of(scored.group.id.env).top_p == 1]
-        fresh = [group for group in whole if group.policy_version == version]
-        # The choice moves from step to step, so that each replica gets its turn.
-        group = fresh[version % len(fresh)] if fresh else batch[0].group
-        env = group.id.env
-        if fresh:
-            groups = [group, *(other for other in fresh if other is not group and other.id.env == env)]
-            return _samples(
-                [episode.turns[0] for each in groups[:_GROUPS] for episode in each.episodes[:_REPLIES]], env
-            )
-        own = self.recipe.sampling_of(env)
+        if not (fresh := [group for group in whole if group.policy_version == version]):
+            return early or await self._sampled(self._last, version)
+        group = fresh[version % len(fresh)]  # The choice moves from step to step, so that each replica gets its turn.
+        groups = [group, *(other for other in fresh if other is not group and other.id.env == group.id.env)]
+        episodes = [episode for each in groups[:_GROUPS] for episode in each.episodes[:_REPLIES]]
+        return _samples([episode.turns[0] for episode in episodes], group.id.env)
+
+    async def _sampled(self, like: Group, version: int) -> list[Sample]:
+        own = self.recipe.sampling_of(like.id.env)
         sampling = Sampling(min(_PROBE_TOKENS, own.max_tokens), own.temperature)
-        probe = Request(group.episodes[0].turns[0].prompt, _GROUPS * _REPLIES, sampling, version, urgent=True)
-        return _samples([turn async for _, replies in self.workers.engine.generate([probe]) for turn in replies], env)
+        probe = Request(like.episodes[0].turns[0].prompt, _GROUPS * _REPLIES, sampling, version, urgent=True)
+        turns = [turn async for _, replies in self.workers.engine.generate([probe]) for turn in replies]
+        return _samples(turns, like.id.env)
 
     async def check(self, samples: Sequence[Sample], version: int) -> float | None:
         if not samples:

@@ -48,6 +48,8 @@ class Loop:
         self.monitor_hook.check()
         clock = Stopwatch()
         self.callback.phase("sampling")
+        with clock.running("sync"):
+            early = await self.freshness.early_probes(step - 1)
         try:
             batch = await collect_batch(recipe, step, self.source, errors)
         except Shortfall as stop:
@@ -55,7 +57,7 @@ class Loop:
             raise VerihubError("\n".join([str(stop), *describe_shortfall(self.recipe, step, tried)])) from None
         self.callback.phase("learning")
         with clock.running("sync"):
-            fresh = await self.freshness.probes(batch, step - 1)
+            fresh = await self.freshness.probes(batch, step - 1, early)
             await self.workers.free_devices()
             sync_gap = await self.freshness.check(fresh, step - 1)
         await uninterrupted(self._learn(step, recipe, batch, sync_gap, clock))

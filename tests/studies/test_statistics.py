@@ -75,7 +75,7 @@ def test_two_seeds_that_agree_on_six_tasks_get_no_star(tasks):
 
 def test_one_seed_gets_no_star_however_large_the_change():
     table = change_table("", "", as_changes({("a", "b"): np.random.default_rng(0).uniform(0.7, 0.9, (1, 200))}))
-    assert table.cells[0].stands_out
+    assert table.cells[0].interval.low > 0
     assert not table.cells[0].is_significant
     assert "one seed" in table.reading
 

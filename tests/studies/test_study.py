@@ -64,7 +64,7 @@ def test_a_transfer_study_finds_planted_transfer_and_forgetting_and_a_search_the
     tables, results = finished(study)
     matrix = tables["transfer"]
     assert matrix["low", "too"].interval.low > 0 > matrix["low", "high"].interval.high
-    assert not matrix["random rewards", "low"].stands_out
+    assert matrix["random rewards", "low"].interval.low <= 0 <= matrix["random rewards", "low"].interval.high
     assert {"Transfer: 'low' on too", "Forgetting: 'low' on high"} <= {
         line.split(",")[0] for line in results["findings"]
     }

@@ -42,10 +42,6 @@ class Cell:
     """After that correction."""
 
     @property
-    def stands_out(self) -> bool:
-        return _excludes_zero(self.interval)
-
-    @property
     def is_significant(self) -> bool:
         return _excludes_zero(self.corrected)
 

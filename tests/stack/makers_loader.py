@@ -21,7 +21,7 @@ from vllm.model_executor.models import registry
 from tests.stack.families import save_family, trained_learner
 from verihub.engines.settings import EngineSettings
 from verihub.engines.transfer import buckets
-from verihub.engines.vllm.replica import engine_arguments, for_a_learner
+from verihub.engines.vllm.arguments import engine_arguments
 from verihub.engines.vllm.worker import WeightReceiver
 from verihub.models.settings import ModelSettings
 
@@ -29,7 +29,7 @@ from verihub.models.settings import ModelSettings
 def skeleton(folder):
     settings = ModelSettings(model=str(folder), device="cpu", dtype="float32")
     options = EngineSettings(options={"enable_prefix_caching": False})  # With it, a CPU refuses recurrent layers.
-    config = vllm.EngineArgs(**for_a_learner(engine_arguments(settings, options, 64))).create_engine_config()
+    config = vllm.EngineArgs(**engine_arguments(settings, options, 64, for_learner=True)).create_engine_config()
     with set_current_vllm_config(config):
         if not torch.distributed.is_initialized():
             init_distributed_environment(1, 0, f"file://{Path('store').absolute()}", 0, "gloo")

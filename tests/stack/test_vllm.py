@@ -212,3 +212,9 @@ def test_a_model_whose_classes_vllm_would_alter_is_refused_beside_a_learner(tmp_
     settings = ModelSettings(model=str(save_family(tmp_path, "olmo2")), device="cpu", dtype="float32")
     with pytest.raises(InputError, match="Add ray=true"):
         VllmReplica(settings, EngineSettings(), 64, learner="here")
+
+
+def test_a_misspelt_option_is_refused_before_any_weights_load():
+    recipe = load_recipe("quickstart", ["engine=vllm", "engine.options.max_num_seq=8"])
+    with pytest.raises(InputError, match=r"'max_num_seq'. Did you mean 'max_num_seqs'"), set_up(recipe):
+        pass

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from tests.support import cli
+from verihub.core.errors import EXTRAS, has_extra
 from verihub.models.kernels.tree import PrefixTree
-from verihub.trainer.doctor import gpu_trial, stack_trial
+from verihub.trainer.doctor import gpu_trial, machine, stack_trial
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
 from verihub.trainer.learners.syncing.sender import WeightSender
 
@@ -64,3 +65,10 @@ def test_every_check_passes_on_a_gpu():
 def test_a_run_that_fails_or_hangs_is_reported_and_ended(code, said, tmp_path, monkeypatch):
     monkeypatch.setattr(stack_trial, "_SECONDS", 2)
     assert said in stack_trial._run([sys.executable, "-S", "-c", code], tmp_path / "log")
+
+
+def test_the_doctor_says_of_each_extra_whether_it_is_there(monkeypatch):
+    monkeypatch.setattr(machine, "_trial", lambda code: (True, "it ran"))  # Each would import a large package.
+    findings = {finding.name: finding for finding in machine.examine()}
+    assert len(findings) == len(EXTRAS) + 3
+    assert (findings["training"].works, findings["Ray"].works) == (True, has_extra("ray"))

@@ -16,6 +16,7 @@ from verihub import InputError
 from verihub.engines.settings import EngineSettings
 from verihub.engines.vllm.arguments import engine_arguments
 from verihub.models.settings import ModelSettings
+from verihub.models.tokenizer import model_shape
 from verihub.trainer.config.recipe_files import BUILT_IN, load_recipe
 from verihub.trainer.planning.hardware import ClusterNode, described_nodes
 from verihub.trainer.planning.summary import plan_summary
@@ -206,6 +207,7 @@ def test_a_step_is_quicker_on_more_or_faster_gpus_and_with_fewer_active_paramete
         *((text, [8], 80) for text in ("8x80", "8x80GB", "8×80", " 8 X 80 gb", "8*80G", "8xH100", "8 H100")),  # noqa: RUF001
         *((text, [8], 80) for text in ("8xA100-80GB", "8x NVIDIA A100-SXM4-80GB", "8xA100 (80 GB)", "8x80GB H100")),
         *((text, [1], 24) for text in ("1x24", "24GB", "24 GB", "RTX4090", "1xRTX 4090", "L4")),
+        *((text, [8], 80) for text in ("H100:8", "gpu:h100:8", "a100-80gb:8")),
         ("128x80", [8] * 16, 80),
         ("12x40", [8, 4], 40),
         ("2x4x141", [4, 4], 141),
@@ -219,7 +221,24 @@ def test_gpus_are_read_as_people_type_them(text, gpus, gigabytes):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "8", "8x", "x80", "0x80", "8x0", "-1x80", "1.5x80", "8xZ9", "8xA100", "8x81920", "8x80MB", "999999x80"]
+    "text",
+    [
+        "",
+        "8",
+        "8x",
+        "x80",
+        "0x80",
+        "8x0",
+        "-1x80",
+        "1.5x80",
+        "8xZ9",
+        "8xA100",
+        "8x81920",
+        "8x80MB",
+        "H100-8",
+        "4xA100-800",
+        "999999x80",
+    ],
 )
 def test_gpus_that_cannot_be_read_are_refused(text):
     with pytest.raises(InputError, match=r"--gpus.* Write "):
@@ -228,6 +247,30 @@ def test_gpus_that_cannot_be_read_are_refused(text):
 
 def test_a_gpu_without_bf16_is_planned_in_fp32():
     assert planned("one-gpu", gpus="1xT4")["settings"]["dtype"] == "float32"
+    assert "have no bf16" in " ".join(planned("one-gpu", "dtype=bfloat16", "lora=true", gpus="1xV100-32")["problems"])
+
+
+def test_advice_for_a_small_cache_shortens_the_step():
+    found = planned("eight-gpus", model="Qwen2.5-14B")
+    assert found["fits"] and found["changes"]
+    for change in found["changes"]:
+        changed = planned("eight-gpus", *change["overrides"], model="Qwen2.5-14B", gpus=change["gpus"])
+        assert changed["step"]["seconds"] < found["step"]["seconds"]
+
+
+def test_the_host_holds_no_copy_of_offloaded_state_and_one_of_files_that_need_no_converting():
+    assert "checkpoint_copy" not in planned("eight-gpus", "learner.offload=optimizer")["host_memory_gb"]
+    recipe = load_recipe("multi-node", ["lora=true"], builds=False)
+    for dtype, copies in (("bfloat16", 1), ("float32", 8)):
+        stored = model_shape(config_folder("Qwen2.5-0.5B", dtype=dtype), None)
+        host = plan_summary(recipe, stored, described_nodes("2x8x80"))["host_memory_gb"]
+        assert host["loading_the_model"] == pytest.approx(copies * 2 * stored.parameters / 1e9, abs=0.001)
+
+
+def test_an_architecture_that_is_no_causal_model_is_named():
+    Path("config.json").write_text('{"model_type": "qwen2_5_vl"}')
+    with pytest.raises(InputError, match="does not load a qwen2_5_vl model as a causal"):
+        verihub.plan("one-gpu", "model=.", gpus="1x80")
 
 
 def test_the_command_needs_only_a_config_and_exits_0_whether_or_not_the_recipe_fits():
@@ -247,6 +290,8 @@ def test_the_command_needs_only_a_config_and_exits_0_whether_or_not_the_recipe_f
         ("rollout.max_tokens=40000", "leave no room for a prompt"),
         ("lora.targets=[nothing]", "lora.targets"),
         ("engine.options.max_num_seqs=many", "must be a number"),
+        ("engine.options.tensor_parallel_size=4", "Set engine.tensor_parallel"),
+        ("engine.options.max_model_len=100", "less than the 2,048 tokens"),
         ("learner.rank=2", "learner.ranks"),
     ],
 )

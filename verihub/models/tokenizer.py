@@ -39,8 +39,15 @@ def loading(model: str) -> Iterator[None]:
 
 def skeleton(model: str, revision: str | None) -> Any:
     """The model on the meta device, with shapes and no weights."""
+    with loading(model):
+        config = AutoConfig.from_pretrained(model, revision=revision)
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise InputError(
+            f"cannot train '{model}': transformers does not load a {config.model_type} model as a causal language "
+            "model. If it has a vision tower, take a release of it that is for text alone."
+        )
     with loading(model), torch.device("meta"):
-        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model, revision=revision))
+        return AutoModelForCausalLM.from_config(config)
 
 
 def model_shape(model: str, revision: str | None) -> ModelShape:

@@ -164,6 +164,10 @@ def _require_extras(recipe: Recipe) -> None:
     require_extra("train", "training")
     if recipe.engine.backend == "vllm":
         require_extra("vllm", "engine.backend=vllm")
+        if recipe.engine.options:
+            from verihub.engines.vllm.replica import import_vllm
+
+            import_vllm(recipe.engine)
     if recipe.learner.backend == "deepspeed":
         require_extra("deepspeed", "learner.backend=deepspeed")
     for tracker in ("tensorboard", "wandb"):

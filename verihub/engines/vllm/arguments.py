@@ -1,5 +1,6 @@
 """What vLLM is started with. Importing this loads no vLLM."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,10 +8,13 @@ from transformers import AutoConfig
 
 from verihub.engines.settings import MOST_FOR_VLLM, RESERVE, EngineSettings
 from verihub.models.config import context_length
+from verihub.models.policy import is_quantized
 from verihub.models.settings import ModelSettings
 
 
-def engine_arguments(model: ModelSettings, settings: EngineSettings, max_length: int) -> dict[str, Any]:
+def engine_arguments(
+    model: ModelSettings, settings: EngineSettings, max_length: int, *, for_learner: bool = False
+) -> dict[str, Any]:
     """`model` has its device and dtype settled."""
     arguments: dict[str, Any] = {
         "model": model.model,
@@ -28,7 +32,8 @@ def engine_arguments(model: ModelSettings, settings: EngineSettings, max_length:
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }
-    config = AutoConfig.from_pretrained(model.model, revision=model.revision).get_text_config()
+    whole = AutoConfig.from_pretrained(model.model, revision=model.revision)
+    config = whole.get_text_config()
     is_yarn = (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "yarn"
     if is_yarn and max_length > config.max_position_embeddings:
         # vLLM takes this as scaled already, but Qwen's advice is to add YaRN and leave it as it was.
@@ -43,7 +48,21 @@ def engine_arguments(model: ModelSettings, settings: EngineSettings, max_length:
     else:
         share = settings.gpu_memory or _free_share()
         arguments |= {"gpu_memory_utilization": share, "enable_sleep_mode": bool(settings.colocate)}
-    return arguments | settings.options
+    if not for_learner:
+        return arguments | settings.options
+    # With random weights at first, its first replies show whether a sync works. A learner sends no vision tower.
+    arguments |= {"load_format": "dummy", "language_model_only": True} | settings.options
+    if is_quantized(whole):
+        arguments["hf_overrides"] = functools.partial(_unquantised, arguments.get("hf_overrides") or {})
+    return arguments
+
+
+def _unquantised(overrides: dict[str, Any], config: Any) -> Any:
+    """A learner sends weights that were unpacked as it loaded them."""
+    config.update(overrides)
+    for part in (config, config.get_text_config()):
+        vars(part).pop("quantization_config", None)
+    return config
 
 
 def _free_share() -> float:

@@ -1,13 +1,13 @@
 """One vLLM engine: token ids in, token ids and their log-probabilities out."""
 
 import asyncio
-import functools
+import inspect
 import itertools
 import os
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Literal
 
-from verihub.core.errors import InputError
+from verihub.core.errors import InputError, unknown_name
 from verihub.core.types import EpisodeKey, Request, Turn
 from verihub.engines.replies import GrowingReply
 from verihub.engines.settings import EngineSettings
@@ -25,20 +25,18 @@ _DEFAULT_ENVIRONMENT = {
 }
 
 
-def for_a_learner(arguments: dict[str, Any]) -> dict[str, Any]:
-    """An engine that a learner feeds starts with random weights, so its first replies show whether a sync works.
+def import_vllm(settings: EngineSettings) -> Any:
+    """It also refuses options that this vLLM does not have."""
+    for name, value in _DEFAULT_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    import vllm
 
-    It has no vision tower, and its layers are not quantised as the model's files may be, since the learner's are not.
-    """
-    overrides = functools.partial(_unquantised, arguments.get("hf_overrides") or {})
-    return {"load_format": "dummy", "language_model_only": True, **arguments, "hf_overrides": overrides}
-
-
-def _unquantised(overrides: dict[str, Any], config: Any) -> Any:
-    config.update(overrides)
-    for part in (config, config.get_text_config()):
-        vars(part).pop("quantization_config", None)
-    return config
+    known = list(inspect.signature(vllm.EngineArgs).parameters)
+    for name in settings.options:
+        if name not in known:
+            raise InputError(f"engine.options: {unknown_name('option of vLLM', name, known, listed=0)}")
+    return vllm
 
 
 class VllmReplica:
@@ -53,16 +51,8 @@ class VllmReplica:
         learner: Literal["here", "elsewhere"] | None = None,
     ) -> None:
         """`learner` says in which process the one that will send it weights is, if any."""
-        for name, value in _DEFAULT_ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
-        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-        import vllm
-
-        wanted = engine_arguments(model, settings, max_length)
-        try:
-            arguments = vllm.EngineArgs(**for_a_learner(wanted) if learner else wanted)
-        except TypeError as error:
-            raise InputError(f"engine.options: {error}") from None
+        vllm = import_vllm(settings)
+        arguments = vllm.EngineArgs(**engine_arguments(model, settings, max_length, for_learner=bool(learner)))
         if learner == "here" and arguments.create_model_config().using_transformers_backend():
             raise InputError(
                 f"vLLM runs {model.model} by altering transformers' own classes, which would break a learner in the "

@@ -24,6 +24,7 @@ _PURPOSES = {
     "docker": "Docker's SDK",
     "e2b": "E2B's SDK",
     "reasoning-gym": "reasoning-gym",
+    "mcp": "MCP tools",
     "serve": "the server",
     "trl": "TRL",
     "tensorboard": "TensorBoard",

@@ -10,7 +10,8 @@ from typing import Any
 from verihub.core.errors import InputError
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.config.recipe_files import set_key
-from verihub.trainer.planning.estimate import Estimate, estimate
+from verihub.trainer.planning.costs import host_memory, step_time
+from verihub.trainer.planning.estimate import USEFUL_REPLIES, Estimate, estimate
 from verihub.trainer.planning.hardware import GB, ClusterNode, filled_nodes, smallest_gpu
 from verihub.trainer.planning.judges import LocalJudge
 from verihub.trainer.planning.layout import gpus_used, transport
@@ -18,7 +19,7 @@ from verihub.trainer.planning.layout import gpus_used, transport
 Keys = dict[str, Any]
 
 _MOST_GPUS = 1024
-_HALVED = {"learner.micro_batch_tokens": 512, "learner.logit_chunk_tokens": 128, "engine.max_rows": 8}
+_HALVED = {"learner.micro_batch_tokens": 512, "learner.logit_chunk_tokens": 128, "engine.max_rows": USEFUL_REPLIES}
 """Settings that save memory when lowered, each with the lowest that is worth advising."""
 _OFFLOADS: list[Keys] = [{}, {"learner.offload": "optimizer"}, {"learner.offload": "all"}]
 _TORCH_ENGINE: Keys = {"engine.backend": "torch"}
@@ -93,7 +94,8 @@ class _Search:
             for placement in self._placements(nodes):
                 if self._fits(own | placement, nodes):
                     keys = self._fewest(own, placement, nodes)
-                    return Change([f"{key}={_typed(value)}" for key, value in keys.items()], None, _effect(keys))
+                    host = sum(host_memory(self._estimate(keys, nodes).work, nodes).values())
+                    return Change([f"{key}={_typed(value)}" for key, value in keys.items()], None, _effect(keys, host))
         return None
 
     def _fewest(self, keys: Keys, placement: Keys, nodes: list[ClusterNode]) -> Keys:
@@ -136,16 +138,22 @@ class _Search:
             value = getattr(value, name)
         return value
 
-    def _fits(self, keys: Keys, nodes: list[ClusterNode]) -> bool:
-        """The keys are applied as overrides are. Some of them conflict, and so do not fit."""
-        settings = self._recipe.model_dump(exclude={"envs"}) | {"envs": dict(self._recipe.envs)}
+    def _estimate(self, keys: Keys, nodes: list[ClusterNode]) -> Estimate:
+        """The keys are applied as overrides are."""
+        settings, work = self._recipe.model_dump(exclude={"envs"}) | {"envs": dict(self._recipe.envs)}, self._found.work
         for key, value in keys.items():
             set_key(settings, key, value, Path.cwd())
+        return estimate(Recipe.parse(settings, "advice"), work.shape, work.max_length, nodes, self._judges)
+
+    def _fits(self, keys: Keys, nodes: list[ClusterNode]) -> bool:
+        """Keys that conflict do not. Where the recipe fits already, a change must also make its step shorter."""
         with contextlib.suppress(InputError):
-            work = self._found.work
-            found = estimate(Recipe.parse(settings, "advice"), work.shape, work.max_length, nodes, self._judges)
-            transport(found.work.recipe)
-            return found.fits and not (self._needs_room and found.is_cramped)
+            transport((found := self._estimate(keys, nodes)).work.recipe)
+            if not found.fits or (self._needs_room and found.is_cramped):
+                return False
+            return not self._found.fits or (
+                step_time(found, nodes, self._judges).total < step_time(self._found, self._nodes, self._judges).total
+            )
         return False
 
 
@@ -153,10 +161,10 @@ def _typed(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _effect(keys: Keys) -> str:
+def _effect(keys: Keys, host: float) -> str:
     effects = {
         "lora": "trains an adapter in place of the weights, and needs a higher optimizer.lr",
-        "learner.offload": "slower, and needs the host's memory",
+        "learner.offload": f"slower, and needs {host / GB:,.0f} GB of host memory on a node",
         "max_staleness": "no longer samples ahead",
     }
     return "; ".join(effect for key, effect in effects.items() if key in keys)

@@ -29,15 +29,23 @@ def host_memory(work: Workload, nodes: list[ClusterNode], *, at_least: bool = Fa
     ranks = min(recipe.learner.ranks, max(node.gpus for node in nodes))
     sleepers = ranks if engine.colocate and not shares_weights(recipe) else 0
     processes = {"processes": _A_PROCESS * (1 + recipe.uses_ray * (ranks + sleepers))}
-    copies = 1 + recipe.algorithm.has_critic + bool(recipe.algorithm.kl_coef and not work.adapter)
-    on_host = copies if recipe.learner.backend == "deepspeed" else 1
-    loading: Parts = {"loading_the_model": ranks * on_host * work.shape.parameters * work.weight_itemsize}
+    loading: Parts = {"loading_the_model": _loaded_copies(work, ranks) * work.shape.parameters * work.weight_itemsize}
+    copies_state = not at_least and recipe.learner.offload == "none"  # Offloaded state is written from where it is.
     running = {
         "offloaded": ranks * learner_memory.offloaded(work),
-        "checkpoint_copy": 0 if at_least else ranks * learner_memory.checkpoint(work) / recipe.learner.ranks,
+        "checkpoint_copy": copies_state * ranks * learner_memory.checkpoint(work) / recipe.learner.ranks,
         "sleeping_engines": sleepers * engine_memory.weights(work),
     }
     return summed(processes, max(loading, running, key=lambda parts: sum(parts.values())))
+
+
+def _loaded_copies(work: Workload, ranks: int) -> int:
+    """Ranks share the mapped files, unless loading converts the weights or fuses experts. Each has a critic."""
+    stored = getattr(work.shape.config, "dtype", None)
+    is_mapped = getattr(stored, "itemsize", None) == work.weight_itemsize
+    is_mapped &= not any(layer.expert_parameters for layer in work.shape.layers)
+    has_critic = work.recipe.algorithm.has_critic and work.recipe.learner.backend == "deepspeed"
+    return (1 if is_mapped else ranks) + ranks * has_critic
 
 
 class StepTime(NamedTuple):

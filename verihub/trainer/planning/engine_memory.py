@@ -12,6 +12,9 @@ _VLLM_BLOCK, _VLLM_BATCHED_TOKENS = 16, 2048
 VLLM_GRAPHS = 1.0 * GB
 """CUDA graphs and the kernels' workspaces. They count against vLLM's share, and stay while it sleeps."""
 _LOGIT_COPIES = 4
+COUNTED_OPTIONS = frozenset(
+    ["gpu_memory_utilization", "kv_cache_memory_bytes", "kv_cache_dtype", "max_num_seqs", "max_num_batched_tokens"]
+)
 
 
 def option(work: Workload, name: str) -> float | None:
@@ -20,6 +23,24 @@ def option(work: Workload, name: str) -> float | None:
     if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
         raise InputError(f"engine.options.{name} must be a number above 0, not {value!r:.60}")
     return value
+
+
+def check_options(work: Workload) -> None:
+    """Refuse options that would give vLLM another placement than the run's, or less room than its replies need."""
+    engine = work.recipe.engine
+    if engine.backend != "vllm":
+        return
+    for name, value in engine.options.items():
+        if name.endswith("_parallel_size") and value != (engine.tensor_parallel if name.startswith("tensor") else 1):
+            raise InputError(
+                f"engine.options.{name} would have vLLM use GPUs that the run has not given it. "
+                "Set engine.tensor_parallel or engine.replicas instead."
+            )
+    if (length := option(work, "max_model_len")) and length < work.max_length:
+        raise InputError(
+            f"engine.options.max_model_len={length:g} is less than the {work.max_length:,} tokens that a prompt and "
+            "its reply may have. Leave it out, and lower rollout.max_prompt_tokens or rollout.max_tokens."
+        )
 
 
 def rows(work: Workload) -> int:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CUDA_CONTEXT, NCCL = 0.8 * GB, 1.0 * GB
 _SPARE_FOR_VLLM = 0.1
 """Of a GPU, over what vLLM is thought to need, so that a small model's cache does not hang on an estimate."""
-_USEFUL_REPLIES = 16
+USEFUL_REPLIES = 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Cache:
 
     @property
     def is_cramped(self) -> bool:
-        return self.replies < min(self.wanted, _USEFUL_REPLIES)
+        return self.replies < min(self.wanted, USEFUL_REPLIES)
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ def estimate(
     recipe: Recipe, shape: "ModelShape", max_length: int, nodes: list[ClusterNode], judges: tuple[LocalJudge, ...]
 ) -> Estimate:
     work = Workload(settled(recipe, nodes), shape, max_length)
+    engine_memory.check_options(work)
     misplaced = placement_problem(work.recipe, shape, nodes)
     if work.recipe.device == "cpu":
         return _on_cpus(work, sum(node.memory for node in nodes), misplaced)
@@ -85,6 +86,8 @@ def estimate(
     own = {"engine_weights": engine_memory.weights(work), "engine_working": engine_memory.working(work)}
     problems = _judge_problems(by_gpu, total, sum(node.gpus for node in nodes))
     if engine.backend == "vllm":
+        if work.itemsize == 2 and not gpu.bfloat16:
+            problems.append("these GPUs have no bf16, and vLLM refuses it on them. Set dtype=float32.")
         share = share or _chosen_share(work, total, total - sum(around.values()), sum(own.values()))
         size = engine_memory.option(work, "kv_cache_memory_bytes") or max(0, share * total - sum(own.values()))
         a_reply = engine_memory.vllm_cache(work, work.sequence)

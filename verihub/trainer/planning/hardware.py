@@ -59,6 +59,7 @@ _CARDS = (
 )
 _FORMS = "Write GPUS x GB, as in 1x24, 8x80 or 8xH100, or NODES x GPUS x GB, as in 2x8x80."
 _COUNTS = re.compile(r"(?:(\d{1,9})\s*x\s*)?(\d{1,9})\s*(?:x\s*|\s+(?=(?!gi?b?$)[a-z]))(.+)", re.ASCII)
+_AS_IN_SLURM = re.compile(r"^(?:gpu:)?([a-z][^:]*):(\d{1,9})$", re.ASCII)
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(gib|gb|g)?", re.ASCII)
 _TRIMMINGS = re.compile(r"nvidia|geforce|tesla|rtx|gpus?|(?<![a-z])(?:sxm\d?|pcie|hbm\d?e?)")
 
@@ -78,6 +79,7 @@ def card_of(node: ClusterNode) -> Card:
 def described_nodes(text: str) -> list[ClusterNode]:
     """Without a count of nodes, each has eight GPUs."""
     written = re.sub(r"[×*]", "x", text.strip().lower())  # noqa: RUF001
+    written = _AS_IN_SLURM.sub(r"\2x\1", written)
     counts = _COUNTS.fullmatch(written)
     if not counts and written.isdecimal():
         raise InputError(f"--gpus {text} does not say both how many GPUs there are and how large. {_FORMS}")
@@ -102,6 +104,9 @@ def _described_gpu(kind: str, text: str) -> ClusterNode:
     else:
         known = ", ".join(card.name for card in _CARDS)
         raise InputError(f"cannot read --gpus {text!r:.60}. {_FORMS} The known names are {known}.")
+    if card and not any(0.8 <= memory / GB / size <= 1.2 for size in card.sizes):
+        sizes = " or ".join(map(str, card.sizes))
+        raise InputError(f"--gpus {text} gives each {card.name} {memory / GB:g} GB, and one has {sizes}. {_FORMS}")
     if not 1 <= memory / GB <= 1024:
         raise InputError(f"--gpus {text} gives each GPU {memory / GB:g} GB, which none has. {_FORMS}")
     return ClusterNode(math.inf, 1, math.inf, memory, card is None or card.bfloat16, card.name if card else "")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from verihub.core.types import Record
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.planning import layout, learner_memory
+from verihub.trainer.planning import engine_memory, layout, learner_memory
 from verihub.trainer.planning.advice import advice
 from verihub.trainer.planning.costs import host_memory, step_time
 from verihub.trainer.planning.estimate import Estimate, estimate
@@ -52,7 +52,7 @@ def plan_summary(recipe: Recipe, shape: "ModelShape", nodes: list[ClusterNode]) 
         "fits": found.fits,
         "problems": found.problems,
         "changes": [asdict(change) for change in changes],
-        "warnings": [*cautions(found, nodes, judges), *_about_the_hardware(settled, nodes)],
+        "warnings": [*cautions(found, nodes, judges), *_about_the_hardware(settled, nodes), *_uncounted(settled)],
         "model": {"name": recipe.model, "parameters": shape.parameters, "trained": work.trained},
         "hardware": {
             "nodes": len(nodes),
@@ -100,9 +100,16 @@ def _about_the_hardware(recipe: Recipe, nodes: list[ClusterNode]) -> list[str]:
     used = layout.gpus_used(recipe)
     if not used:
         return ["this is for this machine's CPU, and counts no activations. For GPUs, pass --gpus without device=cpu."]
+    if not smallest_gpu(nodes).bfloat16:
+        return ["these GPUs have no bf16 and no flash attention, and CUDA 13 needs a T4 or anything newer."]
     if len(nodes) > 1 and used > nodes[0].gpus and not recipe.ray_settings.address:
         return [f"{used} GPUs are on several nodes, so the run needs a Ray cluster: add ray=auto."]
     return []
+
+
+def _uncounted(recipe: Recipe) -> list[str]:
+    names = sorted(recipe.engine.options.keys() - engine_memory.COUNTED_OPTIONS)
+    return [f"the figures take no account of engine.options.{name}." for name in names]
 
 
 def _gb(size: float) -> float:

@@ -27,7 +27,8 @@ def head_logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
     stand_in = _BodyStandIn(body, _BodyOutput(hidden[None]))
     vars(shell)["_modules"] = {name: stand_in if child is body else child for name, child in model.named_children()}
     unread = hidden.new_empty(1, len(hidden), dtype=torch.long)
-    logits: Tensor = shell.forward(input_ids=unread, use_cache=False).logits.squeeze(0)
+    # A library may have put a forward pass on the model itself, and that one is bound to the real body.
+    logits: Tensor = type(model).forward(shell, input_ids=unread, use_cache=False).logits.squeeze(0)
     return logits
 
 

@@ -49,7 +49,7 @@ def _run(command: list[str], log: Path) -> str | None:
         return f"it had not ended after {_SECONDS} s"
     finally:
         if process.poll() is None:
-            process.send_signal(signal.SIGINT)  # The run then ends its own workers.
+            process.terminate()  # The run then ends its own workers.
             try:
                 process.wait(_SECONDS_TO_END)
             except subprocess.TimeoutExpired:

@@ -99,18 +99,39 @@ class WorkerGroup:
                     await self._sync.push(self._pool.replicas, needs_all=False)
 
     async def save(self, folder: Path) -> None:
-        async with self._turn:
-            await self._on_ranks(LearnerRank.save, folder.absolute())
+        try:
+            async with self._turn:
+                await self._on_ranks(LearnerRank.save, folder.absolute())
+        except LearnerLost:
+            raise
+        except Exception:
+            await self._writes()
+            raise
 
     async def written(self) -> dict[str, str]:
         """Wait until the last save is on the disk, and give its files' checksums. The ranks may learn meanwhile."""
         files: dict[str, str] = {}
-        for rank in self._ranks:
-            with _ending_all():
-                while (own := await rank.call(LearnerRank.written)) is None:
-                    await asyncio.sleep(_POLL_SECONDS)
+        for own in await self._writes():
+            if isinstance(own, VerihubError):
+                raise own
             files |= own
         return files
+
+    async def _writes(self) -> list[dict[str, str] | VerihubError]:
+        """All end before a failure is raised, or one would go on writing into the folder that is then removed."""
+
+        async def of(rank: Handle[LearnerRank]) -> dict[str, str] | VerihubError:
+            try:
+                while (own := await rank.call(LearnerRank.written)) is None:
+                    await asyncio.sleep(_POLL_SECONDS)
+            except WorkerLost:
+                raise
+            except VerihubError as error:
+                return error
+            return own
+
+        with _ending_all():
+            return [await of(rank) for rank in self._ranks]
 
     async def load(self, folder: Path, step: int) -> None:
         await self.free_devices()

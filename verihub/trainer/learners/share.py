@@ -1,6 +1,7 @@
 """A rank's micro-batches on their way to it: two flat tensors, and an outline of what lies where in them."""
 
 import itertools
+import struct
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -31,22 +32,23 @@ class Share:
     """The tensors are NumPy's, which Ray passes through its object store without pickling them."""
 
     def __init__(self, batches: Sequence[MicroBatch]) -> None:
-        tokens, numbers = array("i"), array("f")
+        tokens: list[bytes] = []
+        numbers: list[Any] = []
         self._outlines: list[list[_Outline]] = [[] for _ in batches]
         prompt: Tokens | None = None
         for outlines, batch in zip(self._outlines, batches, strict=True):
             for place, sample in zip(batch.places, batch.samples, strict=not batch.is_filler):
                 is_new, prompt, targets = sample.prompt != prompt, sample.prompt, sample.targets
                 for part in (prompt if is_new else (), sample.tokens, *(told for _, told in sample.observations)):
-                    tokens += array("i", part)
+                    tokens.append(struct.pack(f"{len(part)}i", *part))  # NumPy and `array` are slower at this.
                 rows = [sample.sampled_logprobs]
                 rows += [targets.advantages, targets.values, targets.returns] if targets else []
-                for row in rows:
-                    numbers += array("f", row)
+                numbers += (row if isinstance(row, array) else array("f", row) for row in rows)
                 told = [(before, len(each)) for before, each in sample.observations]
                 lengths = len(prompt) if is_new else None, len(sample.tokens), told, list(map(len, rows))
                 outlines.append(_Outline(place, *lengths, sample.advantage, sample.weight, sample.env))
-        self._tokens, self._numbers = np.frombuffer(tokens, np.int32), np.frombuffer(numbers, np.float32)
+        self._tokens = np.frombuffer(b"".join(tokens), np.int32)
+        self._numbers = np.frombuffer(b"".join(numbers), np.float32)
 
     def micro_batches(self) -> list[MicroBatch]:
         samples = self._samples()

@@ -116,3 +116,10 @@ def test_in_bf16_the_limit_follows_the_rounding_seen_at_the_start(rounding, gaps
     else:
         assert asyncio.run(check) is not None
     assert not gaps
+
+
+def test_weights_that_stay_quantised_are_not_sent_to_vllm(tiny_model):
+    learner = LearnerWorker(plan_for(tiny_model), Path("sync")).learner
+    learner.policy.model.config.quantization_config = {"quant_method": "gptq"}
+    with pytest.raises(VerihubError, match="unquantised release"):
+        next(learner.engine_weights(as_in_files=True))

@@ -244,7 +244,7 @@ def test_ray_s_actors_give_the_same_verdicts_and_never_repeat_a_tool_call(cluste
 
     recipe = load_recipe("quickstart", [f"ray={cluster.address}"])
     with closing(RayPlacement(recipe.ray_settings)) as placement:
-        placement.open(Plan(recipe, 0, "ray", 1, (), 0, 0), envs)
+        placement.open(Plan(recipe, 0, "ray", 1, (), ()), envs)
         verdicts, played = asyncio.run(on_actors())
     remote, verifiers = [verdict.reward for [verdict] in verdicts], {n: build_verifier(e) for n, e in entries.items()}
     assert remote == [score(verifiers[name], task, reply).reward for name, task, reply in cases]

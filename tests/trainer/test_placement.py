@@ -17,8 +17,9 @@ from verihub.rollout.mixture import Mixture
 from verihub.rollout.sources import GroupSource
 from verihub.trainer.batch import collect_batch
 from verihub.trainer.config.recipe_files import load_recipe
+from verihub.trainer.planning.hardware import ClusterNode
 from verihub.trainer.workers.handles import LocalHandle, WorkerLost
-from verihub.trainer.workers.plan import ClusterNode, make_plan
+from verihub.trainer.workers.plan import make_plan
 from verihub.trainer.workers.pool import EnginePool
 
 EIGHT_GPUS = ClusterNode(cpus=96, gpus=8, memory=1e12, gpu_memory=80e9)

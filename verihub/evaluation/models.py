@@ -118,7 +118,7 @@ class _Local:
         from verihub.models.policy import check_tensors, load_policy
         from verihub.trainer.export.model import export, save_merged
         from verihub.trainer.planning.hardware import this_node
-        from verihub.trainer.workers.plan import settled_compute
+        from verihub.trainer.planning.layout import settled_compute
 
         settings = self._settings
         model = ModelSettings.parse(

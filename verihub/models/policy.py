@@ -118,12 +118,16 @@ def tied_adapted_layers(model: PreTrainedModel) -> list[Any]:
     return [layer for layer in layers if uses[id(getattr(layer, "weight", None))] > 1]
 
 
+def compute_dtype_of(settings: ModelSettings) -> torch.dtype:
+    return torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
+
+
 def load_policy(
     settings: ModelSettings, max_length: int, seed: int = 0, *, master_weights: bool = True, to_device: bool = True
 ) -> Policy:
     """`settings` has its device and dtype settled. With `master_weights`, whatever is trained is kept in fp32."""
     device = torch.device("cuda:0" if settings.device == "cuda" else settings.device)
-    compute_dtype = torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
+    compute_dtype = compute_dtype_of(settings)
     model = load_model(settings, torch.float32 if master_weights and not settings.lora else compute_dtype)
     if device.type == "cpu":
         reuse_freed_memory()

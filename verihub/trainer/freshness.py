@@ -50,9 +50,9 @@ class Freshness:
         # The pool gives each request to the idlest replica, so each gets one.
         count = self.recipe.engine.replicas
         requests = [Request(prompt, -(-_FIRST_REPLIES // count), sampling, seed) for seed in range(count)]
-        turns = [turn async for _, replies in self.workers.engine.generate(requests) for turn in replies]
+        samples = await self._ask(requests, "")
         await self.workers.free_devices()
-        gap = await self.workers.gap(_samples(turns, ""))
+        gap = await self.workers.gap(samples)
         self._require(gap, "at the start", "it computes another model than the learner does")
         self.rounding = gap
         if self.recipe.engine.colocate:
@@ -80,8 +80,10 @@ class Freshness:
         own = self.recipe.sampling_of(like.id.env)
         sampling = Sampling(min(_PROBE_TOKENS, own.max_tokens), own.temperature)
         probe = Request(like.episodes[0].turns[0].prompt, _GROUPS * _REPLIES, sampling, version, urgent=True)
-        turns = [turn async for _, replies in self.workers.engine.generate([probe]) for turn in replies]
-        return _samples(turns, like.id.env)
+        return await self._ask([probe], like.id.env)
+
+    async def _ask(self, requests: Sequence[Request], env: str) -> list[Sample]:
+        return _samples([turn async for _, replies in self.workers.engine.generate(requests) for turn in replies], env)
 
     async def check(self, samples: Sequence[Sample], version: int) -> float | None:
         if not samples:

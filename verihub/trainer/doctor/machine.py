@@ -3,7 +3,6 @@
 import asyncio
 import importlib.metadata
 import importlib.util
-import os
 import platform
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 
 from verihub.core.errors import EXTRAS, VerihubError, missing_packages
 from verihub.sandbox.pool import available_cores
+from verihub.trainer.planning.hardware import this_node
 from verihub.verifiers.catalog import build_verifier
 
 _TRIAL_SECONDS = 180
@@ -47,7 +47,7 @@ class Finding:
 
 
 def examine() -> list[Finding]:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = this_node("cpu").memory
     machine = f"Python {platform.python_version()}, {available_cores()} cores, {memory / 1e9:.0f} GB of memory"
     with ThreadPoolExecutor(available_cores()) as threads:
         extras, gpus = threads.map(_extra, EXTRAS), threads.submit(find_gpus)

@@ -11,11 +11,11 @@ import torch
 
 from verihub.core.errors import InputError, describe
 from verihub.core.runfolder import RunFolder
-from verihub.models.policy import add_lora, is_quantized, tied_adapted_layers
+from verihub.models.policy import add_lora, compute_dtype_of, is_quantized, tied_adapted_layers
 from verihub.models.tokenizer import Tokenizer, skeleton
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.export.merging import merge
-from verihub.trainer.export.model import export_dtype, write_proven
+from verihub.trainer.export.model import write_proven
 from verihub.trainer.export.prompting import check_prompts, save_prompting
 from verihub.trainer.learners.state_files import Shard
 from verihub.trainer.planning.hardware import this_node
@@ -26,10 +26,10 @@ def check_export(plan: Plan, tokenizer: Tokenizer, folder: RunFolder | None, *, 
     """Go through the export on the model's shapes. What quantized weights do only the weights can show."""
     recipe = plan.recipe
     model = skeleton(recipe.model, recipe.revision)
-    exported = export_dtype(recipe).itemsize * model.num_parameters()
+    exported = compute_dtype_of(recipe).itemsize * model.num_parameters()
     with torch.device("meta"):
         adapted = add_lora(model, recipe.lora) if recipe.lora else None
-    if plan.engine_bytes and tied_adapted_layers(model):
+    if not plan.shares_weights and tied_adapted_layers(model):
         raise InputError(
             f"lora.targets: the embedding and the head of {recipe.model} are one weight, and an engine with weights "
             "of its own cannot adapt one without the other. Leave both out of the targets."

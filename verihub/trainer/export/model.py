@@ -14,7 +14,7 @@ from transformers import GenerationConfig
 
 from verihub.core.errors import InputError, VerihubError, describe
 from verihub.core.runfolder import RunFolder, atomic_folder
-from verihub.models.policy import add_lora, load_adapter, load_model
+from verihub.models.policy import add_lora, compute_dtype_of, load_adapter, load_model
 from verihub.models.settings import ModelSettings
 from verihub.models.tokenizer import Tokenizer, loading, model_identity
 from verihub.trainer.config.recipe import Recipe
@@ -26,11 +26,6 @@ from verihub.trainer.state.checkpoints import Checkpoint
 
 Restore = Callable[[Mapping[str, Shard]], None]
 """Gives the trainable weights their trained values, in place."""
-
-
-def export_dtype(settings: ModelSettings) -> torch.dtype:
-    """The type that the policy computed in."""
-    return torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
 
 
 def export(recipe: Recipe, checkpoint: Path, folder: RunFolder, tokenizer: Tokenizer) -> None:
@@ -59,7 +54,7 @@ def export(recipe: Recipe, checkpoint: Path, folder: RunFolder, tokenizer: Token
 @torch.no_grad()
 def write_proven(recipe: Recipe, restore: Restore, folder: RunFolder, tokenizer: Tokenizer) -> None:
     """No folder appears unless all give the policy's logits."""
-    probe, dtype = Probe(tokenizer.vocabulary), export_dtype(recipe)
+    probe, dtype = Probe(tokenizer.vocabulary), compute_dtype_of(recipe)
 
     def prove(what: str, model: Any, expected: Tensor) -> None:
         found = probe.logits(model)
@@ -82,7 +77,7 @@ def _write_weights(
     recipe: Recipe, restore: Restore, probe: Probe, merged: Path, adapter: Path | None
 ) -> tuple[Tensor, Tensor]:
     """Returns the logits of the policy as the learner held it, and with any adapter merged in."""
-    model = load_model(recipe, export_dtype(recipe))
+    model = load_model(recipe, compute_dtype_of(recipe))
     adapted = add_lora(model, recipe.lora) if recipe.lora else None
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     for weight in trained.values():
@@ -104,7 +99,7 @@ def _write_weights(
 @torch.no_grad()
 def save_merged(base: ModelSettings, adapter: Path, folder: Path, tokenizer: Tokenizer) -> None:
     """Any adapter and its base, as the one model that an engine loads."""
-    model = load_model(base, export_dtype(base))
+    model = load_model(base, compute_dtype_of(base))
     with loading(str(adapter)):
         model = merge(load_adapter(model, adapter))
     model.generation_config = GenerationConfig(eos_token_id=sorted(tokenizer.end_tokens) or None)

@@ -1,6 +1,5 @@
 """What a learner rank puts in a checkpoint, and takes from one. The files are written by a thread, while it goes on."""
 
-import os
 from collections.abc import Mapping
 from concurrent import futures
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from verihub.core.errors import VerihubError, describe
 from verihub.trainer.learners.model_optimizer import ModelOptimizer
 from verihub.trainer.learners.reference import Reference
 from verihub.trainer.learners.state_files import Part, SavedPart, Shard, write_part
+from verihub.trainer.planning.hardware import this_node
 
 _CRITIC = "critic"
 
@@ -56,7 +56,7 @@ class LearnerState:
     def _copy_to_host(self, writes: list[_Write]) -> bool:
         """Returns whether nothing is left that an update would change."""
         held = [shard.values for write in writes for shard in write.shards.values() if len(shard.values)]
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        memory = this_node("cpu").memory
         # All the ranks may be on this machine.
         if self._ranks * sum(values.nbytes for values in held if not values.is_cpu) > memory / 2:
             return False

@@ -6,15 +6,12 @@ from typing import TYPE_CHECKING
 
 from verihub.core.errors import InputError
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.planning import engine_memory, layout
+from verihub.trainer.planning import layout
 from verihub.trainer.planning.advice import advice
 from verihub.trainer.planning.estimate import Estimate, estimate
-from verihub.trainer.planning.hardware import GB
-from verihub.trainer.planning.hardware import ClusterNode as ClusterNode
+from verihub.trainer.planning.hardware import GB, ClusterNode
 from verihub.trainer.planning.judges import LocalJudge, local_judges
-from verihub.trainer.planning.layout import Bundle
-from verihub.trainer.planning.layout import Transport as Transport
-from verihub.trainer.planning.layout import settled_compute as settled_compute
+from verihub.trainer.planning.layout import Bundle, Transport
 from verihub.trainer.planning.summary import cautions
 
 if TYPE_CHECKING:
@@ -32,15 +29,13 @@ class Plan:
     threads: int
     """For each worker."""
     bundles: tuple[Bundle, ...]
-    engine_bytes: float
-    """Of the weights that one tensor-parallel part of an engine has of its own."""
     memory: tuple[str, ...]
     """The estimate, in words."""
 
     @property
     def shares_weights(self) -> bool:
         """Whether the engine reads the learner's own weights, and so needs no sync."""
-        return not self.engine_bytes
+        return layout.shares_weights(self.recipe)
 
     def describe(self) -> list[str]:
         return [*layout.described(self.recipe), *self.memory]
@@ -60,10 +55,7 @@ def make_plan(recipe: Recipe, shape: "ModelShape", max_length: int, nodes: list[
         engine = settled.engine.model_copy(update={"gpu_memory": min(found.share, 1.0)})
         settled = settled.model_copy(update={"engine": engine})
     threads = layout.threads(settled, nodes)
-    engine_bytes = 0 if layout.shares_weights(settled) else engine_memory.weights(found.work)
-    return Plan(
-        settled, max_length, transport, threads, layout.bundles(settled, threads), engine_bytes, _in_words(found)
-    )
+    return Plan(settled, max_length, transport, threads, layout.bundles(settled, threads), _in_words(found))
 
 
 def _refusal(recipe: Recipe, found: Estimate, nodes: list[ClusterNode], judges: tuple[LocalJudge, ...]) -> str:

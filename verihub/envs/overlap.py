@@ -164,10 +164,10 @@ class Overlap:
 
     def holds_out(self, tasks: Sequence[Task]) -> list[bool]:
         """For tasks from outside the mixture, whether each is a held-out one or a near copy of one."""
-        found, texts = self._held_out.holds(marks_of(tasks)), [task.question for task in tasks]
-        boilerplate = boilerplate_of_rows(texts)
-        for name in (name for name, marks in self._marks.items() if len(marks)):
-            found[[row for row, _, _ in self._index(name).find(texts, boilerplate)]] = True
+        (held_out, indexes), texts = self._written_against, [task.question for task in tasks]
+        found, boilerplate = held_out.holds(marks_of(tasks)), boilerplate_of_rows(texts)
+        for index in indexes.values():
+            found[[row for row, _, _ in index.find(texts, boilerplate)]] = True
         return list(found.tolist())
 
     def wordings(self, name: str, wanted: Collection[int]) -> Iterator[tuple[int, int]]:
@@ -191,7 +191,7 @@ class Overlap:
 
     @functools.cached_property
     def _written_against(self) -> tuple[TaskSet, dict[str, QuestionIndex]]:
-        """A generator's hash does not split what a model writes, so its first held-out tasks count here too."""
+        """A generator's hash does not split what others write, so its first held-out tasks count here too."""
         marks, indexes = list(self._marks.values()), dict[str, QuestionIndex]()
         for name, env in self._envs.items():
             if name not in self._files:

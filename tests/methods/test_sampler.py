@@ -212,10 +212,13 @@ def sampled_group(model, engine, *, size=4, **changes):
     async def sample(setup, methods):
         await asyncio.gather(*(env.start() for env in setup.envs.values()))
         mixture, own = setup.mixture(), engine(setup.tokenizer)
-        methods.attach(None, SimpleNamespace(engine=own), mixture, Collector(own, setup.prompter, grade_truncated=True))
-        await methods.begin(1)
-        future = asyncio.get_running_loop().create_future()
-        await methods.deliver([mixture.draw()], size, recipe.samplings, [future], ranked=True)
+        future, collector = (
+            asyncio.get_running_loop().create_future(),
+            Collector(own, setup.prompter, grade_truncated=True),
+        )
+        with methods.attached(None, SimpleNamespace(engine=own), mixture, collector):
+            await methods.begin(1)
+            await methods.deliver([mixture.draw()], size, recipe.samplings, [future], ranked=True)
         return await future
 
     with set_up(recipe) as setup, closing(Methods(setup)) as methods:

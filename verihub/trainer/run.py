@@ -259,16 +259,16 @@ class _Run:
             )
             mixture = setup.mixture()
             monitor_hook = MonitorHook(recipe, setup.monitor, self._folder, mixture, self._callback)
-            methods.attach(self._folder, workers, mixture, collector)
             source = GroupSource(mixture, methods, recipe.rollout.group_size, recipe.samplings)
             held_out = HeldOut(recipe, self._folder, collector, setup.held_out, self._savings.twin)
             progress = Progress(
                 recipe, self._folder, source, methods, workers, monitor_hook, self._callback, self._meters
             )
             freshness = Freshness(recipe, workers, setup.tokenizer)
-            await Loop(
-                recipe, source, methods, workers, freshness, monitor_hook, held_out, progress, self._callback
-            ).run()
-            if self._savings.keeps_weights:
-                await progress.save()
+            with methods.attached(self._folder, workers, mixture, collector):
+                await Loop(
+                    recipe, source, methods, workers, freshness, monitor_hook, held_out, progress, self._callback
+                ).run()
+                if self._savings.keeps_weights:
+                    await progress.save()
             return progress.step

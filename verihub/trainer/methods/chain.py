@@ -2,8 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from verihub.core.protocols import Judge
@@ -61,11 +61,20 @@ class Methods:
     def judges(self) -> dict[str, Judge]:
         return {f"{name}.judges.{at}": one for name, each in self._all.items() for at, one in enumerate(each.judges)}
 
-    def attach(self, folder: RunFolder, workers: WorkerGroup, mixture: Mixture, collector: Collector) -> None:
+    @contextmanager
+    def attached(
+        self, folder: RunFolder, workers: WorkerGroup, mixture: Mixture, collector: Collector
+    ) -> Iterator[None]:
         self._collector, self._run = collector, RunContext(folder, workers, mixture, self._sample)
         mixture.admits = self._admits
         for each in self._all.values():
             each.run = self._run
+        try:
+            yield
+        finally:  # They hold the learner, whose memory the export needs.
+            del self._collector, self._run
+            for each in self._all.values():
+                del each.run
 
     async def begin(self, step: int) -> None:
         self._run.step, due = step, self._by_algorithm[self._recipe.algorithm_key(step)]

@@ -12,12 +12,25 @@ from pathlib import Path
 
 from workload import GROUP_SIZE, MODEL, end_turn, floor, in_turns, now, parser_for, peak_gb, read_questions, reward
 
-LR = 1e-6
+ENV, LR = "bench/step-v0", 1e-6
 WARM_UP = 2
 """Memory stops growing in the second step, the first that starts with the optimiser's state."""
 
 
 def time_verihub(questions, steps, args, folder):
+    tasks = folder / "tasks.jsonl"
+    tasks.write_text("".join(json.dumps({"question": question}) + "\n" for question in questions))
+    entry = {
+        "domain": "math",
+        "tasks": {"path": str(tasks), "test_fraction": 0},
+        "verifier": {"name": "workload:reward", "root": str(Path(__file__).parent)},
+    }
+    metrics = train_verihub(entry, steps, args, folder)
+    return [step["seconds"]["step"] for step in metrics], [step["envs"][ENV]["sampled_tokens"] for step in metrics]
+
+
+def train_verihub(entry, steps, args, folder):
+    """Returns each step's metrics."""
     from verihub.core.runfolder import RunFolder
     from verihub.trainer.callback import Callback
     from verihub.trainer.config.recipe import Recipe
@@ -27,20 +40,13 @@ def time_verihub(questions, steps, args, folder):
         def stepped(self, metrics):
             end_turn()
 
-    tasks = folder / "tasks.jsonl"
-    tasks.write_text("".join(json.dumps({"question": question}) + "\n" for question in questions))
-    entry = {
-        "domain": "math",
-        "tasks": {"path": str(tasks), "test_fraction": 0},
-        "verifier": {"name": "workload:reward", "root": str(Path(__file__).parent)},
-    }
     rollout = {"groups": args.groups, "group_size": GROUP_SIZE, "max_tokens": args.max_tokens, "grade_truncated": True}
     settings = {
         "model": args.model,
         "device": args.device,
         "dtype": args.dtype,
         "steps": steps,
-        "envs": {"bench/step-v0": entry},
+        "envs": {ENV: entry},
         "rollout": rollout,
         "learner": json.loads(args.learner),
         "optimizer": {"lr": LR},
@@ -50,10 +56,10 @@ def time_verihub(questions, steps, args, folder):
     savings = Savings(keeps_weights=args.device == "cpu")  # On a CPU, the export counts in the peak of memory.
     train(Recipe.parse(settings, "benchmark"), folder / "run", callback=TakingTurns(), savings=savings)
     metrics = list(RunFolder(folder / "run").read("metrics"))
-    envs = [step["envs"]["bench/step-v0"] for step in metrics]
+    envs = [step["envs"][ENV] for step in metrics]
     assert all(env["no_signal"] == 0 and env["learned_tokens"] == env["sampled_tokens"] for env in envs)
     print("verihub's last step:", metrics[-1]["seconds"], "gap:", metrics[-1]["logprob_gap"], file=sys.stderr)
-    return [step["seconds"]["step"] for step in metrics], [env["sampled_tokens"] for env in envs]
+    return metrics
 
 
 def trl_config(folder, device, dtype, replies, micro_batch, **settings):

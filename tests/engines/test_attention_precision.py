@@ -30,7 +30,7 @@ class OneAttention:
             for heads, bias in [(4, 2), (2, 6), (2, 0)]
         ]
 
-    def hidden(self, tokens, positions, layout):
+    def hidden(self, tokens, positions, layout, recording=None):
         return layout.attend(self, *(each[tokens] for each in self.states), SCALE, self.window)
 
     def logits(self, hidden):

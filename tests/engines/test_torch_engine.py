@@ -8,8 +8,9 @@ import torch
 from tests.models import END, NOT_SHARING, SHARING, plain_logprobs, tiny, unsettled
 from verihub.core.types import Request, Sampling
 from verihub.engines.settings import EngineSettings
-from verihub.engines.torch.decoders import SharedDecoder, attend_with_mass, sample
+from verihub.engines.torch.decoders import SharedDecoder, attend_with_mass
 from verihub.engines.torch.engine import TorchEngine, sample_stretch
+from verihub.engines.torch.sampling import sample
 from verihub.models.kernels.fused_layers import can_fuse
 from verihub.models.kernels.layers import OwnLayers
 from verihub.models.policy import Policy

@@ -13,6 +13,7 @@ import transformers
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from verihub.core.errors import InputError
+from verihub.models.kernels.activations import Activations
 from verihub.models.kernels.allocator import reuse_freed_memory
 from verihub.models.kernels.linear import tune_linears
 from verihub.models.kernels.sharing import sharing_obstacle
@@ -42,6 +43,8 @@ class Policy:
         self.compute_dtype = compute_dtype
         self.version = 0
         """How many training steps the weights have had."""
+        self.activations: Activations | None = None
+        """Where the sampler leaves its work for a learner that shares these weights, until they change."""
         model.eval()  # Dropout would make the learner disagree with the sampler.
         obstacle = sharing_obstacle(model, max_length) if share_prefix else "share_prefix is off"
         self.shares_prefix = obstacle is None

@@ -53,6 +53,7 @@ class Loop:
         self.callback.phase("sampling")
         with clock.running("sync"):
             early = await self.freshness.early_probes(step - 1)
+        await self.workers.begin_step()
         try:
             batch = await self.methods.revise(await collect_batch(recipe, step, self.source, errors))
         except Shortfall as stop:

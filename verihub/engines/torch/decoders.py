@@ -1,7 +1,8 @@
-"""The next tokens of a batch of replies: on the tuned path, and on the plain one."""
+"""The logits for the next tokens of a batch of replies: on the tuned path, and on the plain one."""
 
+import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, PreTrainedModel
 
-from verihub.core.types import Request, Sampling
+from verihub.core.types import Request
 from verihub.engines.torch.kept import Past, cache_row, extend
+from verihub.models.kernels.activations import Activations
 from verihub.models.kernels.head import body_of, head_logits
 from verihub.models.kernels.layers import Layers
 from verihub.models.kernels.tree import PrefixTree
@@ -77,7 +79,12 @@ class SharedDecoder:
     """Holds a prompt's keys and values once for its group, and a reply's only while it is unfinished."""
 
     def __init__(
-        self, layers: Layers, requests: Sequence[Request], device: torch.device, pasts: Sequence[Past] = ()
+        self,
+        layers: Layers,
+        requests: Sequence[Request],
+        device: torch.device,
+        pasts: Sequence[Past] = (),
+        activations: Activations | None = None,
     ) -> None:
         """`pasts`, for later turns, have the start of each prompt."""
         self._layers, self._requests, self._device, self._pasts = layers, requests, device, pasts
@@ -97,7 +104,9 @@ class SharedDecoder:
         self._padding = torch.where(from_end <= self._prompt_lengths[:, None], 0.0, -torch.inf)[:, None, None]
         self._prompts: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._replies: dict[nn.Module, list[Tensor]] = {}
-        self._length = 0
+        self._length, self._activations = 0, activations
+        self._slots: list[tuple[Sequence[int], list[int]]] = []
+        """With `activations`, those of each row's prompt and of its own tokens."""
 
     def prefill(self) -> Tensor:
         logits = self._layers.logits(self._continue_prompts() if self._pasts else self._read_prompts())
@@ -105,20 +114,32 @@ class SharedDecoder:
 
     def _read_prompts(self) -> Tensor:
         tree = _Prefill(self._requests, self._device, self._keeps_all)
-        hidden = self._layers.hidden(tree.tokens, tree.positions, tree)
+        recording = self._activations.recording(len(tree.tokens)) if self._activations else None
+        hidden = self._layers.hidden(tree.tokens, tree.positions, tree, recording)
+        if recording:
+            self._begin_slots((path + recording.slots.start).tolist() for path in tree.paths)
         self._prompts = tree.cache
         return hidden[[int(path[-1]) for path in tree.paths]]
 
     def _continue_prompts(self) -> Tensor:
         pasts, self._pasts = self._pasts, ()
         added = [request.prompt[past.length :] for request, past in zip(self._requests, pasts, strict=True)]
-        hidden = extend(self._layers, pasts, added, self._device)
+        hidden = extend(self._layers, pasts, added, self._device, self._activations)
+        if self._activations:
+            self._begin_slots(past.slots for past in pasts)
         for layer in list(pasts[0].states):
             # Each layer's buffers go as they are copied, so the batch is never held twice.
             own = [[x[:, : past.length].transpose(0, 1) for x in past.states.pop(layer)] for past in pasts]
             keys, values = (pad_sequence(list(x), True, padding_side="left") for x in zip(*own, strict=True))
             self._prompts[layer] = keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous()
         return hidden[(np.cumsum([len(each) for each in added]) - 1).tolist()]
+
+    def _begin_slots(self, of_prompts: Iterable[Sequence[int]]) -> None:
+        prompts = zip(self._requests, of_prompts, strict=True)
+        self._slots = [(slots, []) for request, slots in prompts for _ in range(request.n)]
+
+    def slots(self, row: int, length: int) -> list[int]:
+        return list(itertools.chain(*self._slots[row]))[:length] if self._slots else []
 
     def state(self, row: int, length: int) -> Past:
         prompt = int(self._seats[row]) // self._seats_per_prompt
@@ -128,11 +149,12 @@ class SharedDecoder:
             for part, own in zip(parts, self._replies.get(layer, ()), strict=False):
                 part.append(own[row, :, : length - start])
             states[layer] = [torch.cat(part, 1) for part in parts]
-        return Past(length, states)
+        return Past(length, states, self.slots(row, length))
 
     @torch.inference_mode()  # The caches may have been made in it.
     def keep(self, rows: list[int]) -> None:
         self._seats, self._orders = self._seats[rows], {}
+        self._slots = [self._slots[row] for row in rows] if self._slots else []
         moves = [(place, row) for place, row in enumerate(rows) if place != row]
         if moves:
             places, sources = torch.tensor(moves, device=self._device).unbind(1)
@@ -143,7 +165,10 @@ class SharedDecoder:
     def step(self, tokens: Tensor) -> Tensor:
         positions = self._prompt_lengths[self._seats // self._seats_per_prompt] + self._length
         self._length += 1
-        return self._layers.logits(self._layers.hidden(tokens, positions, self))
+        recording = self._activations.recording(len(tokens)) if self._activations else None
+        for (_, own), slot in zip(self._slots, recording.slots if recording else (), strict=True):
+            own.append(slot)
+        return self._layers.logits(self._layers.hidden(tokens, positions, self, recording))
 
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
@@ -231,22 +256,3 @@ class PlainDecoder:
         self._cache = {name: output[name] for name in ("past_key_values", "cache_params") if name in output}
         self._seen = self._sequences.shape[1] if self._cache else 0
         return head_logits(self._model, output[0][:, -1])[self._rows]
-
-
-def sample(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
-    """Invert each row's distribution at its draw in (0, 1]. Returns tokens and their log-probabilities."""
-    logprobs = (logits.float() / (sampling.temperature or 1.0)).log_softmax(-1)
-    if sampling.temperature == 0:
-        tokens = logprobs.argmax(-1, keepdim=True)
-    elif sampling.top_p < 1:
-        probs, order = logprobs.exp().sort(descending=True)
-        probs.masked_fill_(probs.cumsum(-1) - probs >= sampling.top_p, 0)
-        tokens = order.gather(-1, _invert(probs, draws))
-    else:
-        tokens = _invert(logprobs.exp(), draws)
-    return tokens.squeeze(-1), logprobs.gather(-1, tokens).squeeze(-1)
-
-
-def _invert(probs: Tensor, draws: Tensor) -> Tensor:
-    cumulative = probs.cumsum(-1)
-    return torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:]).clamp_(max=probs.shape[-1] - 1)

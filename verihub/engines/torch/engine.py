@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -12,12 +13,13 @@ from verihub.core.types import EpisodeKey, Request, Sampling, Turn
 from verihub.engines.replies import GrowingReply
 from verihub.engines.settings import EngineSettings
 from verihub.engines.torch import seats
-from verihub.engines.torch.decoders import Decoder, PlainDecoder, SharedDecoder, sample
+from verihub.engines.torch.decoders import Decoder, PlainDecoder, SharedDecoder
 from verihub.engines.torch.graphs import GraphedDecoder, Recorder
 from verihub.engines.torch.jobs import Call, Job, Part, rows_of
 from verihub.engines.torch.kept import KeptEpisodes
+from verihub.engines.torch.sampling import sample
 from verihub.engines.torch.steering import Steering, is_steered
-from verihub.models.kernels.layers import Layers, sampling_layers
+from verihub.models.kernels.layers import Layers, fused_layers, own_layers
 from verihub.models.policy import Policy
 from verihub.models.tokenizer import Tokenizer
 
@@ -42,6 +44,8 @@ class TorchEngine:
         is_eager = on_cpu or settings.options.get("enforce_eager") or seats.has_experts(policy.model)
         self.recorder = None if is_eager else Recorder(policy.device)
         self.kept, self._kept_version = KeptEpisodes(settings.max_rows), policy.version
+        self._fused: Layers | None = None
+        """They hold a packed copy of the weights, which is worth keeping only while an episode waits for its tools."""
         self._calls: set[Call] = set()
         self._first_turns: deque[list[Job]] = deque()
         self._later_turns: list[Job] = []
@@ -72,12 +76,21 @@ class TorchEngine:
 
     async def forget(self, episodes: Sequence[EpisodeKey]) -> None:
         self.kept.forget(episodes)
+        self._release_layers()
 
     async def pause(self) -> None:
         """Stop between two tokens, so that the weights may change. Replies keep their tokens, and lose their caches."""
         self._is_paused = True
         await self._stopped()
+        self._drop_what_old_weights_gave()
+
+    def _drop_what_old_weights_gave(self) -> None:
         self.kept.clear()
+        self._fused = None
+
+    def _release_layers(self) -> None:
+        if not self.kept.has_open_episodes:
+            self._fused = None
 
     def resume(self) -> None:
         self._is_paused = False
@@ -101,9 +114,10 @@ class TorchEngine:
         """Nothing is awaited after the last result, so the model is itself again before that is read."""
         if self._kept_version != self._policy.version:
             self._kept_version = self._policy.version
-            self.kept.clear()
+            self._drop_what_old_weights_gave()
         try:
-            with sampling_layers(self._policy) as layers:
+            self._fused = self._fused or fused_layers(self._policy)
+            with nullcontext(self._fused) if self._fused else own_layers(self._policy) as layers:
                 while (self._first_turns or self._later_turns) and not self._is_paused:
                     if self._first_turns:
                         count = len(self._first_turns) if self._ahead else 1
@@ -122,6 +136,7 @@ class TorchEngine:
             for call in self._calls:
                 call.results.put_nowait(error)
         finally:
+            self._release_layers()
             if not self._is_paused:
                 self._first_turns.clear()
                 self._later_turns.clear()
@@ -175,13 +190,18 @@ class TorchEngine:
                     else:
                         reply.sample_under(policy.version)
                         past = self.kept.take_past(episode, job.request.prompt)
-                        taken[seat] = job, seats.prefilled(layers, reply, past)
-                if taken:
-                    seats.step(layers, [taken[seat][1] if seat in taken else None for seat in range(self.seats)])
+                        taken[seat] = job, seats.prefilled(layers, reply, past, policy.activations)
+                if going := {seat: seated for seat, (_, seated) in taken.items() if not seated.reply.finished}:
+                    seats.step(layers, list(map(going.get, range(self.seats))), policy.activations)
             for seat in [seat for seat, (_, seated) in taken.items() if seated.reply.finished]:
                 job, seated = taken.pop(seat)
+                self._name_activations(seated.reply, seated.past.slots)
                 self.kept.put(job.request.episodes[0], seated.reply.so_far[:-1], seated.past)
                 job.finish()
+
+    def _name_activations(self, reply: GrowingReply, slots: Sequence[int]) -> None:
+        if self._policy.activations:
+            self._policy.activations.name(reply.so_far[:-1], slots, reply.request.seed)
 
     def _batches(self, jobs: Sequence[Job]) -> Iterator[list[Part]]:
         batch: list[Part] = []
@@ -206,7 +226,7 @@ class TorchEngine:
             is_long = max(request.sampling.max_tokens for request in requests) >= _WORTH_A_GRAPH
             if self.recorder and is_long and not self.recorder.failure:
                 return GraphedDecoder(layers, requests, device, pasts, self.recorder)
-            return SharedDecoder(layers, requests, device, pasts)
+            return SharedDecoder(layers, requests, device, pasts, self._policy.activations)
         return PlainDecoder(self._policy.model, requests[0], self.kept.take_cache(*later[0]) if later else None)
 
     def _decode(self, batch: list[Part], layers: Layers) -> Iterator[tuple[int, list[Job]]]:
@@ -232,6 +252,8 @@ class TorchEngine:
             sampled = zip(rows, tokens.T.tolist(), logprobs.T.tolist(), stats, strict=True)
             for row, ((_, reply), own_tokens, own_logprobs, own_stats) in enumerate(sampled):
                 reply.extend(own_tokens, own_logprobs, own_stats)
+                if reply.finished and policy.activations and isinstance(decoder, SharedDecoder):
+                    self._name_activations(reply, decoder.slots(row, len(reply.so_far) - 1))
                 if reply in episodes and reply.finished and self.kept.has_place(episodes[reply]):
                     read = reply.so_far[:-1]
                     self.kept.put(episodes[reply], read, decoder.state(row, len(read)))

@@ -122,7 +122,7 @@ class GraphedDecoder(SharedDecoder):
     def _forward(self) -> Tensor:
         self._biases = {}
         positions = self._prompt_lengths[self._seats // self._seats_per_prompt] + self._device_length - 1
-        return self._layers.logits(self._layers.hidden(self._tokens, positions, self))
+        return self._layers.logits(self._layers.hidden(self._tokens, positions, self, None))
 
     def _remember(self, layer: nn.Module, key: Tensor, value: Tensor, window: int | None) -> Seen:
         rows, is_ring = len(key), window is not None and not self._keeps_all

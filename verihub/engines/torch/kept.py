@@ -10,6 +10,7 @@ from torch.nn import functional
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from verihub.core.types import EpisodeKey, Tokens
+from verihub.models.kernels.activations import Activations
 from verihub.models.kernels.layers import Layers
 from verihub.models.kernels.tree import shared_length
 
@@ -22,10 +23,17 @@ _MASK_ROWS = 1024
 class Past:
     """One sequence on the tuned path: each layer's keys and values, as [heads, room, head size]."""
 
-    def __init__(self, length: int = 0, states: dict[nn.Module, list[Tensor]] | None = None) -> None:
+    def __init__(
+        self, length: int = 0, states: dict[nn.Module, list[Tensor]] | None = None, slots: Sequence[int] = ()
+    ) -> None:
         self.length, self.states = length, states or {}
+        self.slots = list(slots)
+        """Of its tokens' activations, where those are kept."""
 
-    @torch.inference_mode()  # The buffers may have been made in it.
+    def cut(self, length: int) -> None:
+        self.length = length
+        del self.slots[length:]
+
     def followed_by(self, layer: nn.Module, key: Tensor, value: Tensor) -> list[Tensor]:
         start, end = self.length, self.length + len(key)
         if layer not in self.states:
@@ -83,15 +91,25 @@ def _attend_at_end(query: Tensor, keys: Tensor, values: Tensor, scale: float, wi
     return output.flatten(0, 1).transpose(0, 1)
 
 
-def extend(layers: Layers, pasts: Sequence[Past | None], added: Sequence[Tokens], device: torch.device) -> Tensor:
+@torch.inference_mode()  # The buffers may have been made in it.
+def extend(
+    layers: Layers,
+    pasts: Sequence[Past | None],
+    added: Sequence[Tokens],
+    device: torch.device,
+    activations: Activations | None = None,
+) -> Tensor:
     """Append tokens to each sequence, and give their hidden states. With no past, tokens only fill their place."""
     starts = [past.length if past else 0 for past in pasts]
     positions = [start + at for start, own in zip(starts, added, strict=True) for at in range(len(own))]
     inputs = torch.tensor([[token for own in added for token in own], positions], device=device)
-    hidden = layers.hidden(inputs[0], inputs[1], _Extension(pasts, list(map(len, added))))
-    for past, own in zip(pasts, added, strict=True):
-        if past:
-            past.length += len(own)
+    owners = [past for past, own in zip(pasts, added, strict=True) for _ in own]
+    among = [row for row, past in enumerate(owners) if past]
+    recording = activations.recording(len(among), among) if activations else None
+    hidden = layers.hidden(inputs[0], inputs[1], _Extension(pasts, list(map(len, added))), recording)
+    for number, past in enumerate(filter(None, owners)):
+        past.length += 1
+        past.slots += [recording.slots[number]] if recording else []
     return hidden
 
 
@@ -120,6 +138,10 @@ class KeptEpisodes:
     def __len__(self) -> int:
         return len(self._kept)
 
+    @property
+    def has_open_episodes(self) -> bool:
+        return bool(self._placed or self._refused)
+
     def admit(self, episodes: Iterable[EpisodeKey]) -> None:
         for episode in episodes:
             if episode not in self._placed and episode not in self._refused:
@@ -135,7 +157,9 @@ class KeptEpisodes:
     def take_past(self, episode: EpisodeKey, prompt: Tokens) -> Past:
         """Of as much of the prompt as has not changed, short of its last token, whose logits are needed."""
         tokens, state = self._kept.pop(episode, ((), None))
-        return Past(shared_length(tokens, prompt[:-1]), state.states) if isinstance(state, Past) else Past()
+        past = state if isinstance(state, Past) else Past()
+        past.cut(min(past.length, shared_length(tokens, prompt[:-1])))
+        return past
 
     def take_cache(self, episode: EpisodeKey, prompt: Tokens) -> DynamicCache | None:
         """Only if the prompt extends all of it, since a sliding window cannot be cut back."""

@@ -13,7 +13,7 @@ def reuse_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, so each step would fault its tensors in afresh."""
     # oneDNN keeps a kernel for each of the last 1,024 shapes, and the number of tokens seldom repeats.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "64")
+        os.environ.setdefault(name, "128")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_MAX, 0)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from verihub.models.kernels.activations import Recording
 from verihub.models.kernels.attention import TokenLayout, hidden_states, layout_attention
 from verihub.models.kernels.fused_layers import FusedLayers, can_fuse
 from verihub.models.kernels.head import head_logits
@@ -17,7 +18,7 @@ from verihub.models.policy import Policy
 
 
 class Layers(Protocol):
-    def hidden(self, tokens: Tensor, positions: Tensor, layout: TokenLayout) -> Tensor: ...
+    def hidden(self, tokens: Tensor, positions: Tensor, layout: TokenLayout, recording: Recording | None) -> Tensor: ...
 
     def logits(self, hidden: Tensor) -> Tensor: ...
 
@@ -26,7 +27,8 @@ class Layers(Protocol):
 class OwnLayers:
     model: PreTrainedModel
 
-    def hidden(self, tokens: Tensor, positions: Tensor, layout: TokenLayout) -> Tensor:
+    def hidden(self, tokens: Tensor, positions: Tensor, layout: TokenLayout, recording: Recording | None) -> Tensor:
+        assert recording is None, "only a learner with fused layers asks for activations"
         with layout_attention(self.model):
             return hidden_states(self.model, tokens, positions, layout)
 
@@ -34,10 +36,13 @@ class OwnLayers:
         return head_logits(self.model, hidden)
 
 
+def fused_layers(policy: Policy) -> Layers | None:
+    """If the model has them."""
+    suits = policy.shares_prefix and policy.compute_dtype == torch.float32 and can_fuse(policy.model)
+    return FusedLayers(policy.model) if suits else None
+
+
 @contextmanager
-def sampling_layers(policy: Policy) -> Iterator[Layers]:
-    if policy.shares_prefix and policy.compute_dtype == torch.float32 and can_fuse(policy.model):
-        yield FusedLayers(policy.model)
-    else:
-        with cast_weights(policy.model, policy.compute_dtype):
-            yield OwnLayers(policy.model)
+def own_layers(policy: Policy) -> Iterator[Layers]:
+    with cast_weights(policy.model, policy.compute_dtype):
+        yield OwnLayers(policy.model)

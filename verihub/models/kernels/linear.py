@@ -25,10 +25,21 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return result
 
 
-def product_of_few(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _product_of_few(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The same, as a transposed view. oneDNN repacks its second operand on each call, so that should be the smaller."""
     result = product(weight, rows).t()
     return result if bias is None else result.add_(bias)
+
+
+def packed(weight: Tensor) -> Tensor:
+    """A copy in the layout that oneDNN reads fastest, which only `product` and its fused forms can take."""
+    result: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, _FEW_ROWS)
+    return result
+
+
+def weight_gradient(grad: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+    """`grad.T @ rows`, without turning either around."""
+    return torch.mkldnn_linear_backward_weights(grad.to_mkldnn(), rows.to_mkldnn(), weight, False)[0]
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -44,7 +55,7 @@ class _OneDnnLinear(torch.autograd.Function):
         for_rows, for_weight, for_bias = ctx.needs_input_grad
         return (
             product(grads[0].contiguous(), weight.t()) if for_rows else None,
-            product(grad.t(), rows.flatten(0, -2).t()) if for_weight else None,
+            weight_gradient(grad, rows.flatten(0, -2), weight) if for_weight else None,
             grad.sum(0) if for_bias else None,
         )
 
@@ -62,7 +73,7 @@ class TunedLinear(nn.Linear):
             return result
         if not 0 < input.numel() <= _FEW_ROWS * self.in_features or self.out_features > _MAX_TRANSPOSED_WIDTH:
             return product(input, self.weight, self.bias)
-        result = product_of_few(input.reshape(-1, self.in_features), self.weight, self.bias)
+        result = _product_of_few(input.reshape(-1, self.in_features), self.weight, self.bias)
         return result.contiguous().view(*input.shape[:-1], -1)
 
 

@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from verihub.core.types import Tokens
 from verihub.models.kernels.tree_attention import best_attention
 
+Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+"""From queries, keys, values and the scores' scale."""
+
 
 def shared_length(first: Tokens, second: Tokens) -> int:
     for index, (a, b) in enumerate(zip(first, second, strict=False)):
@@ -43,7 +46,7 @@ class PrefixTree:
         self.tokens = torch.tensor(tokens, device=device)
         self.positions = torch.tensor(depths, device=device)
         self._longest = max(map(len, self.paths))
-        self._attentions: dict[Hashable, Callable[[Tensor, Tensor, Tensor, float], Tensor]] = {}
+        self._attentions: dict[Hashable, Attention] = {}
 
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
@@ -52,5 +55,8 @@ class PrefixTree:
         window = window if window and window < self._longest else None
         kind = window, query.shape, value.shape  # Gemma 4's layers differ in the size of their heads.
         if kind not in self._attentions:
-            self._attentions[kind] = best_attention(self.branches, query, value, window)
+            self._attentions[kind] = self._attention_for(query, value, window)
         return self._attentions[kind](query, key, value, scale)
+
+    def _attention_for(self, query: Tensor, value: Tensor, window: int | None) -> Attention:
+        return best_attention(self.branches, query, value, window)

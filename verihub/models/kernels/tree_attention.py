@@ -8,7 +8,7 @@ import bisect
 import functools
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,38 +21,49 @@ from verihub.core.errors import describe
 
 logger = logging.getLogger(__name__)
 
-_MIN_BLOCK, _MAX_BLOCK = 128, 2048
+_BLOCK_SIZES = 128, 2048
 # Before torch 2.12 the kernel takes grouped heads without being told.
 _GROUPED: dict[str, Any] = dict.fromkeys({"enable_gqa"} & inspect.signature(varlen.varlen_attn).parameters.keys(), True)
 
 
+def blocks_of(
+    branches: Sequence[np.ndarray], window: int | None, sizes: tuple[int, int]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each block of consecutive nodes, those that it reads, and which of them each of its own sees.
+
+    A block reads only itself and its first node's ancestors, so little work is masked. `sizes` bound its length.
+    """
+    ends = [int(branch[-1]) for branch in branches]
+    last_descendant, depths = np.zeros((2, ends[-1] + 1), dtype=np.int64)
+    for branch in branches:
+        last_descendant[branch], depths[branch] = branch[-1], np.arange(len(branch))
+    start = 0
+    while start <= ends[-1]:
+        branch = branches[bisect.bisect_left(ends, start)]
+        ancestors = branch[branch < start]
+        # Deeper blocks are longer, which bounds how often an ancestor's key is copied.
+        size = min(max(sizes[0], min(len(ancestors), window or len(ancestors)) // 2), sizes[1])
+        block = np.arange(start, min(start + size, ends[-1] + 1))
+        seen = np.concatenate([ancestors, block])
+        visible = (seen <= block[:, None]) & (block[:, None] <= last_descendant[seen])
+        if window:
+            visible &= depths[block, None] - window < depths[seen]
+            is_read = visible.any(0)
+            seen, visible = seen[is_read], np.ascontiguousarray(visible[:, is_read])
+        yield seen, visible
+        start += size
+
+
 class Blockwise:
-    """A block of consecutive nodes sees only itself and its first node's ancestors, so little work is masked."""
+    """torch's own kernel, with a mask for each block."""
 
     def __init__(
         self, branches: Sequence[np.ndarray], device: torch.device, dtype: torch.dtype, window: int | None
     ) -> None:
-        ends = [int(branch[-1]) for branch in branches]
-        last_descendant, depths = np.zeros((2, ends[-1] + 1), dtype=np.int64)
-        for branch in branches:
-            last_descendant[branch], depths[branch] = branch[-1], np.arange(len(branch))
-        self._biases: list[Tensor] = []
-        keys, start = [], 0
-        while start <= ends[-1]:
-            branch = branches[bisect.bisect_left(ends, start)]
-            ancestors = branch[branch < start]
-            # Deeper blocks are longer, which bounds how often an ancestor's key is copied.
-            size = min(max(_MIN_BLOCK, min(len(ancestors), window or len(ancestors)) // 2), _MAX_BLOCK)
-            block = np.arange(start, min(start + size, ends[-1] + 1))
-            seen = np.concatenate([ancestors, block])
-            visible = (seen <= block[:, None]) & (block[:, None] <= last_descendant[seen])
-            if window:
-                visible &= depths[block, None] - window < depths[seen]
-                is_read = visible.any(0)
-                seen, visible = seen[is_read], np.ascontiguousarray(visible[:, is_read])
+        keys, self._biases = [], list[Tensor]()
+        for seen, visible in blocks_of(branches, window, _BLOCK_SIZES):
             keys.append(seen)
             self._biases.append(torch.where(torch.from_numpy(visible).to(device), 0.0, -torch.inf).to(dtype))
-            start += size
         self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:

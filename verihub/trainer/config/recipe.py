@@ -120,6 +120,12 @@ class LearnerSettings(Settings):
     gradient_checkpointing: bool = False
     skip_memory_check: bool | None = unsaved_if_none()
     """Start a run that is estimated not to fit."""
+    activations_mb: Annotated[int, Field(ge=0, le=2**20)] | None = unsaved_if_none()
+    """Memory for the sampler's activations, which spare a learner on a CPU its forward pass. By default 1,024."""
+
+    @property
+    def activations_bytes(self) -> int:
+        return (1024 if self.activations_mb is None else self.activations_mb) << 20
 
 
 class RaySettings(Settings):

@@ -149,7 +149,7 @@ class ModelOptimizer:
         self._make_gradients()  # With no sample at all Adam still moves, exactly as if none had been skipped.
         norm = nn.utils.clip_grad_norm_(self.parameters.values(), self._recipe.optimizer.max_grad_norm or torch.inf)
         self._optimizer.step()
-        self._optimizer.zero_grad(set_to_none=not self._saves_memory)  # Freeing them would break up the heap.
+        self._optimizer.zero_grad()  # On a CPU the sampler packs the weights into the memory that this frees.
         return norm.item()
 
     def gathered(self, parameters: list[nn.Parameter]) -> AbstractContextManager[Any]:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from verihub.models.kernels import statistics
+from verihub.models.kernels.activations import Activations
+from verihub.models.kernels.fused_layers import activations_for
 from verihub.models.policy import Policy
 from verihub.trainer.algorithms.advantages import reads_entropies
 from verihub.trainer.algorithms.objective import (
@@ -53,6 +55,18 @@ class TorchLearner:
     def _model_optimizer(self, scorer: Scorer, parameters: dict[str, nn.Parameter]) -> ModelOptimizer:
         return ModelOptimizer(scorer, parameters, self._recipe)
 
+    def keep_activations(self) -> None:
+        """Have a sampler that shares the policy leave its activations here, from now until the next update."""
+        if self._activations:
+            self._activations.clear()
+            self.policy.activations = self._activations
+
+    @functools.cached_property
+    def _activations(self) -> Activations | None:
+        budget = self._recipe.learner.activations_bytes
+        can_reuse = budget and self.policy.shares_prefix and self._actor.scorer.fuses_blocks
+        return activations_for(self.policy.model, budget) if can_reuse else None
+
     @property
     def _algorithm(self) -> Algorithm:
         """Of the step that is being taken."""
@@ -78,12 +92,13 @@ class TorchLearner:
                 slopes = slopes_of(share, olds, self._actor, algorithm, self._statistic("nucleus_entropy"))
                 stats.loss_sum += slopes.loss if self._rank == 0 else 0.0
                 olds[:] = self._accumulate(share, olds, slopes, stats, {} if epoch else sketches)
+                self.policy.activations = None
                 stats.grad_norms.append(self._actor.update(lr))
                 if self._critic and algorithm.has_critic:
                     self._fit_critic(self._critic, share, critic_lr, stats)
         if reads_cosines:
             stats.gradient_products = self._products(sketches, len(shares))
-        self.policy.version += 1
+        self.policy.version, self.policy.activations = self.policy.version + 1, None
         if self._reference:
             self._reference.refresh_if_due(self._actor)
         return stats

@@ -69,6 +69,11 @@ class WorkerGroup:
             await self.free_devices()
             await self._sync.push(self._pool.replicas, needs_all=True)
 
+    async def begin_step(self) -> None:
+        """What is sampled from here on is for the next update."""
+        if self.shares_weights:
+            await self._on_ranks(LearnerRank.keep_activations)
+
     async def free_devices(self) -> None:
         """Put colocated engines to sleep. The next sync wakes them."""
         if self._plan.recipe.engine.colocate:

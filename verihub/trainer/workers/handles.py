@@ -30,6 +30,9 @@ class LearnerRank(Protocol):
 
     def packer(self) -> "Packer": ...
 
+    def keep_activations(self) -> None:
+        """Only for a rank whose weights the engine reads."""
+
     def learn(self, shares: Sequence["Share"], envs: Collection[str], lr: float, critic_lr: float) -> "LearnStats":
         """`shares` are this rank's of each update, and `envs` are those of all the ranks' samples."""
 

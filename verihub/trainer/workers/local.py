@@ -44,6 +44,9 @@ class LearnerWorker(LearnerRank):
     def packer(self) -> Packer:
         return self.learner.packer
 
+    def keep_activations(self) -> None:
+        self.learner.keep_activations()
+
     def learn(self, shares: Sequence[Share], envs: Collection[str], lr: float, critic_lr: float) -> LearnStats:
         return self.learner.learn_packed([share.micro_batches() for share in shares], envs, lr, critic_lr)
 

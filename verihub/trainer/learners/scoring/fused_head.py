@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from verihub.models.kernels.linear import product
+from verihub.models.kernels.linear import product, weight_gradient
 
 _SLICE = 2048
 
@@ -40,5 +40,5 @@ class _LogNormaliser(torch.autograd.Function):
             for_logits = logits.sub_(result[:, None]).exp_().mul_(grads[0][:, None])
             for_hidden += product(for_logits, part.t())
             if weight.requires_grad:
-                weight.grad[number * _SLICE :][:_SLICE].addmm_(for_logits.t(), hidden)
+                weight.grad[number * _SLICE :][:_SLICE].add_(weight_gradient(for_logits, hidden, part))
         return for_hidden, None, None

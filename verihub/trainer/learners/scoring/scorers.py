@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from verihub.core.types import Tokens
 from verihub.models.kernels.attention import hidden_states, layout_attention
 from verihub.models.kernels.chunked_head import ChunkedHead
+from verihub.models.kernels.cpu_attention import CpuTree
 from verihub.models.kernels.head import body_of, head_is_linear
 from verihub.models.kernels.linear import runs_on_onednn
 from verihub.models.kernels.statistics import Statistic
@@ -46,9 +47,11 @@ class Scorer(nn.Module):
 
     def _tree(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[np.ndarray]]:
         """The tuned path."""
-        tree = PrefixTree(sequences, self.policy.device)
+        tree = (CpuTree if self.fuses_blocks else PrefixTree)(sequences, self.policy.device)
         if self.fuses_blocks:
-            return fused_hidden_states(self.model, tree), tree.paths
+            activations = self.policy.activations if self.model is self.policy.model else None
+            kept = activations.find(sequences, tree.paths) if activations else None
+            return fused_hidden_states(self.model, tree, kept), tree.paths
         return hidden_states(self.model, tree.tokens, tree.positions, tree), tree.paths
 
     def _padded(self, sequences: Sequence[Tokens]) -> tuple[Tensor, list[np.ndarray]]:

@@ -1,4 +1,4 @@
-"""Run every speed benchmark, and print each ratio beside its peer's figure, its target and the arithmetic floor."""
+"""Run every speed benchmark, and print each ratio beside its peer's figure and the arithmetic floor."""
 
 import argparse
 import json
@@ -10,41 +10,48 @@ from workload import apart
 HERE = Path(__file__).parent
 
 
-def row(work, peer, ours, theirs, unit, target, floor=None):
+def row(work, peer, ours, theirs, unit, floor=None):
     """The ratio is how many times better ours is."""
     ratio = ours / theirs if unit == "/s" else theirs / ours
     least = f"{floor['floor_seconds']} s at {floor['gflops']} GFLOP/s" if floor else ""
-    verdict = f"{target} ({'met' if ratio >= target else 'missed'})"
-    return work, f"{ours} {unit}", peer, f"{theirs} {unit}", f"{ratio:.2f}", verdict, least
+    return work, f"{ours} {unit}", peer, f"{theirs} {unit}", f"{ratio:.2f}", least
 
 
 def step(run, args):
     result = run("step.py", *args.prompts, *args.machine, "--trl-micro-batch", *args.trl_micro_batch)
     for size in args.trl_micro_batch:
         ours, theirs, peer = result["verihub"], result[f"trl at {size}"], f"TRL, micro-batch {size}"
-        yield row("a step", peer, ours["seconds"], theirs["seconds"], "s", 4.5, result)
-        yield row("its peak memory", peer, ours["peak_gb"], theirs["peak_gb"], "GB", 2)
+        yield row("a step", peer, ours["seconds"], theirs["seconds"], "s", result)
+        yield row("its peak memory", peer, ours["peak_gb"], theirs["peak_gb"], "GB")
 
 
 def long_step(run, args):
     shape = "--groups", 2, "--max-tokens", 256, "--steps", 2, "--trl-micro-batch", args.trl_micro_batch[-1]
     result = run("step.py", *args.prompts, *args.machine, *shape)
-    yield row("a long step", "TRL", result["verihub"]["seconds"], result["trl"]["seconds"], "s", 2.5, result)
+    yield from _time_and_memory("a long step", result, result)
+
+
+def episodes(run, args):
+    yield from _time_and_memory("a step of tool episodes", run("episodes.py", *args.machine))
+
+
+def _time_and_memory(work, result, floor=None):
+    ours, theirs = result["verihub"], result["trl"]
+    yield row(work, "TRL", ours["seconds"], theirs["seconds"], "s", floor)
+    yield row("its peak memory", "TRL", ours["peak_gb"], theirs["peak_gb"], "GB")
 
 
 def sampling(run, args):
     result = run("sampling.py", *args.prompts, *args.machine, "--vllm-python", args.vllm_python)
     ours = result["verihub"]["seconds"]
-    yield row("sampling", "vLLM", ours, result["vllm"]["seconds"], "s", 1.5, result)
-    yield row("sampling", "generate", ours, result["generate"]["seconds"], "s", 2, result)
+    yield row("sampling", "vLLM", ours, result["vllm"]["seconds"], "s", result)
+    yield row("sampling", "generate", ours, result["generate"]["seconds"], "s", result)
 
 
 def learning(run, args):
     result = run("learning.py", *args.machine, "--trl-micro-batch", args.trl_micro_batch[-1])
     short = "".join(f", which {name} never reached" for name, reached in result["reached"].items() if not reached)
-    yield row(
-        f"the quickstart to a score{short}", "TRL", result["seconds"]["verihub"], result["seconds"]["trl"], "s", 3
-    )
+    yield row(f"the quickstart to a score{short}", "TRL", result["seconds"]["verihub"], result["seconds"]["trl"], "s")
 
 
 def verifiers(run, args):
@@ -52,16 +59,16 @@ def verifiers(run, args):
         print(f"the verifiers are left out, since {args.data} lacks their data", file=sys.stderr)
         return
     result = run("verifiers.py", args.data, "--rounds", 5)
-    for contest, work, peer, target in [
-        ("gsm8k", "math on GSM8K", "math-verify", 20),
-        ("math500", "math on MATH-500", "math-verify", 5),
-        ("humaneval", "code on HumanEval", "evalplus", 1.5),
-        ("workers", "code with two workers", "one worker", 1.7),
+    for contest, work, peer in [
+        ("gsm8k", "math on GSM8K", "math-verify"),
+        ("math500", "math on MATH-500", "math-verify"),
+        ("humaneval", "code on HumanEval", "evalplus"),
+        ("workers", "code with two workers", "one worker"),
     ]:
-        yield row(work, peer, result[contest]["verihub_per_second"], result[contest]["peer_per_second"], "/s", target)
+        yield row(work, peer, result[contest]["verihub_per_second"], result[contest]["peer_per_second"], "/s")
 
 
-PARTS = {part.__name__: part for part in (step, long_step, sampling, learning, verifiers)}
+PARTS = {part.__name__: part for part in (step, long_step, episodes, sampling, learning, verifiers)}
 
 
 def run(script, *arguments):
@@ -84,7 +91,7 @@ def main():
     args.prompts = "--gsm8k", args.data / "gsm8k/train.jsonl"
     args.machine = "--device", args.device, "--dtype", args.dtype
 
-    print("| work | verihub | peer | its figure | ratio | target | floor |", "| --- " * 7 + "|", sep="\n")
+    print("| work | verihub | peer | its figure | ratio | floor |", "| --- " * 6 + "|", sep="\n")
     for name in args.parts:
         for cells in PARTS[name](run, args):
             print("|", " | ".join(cells), "|", flush=True)

@@ -41,6 +41,7 @@ def train_verihub(entry, steps, args, folder):
             end_turn()
 
     rollout = {"groups": args.groups, "group_size": GROUP_SIZE, "max_tokens": args.max_tokens, "grade_truncated": True}
+    rollout["max_prompt_tokens"] = 4000
     settings = {
         "model": args.model,
         "device": args.device,

@@ -10,6 +10,7 @@ import torch
 from tests.models import END, plain_logprobs, tiny, unsettled
 from verihub.core.types import EpisodeKey, Request, Sampling
 from verihub.engines.settings import EngineSettings
+from verihub.engines.torch import seats
 from verihub.engines.torch.engine import TorchEngine
 from verihub.engines.torch.replica import TorchReplica
 from verihub.models.policy import Policy
@@ -112,6 +113,36 @@ def test_a_turn_is_right_after_its_history_is_rewritten_or_the_weights_change(ar
     request = Request(last.prompt + last.tokens, 1, SAMPLING, 0, episodes=(EpisodeKey(0, 0),), is_later_turn=True)
     assert_right(model, asyncio.run(replies(engine, request)))
     assert len(engine.kept) == (architecture != "mamba")
+
+
+def test_a_draft_is_what_followed_the_prompts_end_when_it_last_came():
+    assert seats.draft_after((1, 2, 3, 40, 1, 2, 3, 50, 51, 1, 2, 3)) == (50, 51, 1, 2, 3)
+    assert seats.draft_after((9, 2, 3, 40, 1, 2, 3)) == seats.draft_after((1,)) == ()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+@pytest.mark.parametrize("right", [0, 2, 30])
+def test_a_draft_saves_passes_while_it_is_right_and_changes_no_token(architecture, right, tiny_model, monkeypatch):
+    model, tokenizer, sampling = unsettled(tiny(architecture)), Tokenizer(str(tiny_model)), Sampling(12, 0.8)
+    tokenizer.end_tokens, read, key = frozenset(), counted(model), EpisodeKey(0, 0)
+
+    def two_turns():
+        engine, prompt, turns = engine_for(model, tokenizer), PROMPT, []
+        for seed in range(2):
+            read.clear()
+            turns += asyncio.run(
+                replies(engine, Request(prompt, 1, sampling, seed, episodes=(key,), is_later_turn=True))
+            )
+            prompt += (*turns[-1].tokens, 60 + seed)
+        return turns
+
+    plain = two_turns()
+    drafts = {turn.prompt: (*turn.tokens[:right], 256, 256) for turn in plain}
+    monkeypatch.setattr(seats, "draft_after", drafts.get)
+    drafted = two_turns()
+    assert len(read) == max(1, 12 - right)
+    assert [turn.tokens for turn in drafted] == [turn.tokens for turn in plain]
+    assert_right(model, drafted)
 
 
 def test_only_so_many_episodes_are_kept_and_each_until_it_ends(tokenizer):

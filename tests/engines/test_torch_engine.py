@@ -173,3 +173,18 @@ def test_tokens_follow_the_distribution(sampling, expected):
     draws = torch.arange(1, 10_001) / 10_000
     tokens, _ = sample(torch.tensor([0.2, 0.5, 0.0, 0.3]).log().expand(10_000, -1), draws, sampling)
     assert (tokens.bincount(minlength=4) / 10_000).tolist() == pytest.approx(expected, abs=3e-4)
+
+
+@pytest.mark.parametrize("size", [1, 127, 128, 129, 1000])
+def test_a_token_is_the_one_that_a_plain_running_sum_gives_and_never_an_impossible_one(size):
+    generator = torch.Generator().manual_seed(size)
+    logits = 3 * torch.randn(500, size, generator=generator)
+    logits[:, 1:].masked_fill_(torch.rand(500, size - 1, generator=generator) < 0.5, -torch.inf)
+    logits[::2, 100:400] = -torch.inf
+    draws = torch.cat([torch.tensor([1.0, 1.0, 1e-16]), 1 - torch.rand(497, generator=generator)])
+    tokens, logprobs = sample(logits, draws, Sampling(1))
+    plain = logits.double().log_softmax(-1)
+    torch.testing.assert_close(logprobs.double(), plain[range(500), tokens], atol=1e-5, rtol=0)
+    assert logprobs.isfinite().all()
+    reached = plain.exp().cumsum(-1)[range(500), tokens]
+    assert ((reached - logprobs.exp() - 1e-6 <= draws) & (draws <= reached + 1e-6)).all()

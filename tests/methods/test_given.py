@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from tests.envs.test_envs import BUILT_INS
 from tests.methods.runs import assert_survives_a_kill, recipe_of, run
 from tests.methods.worded import ENV, SIZES, worded
 from tests.models import END, plain_logprobs, save_tiny_model
@@ -196,6 +197,15 @@ def test_a_tasks_worked_solution(task, solution):
 
 def chat(*said):
     return [{"role": role, "content": text} for role, text in zip(itertools.cycle(("user", "assistant")), said)]
+
+
+def test_a_generators_held_out_task_is_left_out_of_a_file_though_nothing_is_evaluated(tiny_model):
+    env = BUILT_INS.environment("math/chains-v0")
+    prompts = [env.tasks("test")[0].question, "Say hello."]
+    write_jsonl("replies.jsonl", [{"prompt": each, "response": "Hello."} for each in prompts])
+    changes = {"envs": ["math/chains-v0"], "rollout": {"groups": 2, "max_tokens": 20}, "steps": 1}
+    _, episodes = run(tiny_model, algorithm=sft(path="replies.jsonl"), **changes)
+    assert {each["prompt"] for each in episodes} == {"Say hello."}
 
 
 def test_a_held_out_task_is_found_in_a_later_turn_and_a_prompt_with_its_instruction_is_graded(tiny_model):

@@ -45,7 +45,7 @@ class TorchEngine:
         self.recorder = None if is_eager else Recorder(policy.device)
         self.kept, self._kept_version = KeptEpisodes(settings.max_rows), policy.version
         self._fused: Layers | None = None
-        """They hold a packed copy of the weights, which is worth keeping only while an episode waits for its tools."""
+        """They hold a packed copy of the weights."""
         self._calls: set[Call] = set()
         self._first_turns: deque[list[Job]] = deque()
         self._later_turns: list[Job] = []
@@ -76,21 +76,17 @@ class TorchEngine:
 
     async def forget(self, episodes: Sequence[EpisodeKey]) -> None:
         self.kept.forget(episodes)
-        self._release_layers()
 
     async def pause(self) -> None:
         """Stop between two tokens, so that the weights may change. Replies keep their tokens, and lose their caches."""
         self._is_paused = True
         await self._stopped()
-        self._drop_what_old_weights_gave()
+        self.drop_copies()
 
-    def _drop_what_old_weights_gave(self) -> None:
+    def drop_copies(self) -> None:
+        """Let go of all that came from the weights as they are now, since they are about to change."""
         self.kept.clear()
         self._fused = None
-
-    def _release_layers(self) -> None:
-        if not self.kept.has_open_episodes:
-            self._fused = None
 
     def resume(self) -> None:
         self._is_paused = False
@@ -114,7 +110,7 @@ class TorchEngine:
         """Nothing is awaited after the last result, so the model is itself again before that is read."""
         if self._kept_version != self._policy.version:
             self._kept_version = self._policy.version
-            self._drop_what_old_weights_gave()
+            self.drop_copies()
         try:
             self._fused = self._fused or fused_layers(self._policy)
             with nullcontext(self._fused) if self._fused else own_layers(self._policy) as layers:
@@ -136,7 +132,6 @@ class TorchEngine:
             for call in self._calls:
                 call.results.put_nowait(error)
         finally:
-            self._release_layers()
             if not self._is_paused:
                 self._first_turns.clear()
                 self._later_turns.clear()

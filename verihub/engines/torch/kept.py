@@ -138,10 +138,6 @@ class KeptEpisodes:
     def __len__(self) -> int:
         return len(self._kept)
 
-    @property
-    def has_open_episodes(self) -> bool:
-        return bool(self._placed or self._refused)
-
     def admit(self, episodes: Iterable[EpisodeKey]) -> None:
         for episode in episodes:
             if episode not in self._placed and episode not in self._refused:

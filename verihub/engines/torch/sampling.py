@@ -34,7 +34,8 @@ def _invert(probs: Tensor, draws: Tensor) -> Tensor:
 
 def _choose(masses: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     """The part that a draw falls in, and how far into it. A part with no mass is never chosen."""
-    bounds = functional.pad(masses, (1, 0)).cumsum(-1)
+    # A GPU's running sum may rise by rounding where nothing is added.
+    bounds = functional.pad(masses.cumsum(-1).masked_fill_(masses == 0, 0), (1, 0)).cummax(-1).values
     wanted = draws * bounds[:, -1:]
     after = torch.searchsorted(bounds, wanted).clamp_(1, masses.shape[1])
     low, high = bounds.gather(-1, after - 1), bounds.gather(-1, after)

@@ -1,5 +1,7 @@
 """Sequences laid out as a prefix tree: a token that several share is computed once, and none is padding."""
 
+import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -14,10 +16,8 @@ Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:
-    for index, (a, b) in enumerate(zip(first, second, strict=False)):
-        if a != b:
-            return index
-    return min(len(first), len(second))
+    differences = itertools.compress(itertools.count(), map(operator.ne, first, second))
+    return next(differences, min(len(first), len(second)))
 
 
 class PrefixTree:

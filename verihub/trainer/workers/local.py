@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from verihub.engines.settings import EngineSettings
 from verihub.engines.torch.engine import TorchEngine
 from verihub.engines.transfer import Payload
 from verihub.envs.environment import Environment
@@ -40,6 +41,12 @@ class LearnerWorker(LearnerRank):
         torch.cuda.empty_cache()  # A colocated vLLM starts next, and only if its share is free.
         self._sender = WeightSender(plan, sync_folder, policy.device)
         self._feeds_vllm = recipe.engine.backend == "vllm"
+        self._engine: TorchEngine | None = None
+
+    def own_engine(self, tokenizer: Tokenizer, settings: EngineSettings) -> TorchEngine:
+        """One that reads the learner's weights."""
+        self._engine = TorchEngine(self.learner.policy, tokenizer, settings)
+        return self._engine
 
     def packer(self) -> Packer:
         return self.learner.packer
@@ -48,6 +55,8 @@ class LearnerWorker(LearnerRank):
         self.learner.keep_activations()
 
     def learn(self, shares: Sequence[Share], envs: Collection[str], lr: float, critic_lr: float) -> LearnStats:
+        if self._engine:
+            self._engine.drop_copies()  # The gradients take their memory.
         return self.learner.learn_packed([share.micro_batches() for share in shares], envs, lr, critic_lr)
 
     def gap(self, samples: Sequence[Sample]) -> float:
@@ -119,9 +128,7 @@ class LocalPlacement:
     async def workers(self, plan: Plan, tokenizer: Tokenizer, sync_folder: Path) -> AsyncIterator[WorkerGroup]:
         worker = LearnerWorker(plan, sync_folder)
         if plan.shares_weights:
-            yield WorkerGroup(
-                plan, [LocalHandle(worker)], TorchEngine(worker.learner.policy, tokenizer, plan.recipe.engine)
-            )
+            yield WorkerGroup(plan, [LocalHandle(worker)], worker.own_engine(tokenizer, plan.recipe.engine))
         else:
             workers = WorkerGroup(plan, [LocalHandle(worker)], [LocalHandle(build_replica(plan))])
             await workers.start()

@@ -16,7 +16,7 @@ INSTALL := scripts/install $(VENV) --compile-bytecode --constraint constraints.t
 # The suites start hundreds of Pythons, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-gpu bench-dispatch bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-workspaces acceptance-agent acceptance-hard-start acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server acceptance-power acceptance-planner scorecard
+.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-episodes bench-gpu bench-dispatch bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-workspaces acceptance-agent acceptance-hard-start acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server acceptance-power acceptance-planner scorecard
 
 install: $(VENV)/.installed
 
@@ -51,6 +51,9 @@ bench-growth: install
 
 bench-step: $(VENV)/.bench
 	@$(BIN)/python benchmarks/step.py --gsm8k $(VERIHUB_DATA)/gsm8k/train.jsonl $(ARGS)
+
+bench-episodes: $(VENV)/.bench
+	@$(BIN)/python benchmarks/episodes.py $(ARGS)
 
 bench-gpu: $(VENV)/.bench
 	@$(BIN)/python benchmarks/gpu.py $(ARGS)

@@ -6,13 +6,15 @@ take that model as it is. The tool answers at random, so a group's episodes part
 
 import json
 import random
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from step import ENV, LR, stopwatch, train_verihub, trl_config
-from workload import GROUP_SIZE, MODEL, in_turns, parser_for, peak_gb, reward
+from step import ENV, LR, figures, stopwatch, train_verihub, trl_config
+from workload import GROUP_SIZE, MODEL, in_turns, parser_for, reward
 
 TURNS, WARM_UP = 8, 1
 MOST_SAMPLED, MOST_TOKENS = 400, 1024
@@ -76,7 +78,7 @@ def teach_tools(taught, folder):
         "monitor": {"audit": False},
     }
     taught.parent.mkdir(parents=True, exist_ok=True)
-    Path(verihub.train(settings, out=taught.with_suffix(".run"), steps=24).model_path).rename(taught)
+    shutil.move(verihub.train(settings, out=folder / "run", steps=24).model_path, taught)
 
 
 def time_verihub(steps, args, folder):
@@ -117,7 +119,7 @@ TRAINERS = {"verihub": time_verihub, "trl": time_trl}
 
 
 def main():
-    parser = parser_for(__doc__, TRAINERS)
+    parser = parser_for(__doc__, [*TRAINERS, "teach"])
     parser.add_argument("--model", default="runs/bench-tool-model", help="it is made if it is not there")
     parser.add_argument("--steps", type=int, default=2, help="timed steps")
     parser.add_argument("--trl-micro-batch", type=int, default=2)
@@ -125,21 +127,18 @@ def main():
     parser.set_defaults(groups=2)
     args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as folder:
-        if not Path(args.model).exists():
-            teach_tools(Path(args.model), Path(folder))
-        if args.only:
+    if args.only:
+        with tempfile.TemporaryDirectory() as folder:
+            if args.only == "teach":
+                teach_tools(Path(args.model), Path(folder))
+                return
             timed = TRAINERS[args.only](WARM_UP + args.steps, args, Path(folder))
-            seconds, tokens, turns = (each[WARM_UP:] for each in timed)
-            result = {
-                "seconds": round(statistics.median(seconds), 2),
-                "each_step": [round(each, 2) for each in seconds],
-                "reply_tokens": round(statistics.mean(tokens)),
-                "turns": round(statistics.mean(turns), 2),
-                "peak_gb": peak_gb(args.device),
-            }
-            print(json.dumps(result))
-            return
+        seconds, tokens, turns = (each[WARM_UP:] for each in timed)
+        print(json.dumps({**figures(seconds, tokens, args.device), "turns": round(statistics.mean(turns), 2)}))
+        return
+
+    if not Path(args.model).exists():  # In a process of its own, whose peak of memory no contestant inherits.
+        subprocess.run([sys.executable, *sys.argv, "--only", "teach"], check=True, stdout=sys.stderr)
     results = in_turns({name: [sys.executable, *sys.argv, "--only", name] for name in TRAINERS})
     speedup = round(results["trl"]["seconds"] / results["verihub"]["seconds"], 2)
     print(json.dumps({"speedup": speedup, "device": args.device, **results}))

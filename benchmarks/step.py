@@ -148,6 +148,15 @@ def time_transformers(questions, steps, args, folder):
     return seconds, [len(chats) * length] * steps
 
 
+def figures(seconds, tokens, device):
+    return {
+        "seconds": round(statistics.median(seconds), 2),
+        "each_step": [round(each, 2) for each in seconds],
+        "reply_tokens": round(statistics.mean(tokens)),
+        "peak_gb": peak_gb(device),
+    }
+
+
 TRAINERS = {"verihub": time_verihub, "trl": time_trl, "transformers": time_transformers}
 
 
@@ -163,14 +172,7 @@ def main():
     if args.only:
         with tempfile.TemporaryDirectory() as folder:
             timed = TRAINERS[args.only](questions, WARM_UP + args.steps, args, Path(folder))
-        seconds, tokens = (each[WARM_UP:] for each in timed)
-        result = {
-            "seconds": round(statistics.median(seconds), 2),
-            "each_step": [round(each, 2) for each in seconds],
-            "reply_tokens": round(statistics.mean(tokens)),
-            "peak_gb": peak_gb(args.device),
-        }
-        print(json.dumps(result))
+        print(json.dumps(figures(*(each[WARM_UP:] for each in timed), args.device)))
         return
 
     command = [sys.executable, *sys.argv, "--only"]

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from step import train_verihub
+from step import ENV, train_verihub
 from workload import MODEL, add_machine, apart, peak_gb
 
 HERE = Path(__file__).parent
@@ -36,9 +36,11 @@ def tiny_model(folder, *architecture, **changes):
 
 
 def end_turns_at(tokens):
+    from verihub.engines.replies import GrowingReply
     from verihub.models.tokenizer import Tokenizer
 
     ends = frozenset(tokens)
+    GrowingReply._ends_in_stop_string = lambda _: False
     Tokenizer.end_tokens = property(lambda _: ends, lambda *_: None)
 
 
@@ -63,7 +65,8 @@ def train_tiny(tasks, steps, args, folder):
 
 def second_step(entry, args, folder, **shape):
     *_, last = train_verihub(entry, 2, argparse.Namespace(**vars(args) | shape, learner="{}"), folder)
-    return {"seconds": round(last["seconds"]["step"], 2), "peak_gb": peak_gb(args.device)}
+    tokens = last["envs"][ENV]["sampled_tokens"]
+    return {"seconds": round(last["seconds"]["step"], 2), "peak_gb": peak_gb(args.device), "tokens": tokens}
 
 
 def train_to_the_limit(length, args, folder):
@@ -108,6 +111,7 @@ def main():
     }
     times = {name: {key: round(large[key] / small[key], 2) for key in small} for name, (small, large) in pairs.items()}
     passed = all(max(each["seconds"], each["peak_gb"]) <= NOISE * each["work"] for each in times.values())
+    passed &= all(NOISE * each["tokens"] >= each["work"] for each in times.values() if "tokens" in each)
     print(json.dumps({"passed": passed, "times": times, "runs": pairs}))
     sys.exit(not passed)
 

@@ -100,6 +100,12 @@ def test_data_files_name_a_part_of_a_repository():
     assert answers("my/late-v0") == ["3", "4"]
 
 
+def test_split_and_test_split_choose_the_two_sides():
+    keys = ["--set", "config=main", "--set", "split=test", "--set", "test_split=train"]
+    assert cli("add", "my/swapped-v0", "hub:openai/gsm8k", *keys, "--no-audit").returncode == 0
+    assert (answers("my/swapped-v0", "train"), answers("my/swapped-v0", "test")) == (["4"], ["2", "3"])
+
+
 def test_a_set_with_only_a_test_split_is_held_out_whole():
     assert "0 tasks to train on and 3 held out" in cli("add", "my/exam-v0", "hub:me/exam", "--no-audit").stdout
 

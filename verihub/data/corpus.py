@@ -18,7 +18,7 @@ from verihub.data.formats.tables import Row, cell
 logger = logging.getLogger(__name__)
 
 MAX_PASSAGE = 2000
-"""In characters. A longer text is divided."""
+"""The most characters in a passage. A longer text is divided."""
 LIST_NAMES = ("paragraphs", "context", "contexts", "ctxs", "passages", "documents")
 
 _TEXT_NAMES = ("paragraph_text", "text", "contents", "content", "passage", "paragraph", "document", "body", "sentences")
@@ -48,7 +48,7 @@ def _is_read(file: Path) -> bool:
 def passages_of(
     file: Path, column: str | None = None, encoding: str | None = None, *, are_listed: bool = False
 ) -> Iterator[Passage]:
-    """With `are_listed`, those that its rows list beside their questions."""
+    """A file's passages. With `are_listed`, they are those that its rows list beside their questions."""
     if not _is_read(file):
         raise InputError(f"{file}: a corpus is a folder, or one of {', '.join((*_TEXT_SUFFIXES, *SUFFIXES))}")
     is_text = file.suffix.lower() in _TEXT_SUFFIXES and not are_listed
@@ -81,7 +81,7 @@ def _rows(file: Path, column: str | None, encoding: str | None, are_listed: bool
 
 
 def listed_passages(row: Row) -> list[Passage]:
-    """Only titles and texts, so no mark of the supporting ones gets through."""
+    """The passages that a row lists. Only titles and texts are read, so no mark of the supporting ones leaks."""
     for name in LIST_NAMES:
         value = structured(cell(row, name, None))
         if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):  # As the Hub keeps them.
@@ -107,7 +107,7 @@ def _text(value: Any) -> str:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Each ends with a paragraph if it can, or else with a sentence or a word."""
+    """Cut a text into passages. Each ends with a paragraph if it can, or else with a sentence or a word."""
     start = 0
     while len(text) - start > MAX_PASSAGE:
         breaks = (each.match(text, start + MAX_PASSAGE // 4, start + MAX_PASSAGE) for each in _BREAKS)

@@ -39,11 +39,17 @@ _SHARE = RowSettings().test_fraction
 
 
 class FileSettings(RowSettings):
+    """Tasks from a local file or folder."""
+
     path: Path
+    """A task file or a folder of them, in JSONL, JSON, CSV, TSV, xlsx, parquet or Arrow. A relative path starts from
+    the folder of the registry or recipe that gives it.
+    """
     test_path: Path | None = None
+    """A file or a folder of held-out tasks. Without it, the held-out tasks come from `path`."""
 
     def files(self) -> tuple[list[Path], list[Path]]:
-        """Those to train on, and those that are held out."""
+        """The files to train on, and the files that are held out."""
         return (files_in(self.path), files_in(self.test_path)) if self.test_path else split_files(self.path)
 
 
@@ -99,7 +105,7 @@ class _Rows:
         count = f"{found.sum()} of {len(found)} rows"
         if found.all() or found.sum() > max(_FEW_CONFLICTS, len(found) / 2):
             raise InputError(
-                f"{fault} ({count} are so). If another column is a part of the task, put it in the prompt, as in "
+                f"{fault} ({count} are like this). If another column is a part of the task, put it in the prompt, as in "
                 "--prompt '{question} {COLUMN}'. If not, correct the answers."
             )
         logger.warning("%s. Leaving out the %s whose prompt has several golds.", fault, count)
@@ -177,7 +183,10 @@ def _holder(parts: _Parts, index: int) -> tuple[TaskFile, int]:
 
 
 class FileTasks:
-    """Unless its file or a column names it, a row's split follows from a hash of its prompt, so it survives edits."""
+    """The tasks of an entry's files, in splits.
+
+    Unless its file or a column names it, a row's split follows from a hash of its prompt, so it survives edits.
+    """
 
     def __init__(
         self,
@@ -206,7 +215,7 @@ class FileTasks:
         self._files, self._test_set, self._is_test_set = train or test, test if train else [], not train
         self._lost_training_files = bool(paths) and not train
         self.are_folders = self._files[0].is_folder
-        """Its tasks are told apart by their files, so two may have one instruction."""
+        """Whether the tasks are Harbor folders. Their files tell them apart, so two may have one instruction."""
         self._list = TrainList(settings.train_list) if settings.train_list else None
         self._gather(verifier.ballot if verifier.ballot("1") is not None else None)
         if settings.where and not self._held_out.all() and not set(settings.where) <= _OF_A_SET:
@@ -258,11 +267,11 @@ class FileTasks:
 
     @property
     def conflicts(self) -> int:
-        """How many rows are left out because their golds conflict or are doubtful, or are in as lists."""
+        """How many rows a stored folder may read differently: those with conflicting, doubtful or listed golds."""
         return sum(rows.unlike_stored for rows in (self._main, self._test) if rows)
 
     def keep_conflicts(self) -> None:
-        """Undo that, for a stored folder whose addresses count the rows as they were."""
+        """Keep the rows that `conflicts` counts, for a stored folder whose addresses count them."""
         self._gather(None, as_stored=True)
 
     def _by_hash(self, share: float | None = None) -> np.ndarray:
@@ -310,7 +319,7 @@ class FileTasks:
         return held_out
 
     def _chosen(self, rows: np.ndarray) -> np.ndarray:
-        """Those of the training rows that `train_where` and `train_list` keep. The split is settled before."""
+        """The training rows that `train_where` and `train_list` keep. The split is settled before."""
         main, train_where = self._main, self._settings.train_where
         if self._list:
             rows = rows[self._list.among(main.hashes[rows], lambda index: main.task(rows[index]))]
@@ -404,7 +413,7 @@ class FileTasks:
 
 
 def _opened(paths: Sequence[Path], read: Callable[[Path], TaskFile], refusals: list[NoRowKept]) -> list[TaskFile]:
-    """Those of the files in which `where` keeps any row. The others add to `refusals`."""
+    """The files in which `where` keeps any row. Each of the others adds its error to `refusals`."""
     files = []
     for path in paths:
         try:

@@ -21,7 +21,7 @@ def words_in(path: PurePath) -> set[str]:
 
 
 def is_incidental(relative: PurePath) -> bool:
-    """Hidden files, a spreadsheet's lock, and notes that come with data."""
+    """Whether a file is hidden, a spreadsheet's lock, or a note that comes with the data."""
     hidden = any(part.startswith((".", "~$", "__")) for part in relative.parts)
     return hidden or bool(_ABOUT_THE_DATA.fullmatch(relative.name)) or relative.suffix in _NEVER_TASKS
 

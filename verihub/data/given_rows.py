@@ -32,7 +32,7 @@ def is_rows(value: object) -> bool:
 
 
 def rows_file(rows: Any) -> Path:
-    """A file that lasts as long as this process, and is named by its contents."""
+    """Write rows to a file that lasts as long as this process, and is named by its contents."""
     pandas, datasets = sys.modules.get("pandas"), sys.modules.get("datasets")
     if pandas and isinstance(rows, pandas.DataFrame):  # Arrow would refuse a column of both numbers and texts.
         if rows.columns.has_duplicates:
@@ -74,7 +74,7 @@ def with_rows_from(settings: Any, folder: Path) -> Any:
 
 
 def without_rows_folder(settings: Any) -> Any:
-    """For a hash of settings, since the same rows are in another folder in each process."""
+    """The settings with only the names of their row files, for a hash that is the same in every process."""
     return _with_paths(settings, lambda _, name: name)
 
 

@@ -23,18 +23,28 @@ _Splits = dict[str, list[str]]
 
 
 class HubSettings(RowSettings):
+    """Tasks from a data set on the Hugging Face Hub."""
+
     hub: str
+    """The id of the data set, such as `openai/gsm8k`. Only its data files are fetched, and no loading script is run."""
     revision: str | None = Field(None, coerce_numbers_to_str=True)
+    """The branch, tag or commit to fetch. By default it is `main`."""
     config: str | list[str] | None = None
+    """The data set's config, or a list of configs to join. It may be left out if the data set has only one config, or a
+    default.
+    """
     split: str | None = None
-    """By default `train`, or the only one."""
+    """The split to read. By default it is `train`, or the only split. A split with a name such as `test` is held out
+    whole.
+    """
     test_split: str | None = None
-    """By default `test`, if there is one and neither `split` nor `test_fraction` is given."""
+    """The split to hold out. By default it is `test`, if there is one and neither `split` nor `test_fraction` is set.
+    """
     data_files: str | list[str] | None = None
-    """Files of the repository, or patterns for them, instead of a config and its splits."""
+    """Files of the data set, or glob patterns for them. They take the place of `config`, `split` and `test_split`."""
 
     def files(self) -> tuple[list[Path], list[Path]]:
-        """Those to train on, and those that are held out. A split that is itself a test set has only the second."""
+        """The files to train on, and the files that are held out. A test set has only the second kind."""
         repository = _Repository(self.hub, self.revision)
         if self.data_files:
             if self.config or self.split or self.test_split:
@@ -151,6 +161,6 @@ class _Repository:
 
 
 def _by_name(files: list[str]) -> _Splits:
-    """As the Hub does where a card declares nothing: by words in the files' names, or else all as `train`."""
+    """Sort files into splits by their names, as the Hub does where a card declares none."""
     splits = {split: [f for f in files if words & words_in(PurePosixPath(f))] for split, words in _SPLIT_WORDS.items()}
     return {split: found for split, found in splits.items() if found} or {"train": files}

@@ -26,7 +26,9 @@ _IN_AN_OBJECT = (*RESPONSE_NAMES, *OF_A_MODEL, "solution", "text", "output")
 _MAX_DEPTH = 3
 
 
-class Pair(NamedTuple):
+class ReplyColumns(NamedTuple):
+    """A column of replies, and the column of their labels."""
+
     response: str
     label: str | None
 
@@ -88,7 +90,7 @@ class _Finder:
         self.objects = [pair for outer in outers if (pair := self._in_object(outer))]
         """Objects that each hold a reply."""
 
-    def pairs(self, responses: Sequence[str], named: Sequence[str] | None) -> list[Pair]:
+    def pairs(self, responses: Sequence[str], named: Sequence[str] | None) -> list[ReplyColumns]:
         responses, labels = list(map(self._named, responses)), list(map(self._named, named or ()))
         if len(set(responses)) < len(responses):
             raise InputError("a column is given to --response twice, so its replies would count twice")
@@ -97,17 +99,17 @@ class _Finder:
             is_beside = labels and all(_outer(label) in beside for label in labels)
             responses = [beside[_outer(label)] for label in labels] if is_beside else self._responses()
         if named is None:
-            return [Pair(each, None) for each in responses]
+            return [ReplyColumns(each, None) for each in responses]
         if not labels:
-            return [Pair(each, self._label_of(each, alone=len(responses) == 1)) for each in responses]
+            return [ReplyColumns(each, self._label_of(each, alone=len(responses) == 1)) for each in responses]
         if len(labels) != len(responses):
             raise InputError(
                 f"the replies are in {_listed(responses)}, and the labels in {_listed(labels)}. Give one --label for "
                 "each --response, in the same order."
             )
-        return list(map(Pair, responses, labels))
+        return list(map(ReplyColumns, responses, labels))
 
-    def unused(self, pairs: Sequence[Pair]) -> list[str]:
+    def unused(self, pairs: Sequence[ReplyColumns]) -> list[str]:
         return [name for name in self._values if self._holds_labels(name) and all(name not in pair for pair in pairs)]
 
     def _named(self, name: str) -> str:
@@ -135,7 +137,7 @@ class _Finder:
             f"found no replies among {_listed(list(self._values))}. Name each column of them with --response COLUMN."
         )
 
-    def _in_object(self, outer: str) -> Pair | None:
+    def _in_object(self, outer: str) -> ReplyColumns | None:
         """An object holds a reply if one of its texts is named as one, or if it is one text beside a label."""
         own = {plain_name(name.rpartition(".")[2]): name for name in self._values if _outer(name) == outer}
         if own.keys() & {"question", "prompt", "problem"}:  # It describes the task, as verl's `extra_info` does.
@@ -146,10 +148,10 @@ class _Finder:
         named = [own[each] for each in _IN_AN_OBJECT if own.get(each) in texts]
         is_gold = plain_name(outer) in itertools.chain(*ANSWER_RANKS[:-1])
         found = named or (texts if label and len(texts) == 1 else [])
-        return Pair(found[0], label) if found and not is_gold else None
+        return ReplyColumns(found[0], label) if found and not is_gold else None
 
     def _label_of(self, response: str, *, alone: bool) -> str | None:
-        """In a reply's own object, or anywhere on a row that has one reply."""
+        """The column of a reply's label: in its own object, or anywhere on a row that has one reply."""
         outer = _outer(response)
         found = self._labels_in(outer) if outer else []
         if not found and alone and (found := self._labels_in("")):
@@ -159,7 +161,7 @@ class _Finder:
         return next(iter(found), None)
 
     def _labels_in(self, outer: str) -> list[str]:
-        """Values alone do not do, since a column such as `truncated` has the same."""
+        """The columns that are named as labels and hold them. A column such as `truncated` only holds them."""
         own = {name: words_of(name.removeprefix(outer)) for name in self._values if _outer(name) == outer}
         named = [name for name, words in own.items() if words & _OF_A_LABEL and not words & _OF_A_GOLD]
         return list(filter(self._holds_labels, named))
@@ -195,7 +197,7 @@ def _is_message(value: Any) -> bool:
 
 
 def _items(value: Any) -> list[Any] | None:
-    """Those of a list of replies or labels. A list of messages is one reply."""
+    """The items of a list of replies or labels. A list of messages is one reply."""
     return value if isinstance(value, list) and not any(map(_is_message, value)) else None
 
 
@@ -229,7 +231,7 @@ def _unpacked(rows: list[Row], responses: Sequence[str]) -> list[Row]:
     return [row | {name: structured(row[name]) for name in packed if name in row} for row in rows]
 
 
-def _replies(fields: Row, pair: Pair, where: str) -> Iterator[tuple[str, Any, bool | None]]:
+def _replies(fields: Row, pair: ReplyColumns, where: str) -> Iterator[tuple[str, Any, bool | None]]:
     """The column, the text and the label of each of a row's replies in one column."""
     reply, label = fields.get(pair.response), fields.get(pair.label or "")
     replies = _items(reply) or [reply]

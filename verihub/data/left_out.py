@@ -5,11 +5,11 @@ from verihub.core.protocols import NoGold
 
 
 class LeftOut(InputError):
-    """A schema raises it for such a row. The message is the reason, in the same words for each row of its kind."""
+    """A schema raises this for a row that is no task. The message is worded alike for each row of its kind."""
 
 
 class NoTask(NoGold):
-    """A verifier's `task_problem` for such a row. Unlike other problems, many of these do not show a misread file."""
+    """A verifier's `task_problem` for a row that is no task. Many of these do not show a misread file."""
 
 
 class Unusable(InputError):

@@ -31,7 +31,7 @@ _NESTS = ("extra_info", "metadata", "meta", "info")
 
 
 class Origins:
-    """Of one file's rows. `renamed` is the entry's `columns`, which may name the id."""
+    """The places and ids of one file's rows. `renamed` is the entry's `columns`, which may name the id."""
 
     def __init__(self, whole: Table, renamed: Mapping[str, str]) -> None:
         self._column = renamed.get("id") or _id_column(list(itertools.islice(whole, _ROWS_THAT_SHOW_AN_ID)))
@@ -42,7 +42,7 @@ class Origins:
 
 
 def _id_column(rows: list[Row]) -> str | None:
-    """One named as the row's id, or else another id or a counter that tells the rows apart, unlike `db_id`."""
+    """The column named as the row's id, or else an id or a counter that tells the rows apart, unlike `db_id`."""
     columns = Columns(rows)
     nests = [name for name in columns.names if plain_name(name) in _NESTS]
     nested = (f"{nest}.{key}" for nest in nests for own in columns.values(nest) if isinstance(own, dict) for key in own)

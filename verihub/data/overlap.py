@@ -19,7 +19,7 @@ Marks = np.ndarray
 
 
 def wording_mark(identity: str) -> int:
-    """Of a `text_identity`, whatever its case and spacing. A gap between digits counts, since 1 23 is not 12 3."""
+    """Hash a `text_identity`, whatever its case and spacing. A gap between digits counts, since 1 23 is not 12 3."""
     return hash(_GAP_IN_DIGITS.sub("\t", identity.casefold()).replace(" ", ""))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from verihub.core.errors import InputError
 from verihub.core.types import Task
 from verihub.data.cells.columns import PROMPT_RANKS, Columns
-from verihub.data.cells.values import answer_text, messages, structured
+from verihub.data.cells.values import is_chat, answer_text, messages, structured
 from verihub.data.formats.readers import FileFormatSettings, open_table
 from verihub.data.formats.tables import Row, cell
 
@@ -39,7 +39,7 @@ def pair_columns(columns: Columns) -> PairColumns | None:
 
 
 def prompt_columns(columns: Columns) -> tuple[str | None, str | None]:
-    """The prompt's, and that of an instruction's input."""
+    """The column of the prompt, and the column of an instruction's input."""
     prompt = columns.first(*(name for rank in PROMPT_RANKS for name in rank))
     return prompt, columns.first("input") if prompt == columns.first("instruction") else None
 
@@ -71,7 +71,7 @@ def read_pairs(path: Path) -> tuple[list[Pair], int]:
 
 
 def better_side(row: Row, column: str | None) -> int | None:
-    """None for a tie."""
+    """The index of the better reply, or None for a tie."""
     if column is None:
         return 0
     label = (answer_text(cell(row, column, None)) or "").strip().lower()
@@ -83,9 +83,9 @@ def better_side(row: Row, column: str | None) -> int | None:
 
 
 def pair_in(row: Row, prompt: str | None, extra: str | None, better: str, worse: str) -> Pair:
-    """A reply may be a whole conversation that ends in it."""
+    """Read a row's pair. A reply may be a whole conversation that ends in it."""
     chosen = structured(cell(row, better, None))
-    if _is_chat(chosen) and len(chosen) > 1:
+    if is_chat(chosen) and len(chosen) > 1:
         *context, last = messages(chosen, better)[:-1]
     else:
         *context, last = messages(cell(row, prompt, None) if prompt else None, prompt or "prompt")
@@ -98,13 +98,9 @@ def pair_in(row: Row, prompt: str | None, extra: str | None, better: str, worse:
     return Pair(Task(last["content"], gold, row, context=tuple(context)), *replies)
 
 
-def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) and "role" in each for each in value)
-
-
 def reply_in(row: Row, column: str) -> str:
     value = cell(row, column, None)
-    if _is_chat(structured(value)):
+    if is_chat(structured(value)):
         return messages(structured(value), column)[-1]["content"]
     if not isinstance(value, str | int | float):
         raise InputError(f"the reply ('{column}') is missing or is not text. For none, write \"\".")

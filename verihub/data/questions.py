@@ -23,7 +23,7 @@ class _ChoicesAndNoGolds(MultipleChoice):
 
 
 class _AnyRows(TaskRows):
-    """It also reads a file whose golds are unclear, or that lacks what its layout would grade by."""
+    """Rows that are read even if their golds are unclear, or they lack what their layout would grade by."""
 
     def _schema(self, table: Table, rows: list[Row]) -> Schema:
         try:

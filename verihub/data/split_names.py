@@ -23,7 +23,7 @@ def _words(name: str) -> list[str]:
 
 
 def says_held_out(name: str) -> bool:
-    """Of a split or a folder: its last word must say so, as `dev` and `valid` mean other things before a noun."""
+    """Whether a split's or a folder's name ends in a word for held out. Before a noun, `dev` means other things."""
     words = _words(name)
     return bool(words) and words[-1] in HELD_OUT | _PLAIN and _is_about_splits(words)
 
@@ -33,7 +33,10 @@ def _is_about_splits(words: list[str]) -> bool:
 
 
 def is_test_file(file: Path, given: Path) -> bool:
-    """`given` is the file, or a folder that it is in. The folder above that counts only for a numbered shard."""
+    """Whether a file is named as a test set. `given` is the file, or a folder that it is in.
+
+    The folder above a given file counts only if the file is a numbered shard.
+    """
     stem = Path(re.sub(r"(?i)\.gz$", "", file.name)).stem
     words = _words(stem)
     if not _is_about_splits(words):

@@ -39,22 +39,38 @@ TaskProblem = Callable[[Task], str | None]
 
 
 class RowSettings(SchemaSettings):
+    """The keys of `tasks` that choose a file's rows and split them."""
+
     test_fraction: float = Field(0.1, ge=0, le=1)
-    """The share that is held out, where no file is. If it is not given, a test set is held out whole."""
+    """The share of the tasks that is held out, chosen by a hash of each prompt. It does not apply if a test file, a
+    test split or `split_column` gives the held-out tasks. If it is not set, a file that is named as a test set is held
+    out whole.
+    """
     split_column: str | None = None
-    """Hold out the rows where this column says test, val, dev or the like, instead of a share."""
+    """A column that says `test`, `val`, `dev` or the like in the rows to hold out. By default `split` or
+    `extra_info.split` is used, if the file has one and `test_fraction` is not set.
+    """
     unique: bool = False
     """Keep only the first row of each prompt."""
     where: _Where | None = None
-    """Read only the rows that have one of these values in each of these columns. It narrows both splits."""
+    """Read only the rows that have these values, as in `{level: [Level 3, Level 4]}`. Values are compared as they are
+    written, apart from case, so `1.10` is not `1.1`. It narrows the held-out tasks too.
+    """
     train_where: _Where | None = None
-    """Train only on the rows that have such values. The held-out tasks stay as they are."""
+    """Train only on the rows that have these values, which are written as for `where`. The held-out tasks do not
+    change.
+    """
     train_list: Path | None = None
-    """Train only on the tasks that this file lists, as `verihub difficulty` writes it. The held-out tasks stay."""
+    """A file that lists the tasks to train on, as `verihub difficulty` writes it. The held-out tasks do not change."""
     max_unusable: float = Field(0.01, ge=0, le=1)
-    """The share of a file's rows that may be left out, with a warning, because they cannot be graded."""
+    """The share of a file's rows that may be left out because they cannot be graded. A file with more is refused, since
+    it was probably misread. If it is not set, up to a quarter may be left out of a file of one domain that has 20 rows
+    or more.
+    """
     skip: list[str] = Field(default_factory=list)
-    """Tasks to leave out, each by a hash of its prompt and its gold. `verihub add` lists those that it finds broken."""
+    """Tasks to leave out, each by a hash of its prompt and its gold. `verihub add` writes this list, for the tasks that
+    it finds broken.
+    """
 
 
 def skip_name(task: Task) -> str:
@@ -138,7 +154,7 @@ class TaskFile:
             rows, reason = np.flatnonzero(np.isin(copy_of, numbers)), reasons[numbers[0]]
             if self.is_folder and len(rows) > 1:
                 others = ", ".join(table[row]["id"] for row in rows[1 : _FOLDERS_NAMED + 1].tolist())
-                reason = f"{reason.rstrip('.')}. So too with {others}{', ...' * (len(rows) > _FOLDERS_NAMED + 1)}"
+                reason = f"{reason.rstrip('.')}. The same goes for {others}{', ...' * (len(rows) > _FOLDERS_NAMED + 1)}"
             logger.warning(
                 "%s: leaving %d of %d %ss out%s (the first is %s): %s",
                 *(table.path, len(rows), len(table), table.noun, of_what, table.place(int(rows[0])), reason),

@@ -38,7 +38,10 @@ def open_tasks(path: Path, settings: SchemaSettings, response: str | None = None
 
 
 class TaskRows:
-    """With `response`, the file also holds replies: "" finds their column. `source` may be its table, if it is open."""
+    """A file's rows as tasks. `source` is the file's path, or its table if that is open.
+
+    With `response`, the file also holds replies in that column, and "" finds the column.
+    """
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ from verihub.data.formats.tables import cell
 logger = logging.getLogger(__name__)
 
 NAME, INDEX = "task", "index"
-"""Its columns. The second is only for a generator, whose tasks cannot be searched."""
+"""The list's columns. The second is only for a generator, whose tasks cannot be searched."""
 
 _HASHES = 2**48
 _MEASURE_AGAIN = "Restore the tasks, or measure them again with `verihub difficulty`."
@@ -61,7 +61,7 @@ class TrainList:
         return listed
 
     def addresses(self) -> list[tuple[int, str]]:
-        """For a generator: each task's index in the whole training split, and its name."""
+        """Each listed task's index in a generator's whole training split, and its name."""
         return sorted(set(zip(map(int, self._column(INDEX, "[0-9]{1,9}")), self._names, strict=True)))
 
     def require_same(self, task: Task, index: int, name: str) -> None:

@@ -12,7 +12,7 @@ from verihub.data.formats.tables import Table, WrittenNumber, cell, plain_name
 
 
 class NoRowKept(InputError):
-    """No fault where another file of the same entry has such rows."""
+    """A filter keeps no row of a file. That is no fault if another file of the same entry has such rows."""
 
 
 def cells_of(table: Table, column: str) -> tuple[list[Any], np.ndarray]:
@@ -54,7 +54,7 @@ def rows_where(table: Table, where: Mapping[str, Any], key: str = "where") -> np
 
 
 def matching(cells: Sequence[Any], values: Sequence[Any]) -> np.ndarray:
-    """Compared as text, since a spreadsheet's cells are.
+    """For each cell, whether it has one of the values. They are compared as text, since a spreadsheet's cells are.
 
     Only a value that no cell spells so is compared with the cells that are numbers or booleans, as 0.50 or yes.
     """

@@ -15,14 +15,14 @@ from verihub.envs.environment import Environment
 
 @dataclass(frozen=True)
 class Asked:
-    """Of a file, or of one split of an environment."""
+    """The questions of a file, or of one split of an environment."""
 
     env: str | None
     texts: Sequence[str]
     origin: Callable[[int], Origin]
     generator: str | None = None
     identities: Sequence[str] = ()
-    """Only a generator's tasks have them here."""
+    """Each task's identity. Only a generator's tasks have them here."""
     has_keys: bool = False
 
     @functools.cached_property
@@ -56,7 +56,7 @@ def asked_by_file(env: Environment, split: Split) -> Asked:
 
 
 def asked_by_generator(env: Environment, tasks: Sequence[Task]) -> Asked:
-    """`tasks` are a split's first. One that is made again is there once."""
+    """The questions of a split's first `tasks`. A task that is drawn again gets an empty text, so it counts once."""
     firsts: dict[str, Task] = {}
     texts = [task.question if firsts.setdefault(task.identity, task) is task else "" for task in tasks]
     identities, has_keys = [task.identity for task in tasks], all(task.key for task in tasks)

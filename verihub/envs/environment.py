@@ -36,6 +36,8 @@ _OF_A_MACHINE = ("root", "timeout", "sandbox", "mcp")
 
 
 class Environment:
+    """An entry's tasks, verifier and interaction, ready to play and to score."""
+
     agent: Agent | None = None
 
     def __init__(self, env_id: str, spec: EnvSpec) -> None:
@@ -61,12 +63,12 @@ class Environment:
             error.args = (f"{env_id}: {error}",)
             raise
         self._how_to_play = self.interaction.instruction if self.interaction else ""
-        self.built_verifier = self.verifier  # On Ray, a stand-in takes its place.
+        self.built_verifier = self.verifier  # On Ray, a stand-in replaces `verifier`.
         self.reads_state = self.verifier.reads_state
 
     @functools.cached_property
     def instruction(self) -> str:
-        """Not before it is needed, since a remote verifier asks its server."""
+        """The text that follows each prompt. It is found late, since a remote verifier must ask its server."""
         return self.built_verifier.instruction if self.spec.instruction is None else self.spec.instruction
 
     @functools.cached_property
@@ -99,7 +101,7 @@ class Environment:
         return len(self._splits[split])
 
     def unusable_rows(self, split: Split) -> dict[str, int]:
-        """For a score's record, if its file has rows that cannot be graded."""
+        """The counts of unusable and usable rows for a score's record, or nothing if all are usable."""
         count = self.source.unusable(split) if isinstance(self.source, FileTasks) else 0
         return {"unusable": count, "usable": self.size(split)} if count else {}
 
@@ -137,7 +139,7 @@ class Environment:
         return self.source.origin(split, index) if isinstance(self.source, FileTasks) else Origin()
 
     def origin_of(self, episode: Mapping[str, Any]) -> Origin:
-        """For a saved episode that does not say. It is empty if the episode's address no longer gives its task."""
+        """Where a saved episode's task is in its file. It is empty if the address no longer gives that task."""
         is_there = isinstance(self.source, FileTasks) and self._task_at(episode)
         return self.origin(episode["split"], int(episode["index"])) if is_there else Origin()
 
@@ -152,11 +154,11 @@ class Environment:
         return range(self.size(split))
 
     def split_as_stored(self, fingerprint: str, folder: RunFolder | None = None, *, keeps_rivals: bool = False) -> None:
-        """Given the hash of the tasks in a stored folder.
+        """Read and split the file as a stored folder did, given the hash of that folder's tasks.
 
-        One that split a test set, or kept a prompt with several golds, goes on so. The hash is of the file and its
-        settings, so only its episodes can show that the same file now gives other tasks. `keeps_rivals` is for a
-        run that resumes, which takes its held-out rivals from the folder wherever they first came from.
+        A folder that split a test set, or kept a prompt with several golds, goes on doing so. The hash is of the file
+        and its settings, so only the episodes can show that the same file now gives other tasks. `keeps_rivals` is for
+        a run that resumes, which takes its held-out rivals from the folder wherever they first came from.
         """
         if not isinstance(source := self.source, FileTasks):
             return
@@ -244,7 +246,7 @@ class Environment:
         return [*([Message(role="system", content=system)] if system else []), *examples, *messages[len(own) :]]
 
     def observation(self, task: Task) -> str:
-        """The same, as one text."""
+        """The opening messages as one text."""
         return joined(self.opening(task))
 
     def owner_of(self, task: Task) -> "Environment":
@@ -252,7 +254,7 @@ class Environment:
         return self
 
     def require_playable(self, player: str) -> None:
-        """For what runs no agent, and takes its place."""
+        """Refuse an environment that only its agent can score, for a `player` that runs no agent."""
         if self.agent and self.agent.scores:
             raise InputError(
                 f"{self.id} is scored by its agent, which {player} does not run. Use `verihub train` or "

@@ -13,7 +13,7 @@ from verihub.envs.environment import Environment
 from verihub.envs.interactions.tools.tool import names_of
 
 MAX_CALLS = 64
-"""Of one message. Each may take a tool's whole time limit."""
+"""The most tool calls in one message. Each may take a tool's whole time limit."""
 
 
 class Feedback(NamedTuple):
@@ -22,11 +22,11 @@ class Feedback(NamedTuple):
     messages: tuple[Message, ...] = ()
     """The results of its tool calls, or the user's next message."""
     reward: float = 0.0
-    """The turn's own, which is added to the episode's."""
+    """The reward for this turn, which is added to the episode's."""
 
 
 class LiveEpisode:
-    """Call `open`, then `step` until `is_over`. `close` must follow if it is left before that."""
+    """One episode. Call `open`, then `step` until `is_over`, and call `close` if you leave before that."""
 
     def __init__(self, env: Environment, task: Task, *, with_format: bool = True) -> None:
         self.env, self.task = env.owner_of(task), task
@@ -68,7 +68,7 @@ class LiveEpisode:
     async def step(
         self, said: str | Message, text: str | None = None, tokens: Tokens = (), *, is_last: bool = False
     ) -> Feedback:
-        """Take the policy's message and answer it. A last one still has its tools called."""
+        """Take the policy's message and answer it. The tools of a last message are still called."""
         if self.is_over:
             raise RuntimeError("the episode is over")
         self.hear(said, text, tokens)
@@ -104,7 +104,7 @@ class LiveEpisode:
         return Conversation(tuple(self.messages), tuple(self.replies))
 
     async def end(self) -> None:
-        """End it here, with its last reply to be graded."""
+        """End the episode, with its last reply to be graded."""
         try:
             own = await self._session.score(self._conversation) if self._session else None
             self.outcome = Reply(
@@ -117,7 +117,7 @@ class LiveEpisode:
         await self.close()
 
     async def cut_short(self, verdict: Verdict) -> float:
-        """End it on a message that was heard and not acted on. Returns that turn's penalty, since it earns nothing."""
+        """End on a message that was heard and not acted on. Return that turn's penalty, since it earns nothing."""
         penalty = 0.0
         if self._session and verdict.reward is not None:
             with suppress(VerifierError):  # An error here would let a policy leave its group by being cut off.
@@ -127,7 +127,7 @@ class LiveEpisode:
         return penalty
 
     async def abandon(self, verdict: Verdict) -> None:
-        """End it with nothing to grade."""
+        """End the episode with nothing to grade."""
         if self._session and verdict.reward is not None:  # Where scores are negative, a flat 0 would be a prize.
             verdict = replace(
                 verdict, reward=min(verdict.reward, await self._session.score_unfinished(self._conversation))
@@ -141,7 +141,7 @@ class LiveEpisode:
             await to_the_end(session.close())
 
     async def verdict(self) -> Verdict:
-        """Of an episode that is over and is graded alone. It leaves out the turns' rewards."""
+        """Grade a finished episode by itself. The verdict leaves out the turns' rewards."""
         assert self.outcome is not None
         if isinstance(self.outcome, Verdict):
             return self.outcome

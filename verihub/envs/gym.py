@@ -27,7 +27,7 @@ _ENTRY_POINT = "verihub.envs.gym:TextEnv"
 
 
 class AnyText(gymnasium.Space[str]):
-    """Every string. gymnasium's own Text space refuses spaces, Unicode and the empty string."""
+    """The space of all strings. gymnasium's own Text space refuses spaces, Unicode and the empty string."""
 
     @property
     def is_np_flattenable(self) -> bool:
@@ -47,7 +47,7 @@ class AnyText(gymnasium.Space[str]):
 
 
 class StepInfo(dict[str, Any]):
-    """Leaves `correct` out where it is None, which a vector would store as False. The vector's mask then shows it."""
+    """The `info` of a step. It leaves `correct` out where that is None, which a vector would store as False."""
 
     def __init__(self, status: str, correct: bool | None, extracted: str | None, reason: str) -> None:
         known = {} if correct is None else {"correct": correct}
@@ -59,7 +59,7 @@ class StepInfo(dict[str, Any]):
 
 
 class TextEnv(gymnasium.Env[str, str | Mapping[str, Any]]):
-    """The first observation is a prompt, and an action is a reply: a text, or an assistant's message."""
+    """A gymnasium environment whose first observation is a prompt, and whose action is a reply's text or message."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["ansi"], "render_fps": 1}  # type: ignore[misc]
     _has_lost_episode = False
@@ -101,7 +101,7 @@ class TextEnv(gymnasium.Env[str, str | Mapping[str, Any]]):
         self._drawable = self._environment.drawable(self._split)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The entry stands for the workers and the tasks, which a copy makes for itself."""
+        """Store the entry in place of the workers and the tasks, which a copy makes for itself."""
         state = {name: value for name, value in vars(self).items() if name not in ("_tasks", "_drawable")}
         replies = self._episode.replies if self._episode and not self._episode.is_over else None
         return state | {"_environment": (self._environment.id, self._environment.spec), "_episode": replies}
@@ -127,7 +127,7 @@ class TextEnv(gymnasium.Env[str, str | Mapping[str, Any]]):
         self._leave()
         self._has_lost_episode = False
         self._episode = episode = LiveEpisode(self._environment, task)
-        if episode.env.interaction:  # Else spare the trip to the loop's thread.
+        if episode.env.interaction:  # Without one, nothing needs the event loop's thread.
             run_sync(episode.open())
         if isinstance(episode.outcome, Verdict):
             raise VerifierError(f"{self._environment.id}: {episode.outcome.reason}")
@@ -186,7 +186,7 @@ class TextEnv(gymnasium.Env[str, str | Mapping[str, Any]]):
         return joined(told), reward, True, False, info
 
     def render(self) -> str | None:
-        """With `render_mode="ansi"`, the episode so far."""
+        """Return the episode so far as text, if `render_mode` is "ansi"."""
         speakers = itertools.cycle(["environment", "policy"])
         turns = (f"[{speaker}]\n{text}" for speaker, text in zip(speakers, self._turns, strict=False))
         return "\n\n".join(turns) if self.render_mode else None
@@ -197,10 +197,23 @@ class TextEnv(gymnasium.Env[str, str | Mapping[str, Any]]):
 
 
 def make(env_id: str, **options: Any) -> TextEnv:
-    """Build a registered environment.
+    r"""Build a registered environment, as a `gymnasium.Env` whose observations and actions are text.
 
-    Options: `split` ("train", "test" or "all"), `registry` (a file, instead of ./registry.yaml), `difficulty`,
-    `error_reward` (returned when the verifier fails, instead of raising), `render_mode`, and any key of an entry.
+    Args:
+        env_id: An id that `verihub envs` lists, such as `math/arithmetic-v0`.
+        **options: Any key of a registry entry changes the entry, as in `verifier={"format": "last_number"}`. There are
+            five other options. `split` is "train", "test" or "all", and by default "train" if there are tasks to train
+            on. `difficulty` sets the level of generated tasks. `registry` is a file to use instead of
+            `./registry.yaml`. `error_reward` is returned when the verifier fails, instead of raising `VerifierError`.
+            With `render_mode="ansi"`, `render()` returns the episode so far.
+
+    Returns:
+        The environment. Its `reset` returns a prompt, and its `step` takes the reply.
+
+    Example:
+        >>> env = verihub.make("math/arithmetic-v0", difficulty=2)
+        >>> prompt, info = env.reset(seed=0)
+        >>> _, reward, terminated, truncated, info = env.step(r"\boxed{42}")
     """
     env = TextEnv(env_id, **options)
     env.spec = EnvSpec(env_id, _ENTRY_POINT, kwargs={"env_id": env_id, **options})

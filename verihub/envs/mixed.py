@@ -1,4 +1,4 @@
-"""A mixture that has an id of its own. Training and evaluation take its parts apart. This plays them as one."""
+"""A mixture that has an id of its own. Training and evaluation take its parts apart. `make` plays them as one."""
 
 import asyncio
 from collections.abc import Mapping, Sequence

@@ -21,7 +21,7 @@ from verihub.envs.environment import Environment
 logger = logging.getLogger(__name__)
 
 WHOLE_PROMPTS, NEAR_COPIES = 1, 2
-"""The rules by which a run leaves tasks out. It keeps the one that it was begun with, or its draws would change."""
+"""The rules by which tasks are left out. A run keeps the one that it was begun with, or its draws would change."""
 
 # A generator cannot be read whole. It is read until so many tasks in a row bring no new match.
 _BEFORE_A_MATCH, _AFTER_A_MATCH = 200, 5000
@@ -34,7 +34,10 @@ _Holder = tuple[str, int, float]
 
 
 class Overlap:
-    """A task that is left out keeps its address, so that no other task's moves. A mixture passes over it."""
+    """The training tasks of a mixture that copy a held-out task.
+
+    A task that is left out keeps its address, so that no other task's address moves. The mixture passes over it.
+    """
 
     def __init__(
         self,
@@ -114,7 +117,7 @@ class Overlap:
         return found
 
     def _index(self, name: str) -> QuestionIndex:
-        """Of an environment's held-out tasks."""
+        """The search index of an environment's held-out questions."""
         if name not in self._indexes:
             if name in self._files:
                 self._indexes[name] = asked_by_file(self._envs[name], "test").index
@@ -147,7 +150,7 @@ class Overlap:
         return bool(more)
 
     def is_held_out(self, task_id: TaskId) -> bool:
-        """Whether a training task is passed over, as one that is unfit is too. A generated one is checked here."""
+        """Whether training passes over a task, as held out or as unfit. A generated task is checked only now."""
         name = task_id.env
         if name in self._is_held_out:
             return bool(self._is_held_out[name][task_id.index] or self._unfit[name][task_id.index])
@@ -191,7 +194,10 @@ class Overlap:
 
     @functools.cached_property
     def _written_against(self) -> tuple[TaskSet, dict[str, QuestionIndex]]:
-        """A generator's hash does not split what others write, so its first held-out tasks count here too."""
+        """The held-out tasks that outside tasks are compared with, as a set and as search indexes.
+
+        A generator's hash does not split what others write, so its first held-out tasks count here too.
+        """
         marks, indexes = list(self._marks.values()), dict[str, QuestionIndex]()
         for name, env in self._envs.items():
             if name not in self._files:
@@ -217,7 +223,7 @@ class Overlap:
 
     @property
     def left_out(self) -> dict[str, int]:
-        """For each environment that has any, its tasks that are not trained on. Of a generator, those seen so far."""
+        """How many tasks each environment leaves out, if any. A generator's count is of those seen so far."""
         counts = {name: int(mask.sum()) + self._dropped[name] for name, mask in self._is_held_out.items()}
         counts |= {name: len(made) for name, made in self._made.items()}
         return {name: count for name, count in counts.items() if count}
@@ -231,7 +237,7 @@ class Overlap:
                 yield {**place_record(name, index, origin), "held_out": held_out, "similarity": round(share, 3)}
 
     def _left_out_of(self, name: str) -> Iterator[tuple[int | None, Origin, tuple[int, int]]]:
-        """A row that its own test file has too is no training task, and so has no index."""
+        """The rows that a file leaves out. One that its own test file has is no task, and so has no index."""
         yield from ((None, *each) for each in self._files[name].dropped())
         for index in np.flatnonzero(self._is_held_out[name]).tolist():
             yield index, self._files[name].origin("train", index), self._rows[name][index].item()
@@ -242,7 +248,7 @@ class Overlap:
 
     @functools.cached_property
     def _holders(self) -> dict[int, _Holder]:
-        """By the hash of its wording, and by that of its key."""
+        """The held-out tasks, each under the hash of its wording and under the hash of its key."""
         found: dict[int, _Holder] = {}
         for name, marks in self._marks.items():
             for index, hashes in zip(self._read.get(name) or itertools.count(), marks.tolist(), strict=False):

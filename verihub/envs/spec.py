@@ -32,10 +32,12 @@ SCORERS = frozenset({"verifier", "interaction", "agent"})
 
 
 class Example(Settings):
-    """A question and a good reply, which the policy is shown before each task."""
+    """A few-shot example: a question and a good reply, which the policy is shown before each task."""
 
     prompt: str
+    """The example's question, which is sent as a user's message."""
     reply: str
+    """The reply to imitate, which is sent as an assistant's message."""
 
     @property
     def messages(self) -> list[Message]:
@@ -43,10 +45,12 @@ class Example(Settings):
 
 
 class ExampleMessage(Settings):
-    """One side of an example, in OpenAI's form."""
+    """One message of a few-shot example, in OpenAI's form."""
 
     role: Literal["user", "assistant"]
+    """Who speaks. Each `user` message needs an `assistant` message after it."""
     content: str
+    """The text of the message."""
 
     @property
     def messages(self) -> list[Message]:
@@ -63,30 +67,54 @@ Examples = list[
 
 
 class EnvSpec(Settings):
+    """A registry entry, which says where an environment's tasks come from and how replies are graded."""
+
     domain: str = Field(min_length=1)
+    """The kind of task: `math`, `code`, `puzzle`, `choice`, `open`, `tools`, or a name of your own."""
     tasks: dict[str, Any]
+    """The source of the tasks: `{path: FILE}`, `{hub: OWNER/NAME}` or `{generator: NAME}`, with that source's options.
+    A file name alone stands for `{path: FILE}`.
+    """
     verifier: dict[str, Any]
+    """What grades a reply: a name such as `math`, a name with options such as `{name: code, timeout: 5}`, or your own
+    function as `my_module:check`. It may be left out if the `interaction` or the `agent` gives the score.
+    """
     reference: dict[str, Any] | None = None
-    """An independent verifier, to compare the first with."""
+    """A second, independent verifier, which the audit and the monitor compare `verifier` with. It gives no reward.
+    Without one, the monitor uses a default.
+    """
     tools: list[dict[str, Any]] | None = unsaved_if_none()
-    """Functions and MCP servers that the policy may call."""
+    """The tools that the policy may call. Each is a function, as `module:function`, or an MCP server, as `{mcp: ...}`.
+    """
     interaction: dict[str, Any] | None = None
-    """Answers the policy between its turns. Without it, an episode has one."""
+    """What answers the policy between its turns: a built-in name such as `python`, or your own class or function as
+    `module:name`. Without an interaction or `tools`, an episode has one turn.
+    """
     agent: dict[str, Any] | None = unsaved_if_none()
-    """A user's function that plays each episode, and reaches the policy through OpenAI's API."""
+    """Your own function, as `module:function`, that plays each episode. It calls the policy through an OpenAI client.
+    """
     instruction: str | None = None
-    """Follows each prompt. By default, the verifier's own words on the answer format."""
+    """Text that follows each prompt. By default it is the verifier's sentence on the answer format. Write `''` for no
+    instruction.
+    """
     system: str | None = unsaved_if_none()
-    """The system message. A task's own follows it."""
+    """The system message. If a task has a system message of its own, that follows this one."""
     examples: Examples | None = unsaved_if_none()
-    """Few-shot examples, which come after the system message as earlier turns."""
+    """Few-shot examples, which come after the system message as earlier turns. Write each as `{prompt, reply}`, or as a
+    pair of `{role, content}` messages.
+    """
     description: str = ""
+    """A sentence about the environment, which `verihub envs` shows."""
     source: str = ""
+    """Where the tasks come from, such as a paper. `verihub envs --json` shows it."""
     licence: str = ""
+    """The licence of the tasks. `verihub envs --json` shows it."""
     differs: str = ""
-    """How its prompt or rule differs from the published benchmark's."""
+    """How the prompt or the grading differs from the published benchmark of this name. Setting it marks the entry as a
+    published benchmark, whose doubtful rows are still evaluated and are only left out of training.
+    """
     caveat: str = ""
-    """A known weakness. It is logged as a warning when the tasks load."""
+    """A known weakness. `verihub envs` shows it, and it is logged as a warning when the tasks load."""
 
     @model_validator(mode="before")
     @classmethod
@@ -144,7 +172,7 @@ class EnvSpec(Settings):
         return self if self.reads_own_score else self.model_copy(update={"verifier": both})
 
     def without_own_score(self) -> "EnvSpec | None":
-        """With one turn, and only the terms of a sum that grade a text. None if there is no such term."""
+        """A one-turn copy that keeps only the sum's terms that grade a text, or None if there are none."""
         parts = self.verifier["parts"] if self.verifier["name"] == "sum" else []
         parts = [{"name": part} if isinstance(part, str) else part for part in parts]
         rest = [part for part in parts if all(each["name"] != OWN_SCORE for each in with_parts(part))]
@@ -156,7 +184,7 @@ class EnvSpec(Settings):
         return self.model_copy(update={role: with_named_judges(entry, judges) for role, entry in entries.items()})
 
     def changed(self, changes: Mapping[str, Any], source: str) -> "EnvSpec":
-        """With other options. Naming another file, generator or verifier drops the old one's options."""
+        """A copy with `changes` applied. Naming another file, generator or verifier drops the old one's options."""
         merged = self.model_dump()
         for key, change in changes.items():
             old = merged.get(key)
@@ -170,11 +198,14 @@ class EnvSpec(Settings):
 
 
 class MixtureSpec(Settings):
-    """An entry that stands for several others."""
+    """A registry entry that gives one id to a weighted mixture of environments."""
 
     mixture: dict[str, NonNegativeFloat] = Field(min_length=1)
-    """Their ids and weights."""
+    """The id of each part, with its weight in training. Only the ratios of the weights matter. A part cannot itself be
+    a mixture.
+    """
     description: str = ""
+    """A sentence about the mixture, which `verihub envs` shows."""
 
     @property
     def shares(self) -> dict[str, float]:

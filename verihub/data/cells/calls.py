@@ -22,11 +22,11 @@ class ExpectedCall(NamedTuple):
     name: str
     arguments: dict[str, OneOf]
     lists_values: bool
-    """It is in BFCL's form, which lists every value that will do, defaults included."""
+    """Whether the call is in BFCL's form, which lists every value that will do, defaults included."""
 
 
 def tool_schemas(value: Any) -> tuple[ToolSchema, ...]:
-    """In OpenAI's form, from functions with or without its wrapper."""
+    """A cell's tools in OpenAI's form. The cell may list functions with or without OpenAI's wrapper."""
     listed = structured(value)
     tools = []
     for each in listed if isinstance(listed, list) else [listed]:
@@ -43,7 +43,7 @@ def tool_schemas(value: Any) -> tuple[ToolSchema, ...]:
 
 
 def _json_schema(schema: Any) -> Any:
-    """With JSON's names for Python's types. Parquet gives each object the keys of all the others, as nulls."""
+    """The schema with JSON's names for Python's types, and without the nulls that Parquet adds."""
     if not isinstance(schema, Mapping):
         return schema
     own = {key: value for key, value in schema.items() if value is not None and key != "optional"}
@@ -57,7 +57,7 @@ def _json_schema(schema: Any) -> Any:
 
 
 def expected_calls(value: Any) -> list[ExpectedCall] | None:
-    """From OpenAI's tool calls, `{name, arguments}` objects, or BFCL's ground truth. None if it is none of these."""
+    """Read OpenAI's tool calls, `{name, arguments}` objects, or BFCL's ground truth. Anything else gives None."""
     listed = structured(value)
     listed = [listed] if isinstance(listed, Mapping) else listed
     calls = [call for each in listed if (call := _expected(each))] if isinstance(listed, list) else None

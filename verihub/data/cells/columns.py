@@ -60,11 +60,13 @@ _OF_A_NUMBER = frozenset({"numeric", "number", "value"})
 
 
 def words_of(name: str) -> set[str]:
-    """In the singular, whether they are joined as in final_answers or as in finalAnswers."""
+    """A name's words in the singular, whether they are joined as in final_answers or as in finalAnswers."""
     return {word.removesuffix("s") for word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())}
 
 
 class Columns:
+    """The columns of a file, as a sample of its rows shows them."""
+
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
         self.names = list(dict.fromkeys(key for row in rows for key in row))
@@ -76,7 +78,7 @@ class Columns:
         return plain_name(name) in self._spellings or plain_name(name.partition(".")[0]) in self._spellings
 
     def values(self, name: str) -> list[Any]:
-        """Those that are filled in."""
+        """The values of a column that are filled in."""
         rows = self.rows if self._may_have(name) else []
         return [value for row in rows if (value := cell(row, name, None)) is not None and value != ""]
 
@@ -117,7 +119,7 @@ class Columns:
     def choose(
         self, role: str, ranks: Iterable[Iterable[str]], read: Callable[[Any], Any], taken: Iterable[str | None] = ()
     ) -> str | None:
-        """`read` gives what a value means, so that two spellings of one answer do not conflict."""
+        """The best-ranked column for a role. `read` gives a value's meaning, so two spellings do not conflict."""
         unfilled = None
         for rank in ranks:
             present = [found for name in rank if (found := self.first(name)) and found not in taken]

@@ -17,7 +17,7 @@ GoldKind = Literal["number", "text", "literal", "any"]
 """How a verifier reads a gold: as a value, as words, character by character, or in a way of its own."""
 
 IS_LIST = "gold_is_list"
-"""In a task's `info`, that the gold was a list of numbers in its file."""
+"""The key of a task's `info` that says that the gold was a list of numbers in its file."""
 
 # Unlike `answer`, which in a file of results is the model's, these can name only the truth.
 _TRUTHS = (
@@ -50,7 +50,7 @@ _SHOWN_IN_FULL = 11
 
 
 def gold_kind(verifier: Verifier | None) -> GoldKind:
-    """With no verifier yet, the strictest reading, since the file will most likely be given `math`."""
+    """How a verifier reads golds. With no verifier yet, they are numbers, since `math` is the likeliest."""
     if verifier is None:
         return "number"
     if (half := verifier.ballot("0.5")) is not None and half == verifier.ballot("1/2"):
@@ -90,7 +90,7 @@ def truth_beside(columns: Columns, answer: str, prompt: str | None) -> str | Non
 
 
 def _spelled(value: Any) -> str:
-    """In one spelling. A formula has too many, so only its digits stand for it."""
+    """A gold in one standard spelling. A formula has too many, so only its digits stand for it."""
     whole = " ".join((meaning(value) or "").casefold().split())
     text = whole.strip("$().") or whole
     if _NUMBER.fullmatch(number := text.replace(",", "")) and len(number) < 100:
@@ -110,6 +110,8 @@ def _shape(text: str) -> tuple[bool, bool, bool]:
 
 
 class Golds:
+    """The reader of a file's column of golds."""
+
     def __init__(self, table: Table, columns: Columns, column: str | None, kind: GoldKind, decimal: str | None) -> None:
         self._table, self._columns, self._column, self._kind, self._decimal = (
             table,

@@ -10,7 +10,7 @@ _WORD = re.compile(r"\w+(?:['-]\w+)*")
 
 
 def is_lone_word(value: Any) -> bool:
-    """A longer text could be one phrase or several words, so it is no list."""
+    """Whether a value is one word. A longer text could be a phrase or several words, so it is no list."""
     return isinstance(value, str) and bool(_WORD.fullmatch(value))
 
 

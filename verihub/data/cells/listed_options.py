@@ -29,7 +29,7 @@ class Listed(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def listed_options(prompt: str) -> Listed | None:
-    """The last run of labels, such as `(A)`, `B.` or `c)`. Those that share a line need a third to be believed."""
+    """The last run of options with labels such as `(A)`, `B.` or `c)`. On one line, it takes three to count."""
     text = prompt[-_READ:]
     on_lines, in_lines = list(_ON_A_LINE.finditer(text)), list(_IN_A_LINE.finditer(text))
     for alphabet in ALPHABETS:

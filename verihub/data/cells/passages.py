@@ -15,7 +15,7 @@ from verihub.data.formats.tables import Row, cell, is_filled, plain_name
 
 
 def _set(words: str) -> frozenset[str]:
-    """In the form that `words_of` gives."""
+    """These words, in the form that `words_of` gives."""
     return frozenset(word.removesuffix("s") for word in words.split())
 
 
@@ -93,7 +93,7 @@ def _seen(name: str, rows: Iterable[tuple[Row, str, str]]) -> list[_Seen]:
 
 
 def _is_another_form(name: str, names: list[str]) -> bool:
-    """As `table_html` is beside `table`."""
+    """Whether a column is another form of a passage, as `table_html` is beside `table`."""
     words = words_of(name)
     is_beside = any(plain_name(other) in words & _PASSAGE and other != name for other in names[:_MAX_KEYS])
     return is_beside and not words & _HEADINGS
@@ -147,7 +147,7 @@ def _mostly(answers: Iterable[bool]) -> bool:
 
 
 def _is_prose(seen: list[_Seen]) -> bool:
-    """Sentences or a table, in any script, and not a label."""
+    """Whether a column holds sentences or tables, in any script, and not labels."""
     return _mostly(
         len(text.split(maxsplit=6)) > 6
         or "\n" in text
@@ -176,12 +176,12 @@ def _concludes(each: _Seen) -> bool:
 
 
 def _has_the_figures(each: _Seen) -> bool:
-    """The gold is a number, and only this column has any to work it out from."""
+    """Whether the gold is a number, and only this column has numbers to work it out from."""
     return bool(_NUMBER.fullmatch(each.gold) and _NUMBER.search(each.text) and not _NUMBER.search(each.question))
 
 
 def _tells_apart(seen: list[_Seen]) -> bool:
-    """Many rows ask the same and have other golds, so the question alone cannot be the task."""
+    """Whether many rows ask the same and have other golds, so that the question alone cannot be the task."""
     golds: dict[str, set[str]] = {}
     for each in seen:
         golds.setdefault(each.question, set()).add(each.gold)
@@ -245,7 +245,7 @@ def as_text(value: Any) -> str:
 
 
 def _paragraph(value: Any) -> str:
-    """Of a passage with a title and marks, the texts. A mark may say which passage holds the answer."""
+    """A passage's title and text without its marks, since a mark may say which passage holds the answer."""
     if not isinstance(value, dict):
         return value.strip() if isinstance(value, str) else ""
     if not any(isinstance(each, str) and len(each) > _LONG for each in value.values()):
@@ -256,7 +256,7 @@ def _paragraph(value: Any) -> str:
 
 
 def with_passages(question: str, said: str, before: Iterable[Any], after: Iterable[Any]) -> str:
-    """`said` is all that the policy is told without them. A passage that is in it already is not said twice."""
+    """The question with its passages, less any that is already in `said`, the rest of what the policy is told."""
 
     def fresh(values: Iterable[Any]) -> list[str]:
         return [

@@ -31,10 +31,14 @@ def structured(value: Any) -> Any:
 
 
 def file_texts(value: Any) -> dict[str, str] | None:
-    """None unless it gives paths their texts. Parquet gives each row the paths of all the others, with no text."""
+    """A cell as paths with their texts, or None. Parquet adds the other rows' paths with no text, and they go."""
     if not isinstance(value, Mapping) or not all(isinstance(text, str | None) for text in value.values()):
         return None
     return {str(path): text for path, text in value.items() if text is not None}
+
+
+def is_chat(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) and "role" in each for each in value)
 
 
 def messages(value: Any, column: str) -> list[Message]:
@@ -60,7 +64,7 @@ def messages(value: Any, column: str) -> list[Message]:
 
 
 def check_accents(text: str) -> None:
-    """Unicode's normal form, which names a task, takes quadratic time over one letter's combining marks."""
+    """Refuse a letter with very many combining marks, since normalising those takes quadratic time."""
     if len(text) > MAX_ACCENTS and not text.isascii():
         import regex
 
@@ -119,7 +123,7 @@ def final_part(answer: str | None) -> str | None:
 
 
 def plain_decimal(text: str) -> str:
-    """27.0 as 27, and 1e-07 as 0.0000001, where no one would read the e as Euler's number."""
+    """Write 27.0 as 27, and 1e-07 as 0.0000001, so that no one reads the e as Euler's number."""
     try:
         number = Decimal(text)
     except InvalidOperation:

@@ -31,7 +31,7 @@ _decode = json.JSONDecoder(parse_float=WrittenNumber, object_pairs_hook=_unique_
 
 
 def json_table(path: Path, data: bytes, prompt_names: Collection[str]) -> Table:
-    """The content decides, since people give both extensions to every shape."""
+    """Read a JSON or JSONL file. Its content decides which, since people give both extensions to every shape."""
     first = _FIRST_LINE.match(data)
     assert first
     if not first[1] or (first.end() < len(data) and first[1].rstrip().endswith(b"}") and first[1].startswith(b"{")):

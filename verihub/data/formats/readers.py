@@ -20,12 +20,20 @@ SUFFIXES = (*_JSON, *_DELIMITED, ".xlsx", ".parquet", ".arrow")
 
 
 class FileFormatSettings(Settings):
-    """What a file may leave open."""
+    """The keys of `tasks` that say how a file is decoded."""
 
     encoding: str | None = None
+    """The encoding of a text file, by Python's name for it, such as `cp1251`. By default UTF-8, UTF-16 and UTF-32 are
+    recognised, and any other file is read as Windows-1252.
+    """
     delimiter: str | None = Field(None, min_length=1, max_length=1)
+    """The character between the cells of a CSV or TSV file. By default it is found from the header, among a comma, a
+    semicolon, a tab and a vertical bar.
+    """
     decimal: Literal[".", ","] | None = None
+    """The decimal mark of the answers in a CSV, TSV or xlsx file. With a comma, the answer `2,5` is read as 2.5."""
     sheet: str | None = Field(None, coerce_numbers_to_str=True)
+    """The name of the sheet to read from an xlsx file. It is needed only if several sheets hold tasks."""
 
 
 def suffix(path: Path) -> str:
@@ -33,7 +41,7 @@ def suffix(path: Path) -> str:
 
 
 def open_table(path: Path, settings: FileFormatSettings | None = None, names: tuple[str, ...] = ()) -> Table:
-    """`names` are columns to expect, beside the usual ones for a prompt. They show which line is the header."""
+    """Open a file of rows. `names` are more columns to expect, which help to find the header."""
     try:
         size = path.stat().st_size
         if suffix(path) not in (*SUFFIXES, ".txt"):

@@ -20,7 +20,7 @@ _PROBE_STEPS = 1_000_000
 
 
 def find(name: str, task_file: Path) -> Path | None:
-    """By its path, or by its name in a folder of databases. `dev.json` looks in `dev_databases` before `database`."""
+    """Find a database by its path, or by its name in a folder. `dev.json` tries `dev_databases` before `database`."""
     beside = task_file.parent
     if name.endswith(ENDINGS) and (beside / name).is_file():
         return beside / name
@@ -38,7 +38,7 @@ def find(name: str, task_file: Path) -> Path | None:
 
 
 def of_the_file(task_file: Path) -> Path | None:
-    """For rows that name none: the database that has the file's own name, or else the only one beside it."""
+    """The database for rows that name none: the one with the file's own name, or else the only one beside it."""
     beside = [each for each in task_file.parent.iterdir() if each.suffix in ENDINGS and each.is_file()]
     named = sorted((each for each in beside if each.stem.lower() == task_file.stem.lower()), key=str, reverse=True)
     stored = [each for each in beside if each.suffix != ".sql"]
@@ -80,7 +80,7 @@ def tables_made_by(script: str) -> str:
 
 
 def finds_nothing(path: Path, query: str) -> bool:
-    """Tries a file's own query for a first row. It gives up on a slow one, so that loading stays quick."""
+    """Whether a file's own query finds no row. It gives up on a slow query, so that loading stays quick."""
     import sqlite3
 
     reading = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION)

@@ -56,16 +56,18 @@ class WrittenNumber(float):
 
 
 class Table(ABC):
+    """The rows of one file, whatever its format."""
+
     path: Path
     noun = "row"
-    """What its owner calls one row."""
+    """What messages call one row."""
     is_sheet = False
     """Whether every cell is text, as a spreadsheet may have rewritten it."""
     sheet = ""
-    """Its name, in a workbook."""
+    """The name of the sheet, in a workbook."""
     comma_may_be_decimal = False
     encoding: str | None = None
-    """Of a text file."""
+    """The encoding of a text file."""
     names: Sequence[str] | None = None
     """Every column, where the format lists them."""
 
@@ -115,7 +117,7 @@ class Table(ABC):
         return np.arange(len(self))
 
     def rows_at(self, indices: np.ndarray, names: Collection[str] | None = None) -> Iterator[Row]:
-        """These rows, which are in order, with at least these columns."""
+        """The rows at these sorted indices, with at least these columns."""
         if len(indices) < len(self):
             return map(self.__getitem__, indices.tolist())
         return iter(self) if names is None else self.with_columns(names)

@@ -22,7 +22,7 @@ from verihub.data.formats.tables import Table
 
 _MAX_ROWS = 1 << 20  # As in Excel.
 DATE_MARK = "\u2063"
-"""Invisible, before a cell that the workbook holds as a date, since that is what 1/2 becomes when typed."""
+"""An invisible mark before a cell that the workbook holds as a date, which is what a typed 1/2 becomes."""
 
 
 def workbook_table(

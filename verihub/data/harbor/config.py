@@ -15,6 +15,8 @@ class _Section(Settings):
 
 
 class Healthcheck(_Section):
+    """A command that must succeed before the policy starts."""
+
     command: str
     interval_sec: float = Field(5.0, ge=0)
     timeout_sec: float = Field(30.0, gt=0)
@@ -22,6 +24,8 @@ class Healthcheck(_Section):
 
 
 class EnvironmentConfig(_Section):
+    """The `[environment]` section, which describes the workspace's image and limits."""
+
     docker_image: str | None = None
     os: str = "linux"
     memory_mb: int | None = Field(None, ge=0)
@@ -46,16 +50,22 @@ class EnvironmentConfig(_Section):
 
 
 class AgentConfig(_Section):
+    """The `[agent]` section, which gives the policy's time limit and user."""
+
     timeout_sec: float | None = Field(None, gt=0)
     user: str | None = None
 
 
 class Collect(_Section):
+    """A command that runs before the artifacts are read."""
+
     command: str
     timeout_sec: float = Field(60.0, gt=0)
 
 
 class VerifierConfig(_Section):
+    """The `[verifier]` section, which says how and where the tests run."""
+
     timeout_sec: float = Field(600.0, gt=0)
     env: dict[str, str] = Field(default_factory=dict)
     user: str | None = None
@@ -69,10 +79,14 @@ class VerifierConfig(_Section):
 
 
 class SolutionConfig(_Section):
+    """The `[solution]` section, which gives the reference solution's variables."""
+
     env: dict[str, str] = Field(default_factory=dict)
 
 
 class Artifact(_Section):
+    """A path that is carried from the policy's workspace to a separate grader."""
+
     source: str
     exclude: list[str] = Field(default_factory=list)
 
@@ -83,6 +97,8 @@ class Artifact(_Section):
 
 
 class StepConfig(_Section):
+    """One of the `[[steps]]` of a task that has several instructions."""
+
     name: str
     agent: AgentConfig = AgentConfig()
     verifier: VerifierConfig = VerifierConfig()
@@ -99,6 +115,8 @@ class StepConfig(_Section):
 
 
 class TaskConfig(_Section):
+    """A whole task.toml. Its keys have Harbor's names and meanings."""
+
     metadata: dict[str, Any] = Field(default_factory=dict)
     agent: AgentConfig = AgentConfig()
     verifier: VerifierConfig = VerifierConfig()

@@ -22,7 +22,7 @@ _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", 
 
 
 def is_task(folder: Path) -> bool:
-    """Two of its parts show it, so that a task that lacks a third is reported and not overlooked."""
+    """Whether a folder is a task. Two parts are enough, so that a task that lacks a third is reported."""
     has_config, has_instruction = (os.path.lexists(folder / name) for name in (CONFIG, INSTRUCTION))
     if has_config:
         return has_instruction or any(os.path.lexists(folder / name) for name in _FOLDERS)
@@ -30,7 +30,7 @@ def is_task(folder: Path) -> bool:
 
 
 def task_folders(root: Path) -> Iterator[Path]:
-    """In order, at any depth. A link is followed only if it leads straight to a task."""
+    """The tasks under a folder, in order and at any depth. A link is followed only if it leads straight to a task."""
     if is_task(root):
         yield root
         return
@@ -46,7 +46,7 @@ def holds_tasks(path: Path) -> bool:
 
 
 class TaskFolder:
-    """Its errors name a file as the task's author knows it, without the folder."""
+    """One task's folder. Its errors name a file as the task's author knows it, without the folder."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -80,7 +80,7 @@ class TaskFolder:
             raise InputError(f"its settings cannot be read ({str(error).splitlines()[0]})") from None
 
     def instruction(self, step: str | None) -> str:
-        """Without the canary that a benchmark may put above it."""
+        """The instruction of the task or of a step, without the canary that a benchmark may put above it."""
         name = f"steps/{step}/{INSTRUCTION}" if step else INSTRUCTION
         if not (text := _CANARY.sub("", self.text(name)).strip()):
             raise InputError(f"its instruction is empty ({name})")
@@ -118,7 +118,7 @@ class TaskFolder:
         return found
 
     def digest(self) -> str:
-        """It stays the same when the folder is moved, renamed or checked out again."""
+        """A hash of the files, which stays the same when the folder is moved, renamed or checked out again."""
         parts: list[object] = []
         for name, path in self.files().items():
             if path.is_symlink():

@@ -16,7 +16,10 @@ _VARIANTS_OF_A_TEMPLATE = 5
 
 
 class Boilerplate:
-    """A wrapper is made of whole sentences that recur. A template is made of phrases that do, whatever the numbers."""
+    """The wrappers and templates of a set of questions.
+
+    A wrapper is made of whole sentences that recur. A template is made of phrases that do, whatever the numbers.
+    """
 
     def __init__(self, texts: Sequence[str], *, template_rows: int, template_share: float) -> None:
         """A phrase is a template's if at least so many of the questions have it, and so large a share."""
@@ -49,7 +52,7 @@ class Boilerplate:
         return found
 
     def share(self, letters: bytes) -> float:
-        """Of the questions, those that have this sentence in their wrapper."""
+        """The share of the questions that have this sentence in their wrapper."""
         return self._wrappers[letters][0] / len(self._sample) if letters in self._wrappers else 0
 
     def recurs(self, letters: bytes) -> bool:
@@ -60,11 +63,11 @@ class Boilerplate:
 
     @functools.cached_property
     def has_digits(self) -> bool:
-        """Whether any of its wrappers does."""
+        """Whether any of the set's wrappers has a digit."""
         return any(map(digits, self._wrappers))
 
     def set_apart(self, text: str) -> str:
-        """With a line break around a wrapper's sentences, which run into a question that ends in no full stop."""
+        """Put a line break before a wrapper's sentences, which run into a question that ends in no full stop."""
         lower = text.lower()
         for sentence in self._long_wrappers if len(lower) == len(text) else ():
             if (start := lower.rfind(sentence)) > 0 and text[start - 1] == " ":
@@ -77,7 +80,7 @@ class Boilerplate:
         return [text for text in texts if size(tokens_of(text)) >= 3][:_MOST_SET_APART]
 
     def core(self, letters: Sequence[bytes]) -> range:
-        """Of a question's sentences, those inside its wrapper. The rarest always are."""
+        """The positions of a question's sentences that are inside its wrapper. The rarest always are."""
         shares = {at: self.share(each) for at, each in enumerate(letters) if each}
         rarest = min(shares.values(), default=0)
         if not (own := [at for at, share in shares.items() if share <= rarest * 1.5]):
@@ -113,12 +116,12 @@ class Boilerplate:
 
 
 def _spread(count: int, length: int) -> list[int]:
-    """These steps wrap around a set with no period, so wrappers that take turns are all seen."""
+    """Positions spread over a set. The steps have no period, so wrappers that take turns are all seen."""
     return [int(step * 0.6180339887 % 1 * length) for step in range(count)]
 
 
 def _has_words(tokens: list[str]) -> bool:
-    """A label such as "Q:" does, and a row of a grid does not."""
+    """Whether a sentence has words. A label such as `Q:` does, and a row of a grid does not."""
     return any(is_word(token) and (len(tokens) == 1 or len(token.encode()) > 1) for token in tokens)
 
 

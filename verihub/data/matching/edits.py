@@ -58,7 +58,7 @@ def _sentence_of(wording: Wording, positions: range, span: range) -> Sentence:
 
 
 def count_own_words(ours: Side, theirs: Side, edits: Sequence[Edit], span: range) -> float:
-    """In a very small set any plain sentence may be a wrapper, so it counts only if it is edited."""
+    """Count the words outside wrappers and templates. In a very small set, a plain sentence counts only if edited."""
     wording, words = ours.wording, 0.0
     edited = {_sentence_of(wording, edit.ours, span) for edit in edits}
     for sentence in wording.sentences:
@@ -70,7 +70,7 @@ def count_own_words(ours: Side, theirs: Side, edits: Sequence[Edit], span: range
 
 
 def are_light(ours: Side, theirs: Side, edits: Sequence[Edit], span: range) -> bool:
-    """`span` is the part of our question that is aligned with theirs."""
+    """Whether the edits leave the same problem. `span` is the part of our question that is aligned with theirs."""
     if not edits:
         return True
     tokens = ours.wording.tokens

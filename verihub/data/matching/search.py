@@ -17,7 +17,7 @@ from verihub.data.matching.wording import digits, normal, sentences, skeleton, w
 from verihub.data.overlap import wording_mark
 
 _GRAM = 12
-"""In bytes of letters and digits, which is about three words."""
+"""The length of an n-gram, in bytes of letters and digits. That is about three words."""
 _ALL_GRAMS, _FEWEST_GRAMS, _MOST_GRAMS = 500_000, 4, 64
 _RARE, _SAME_LETTERS = 6, 64
 _LONGEST_GRAM = 256
@@ -41,6 +41,8 @@ class _Core(NamedTuple):
 
 
 class QuestionIndex:
+    """A set of questions, indexed so that rows can be searched for copies of them."""
+
     def __init__(self, questions: Sequence[str], others: Sequence[str] = ()) -> None:
         """Where the questions are a few of a set, `others` show what the set's wrappers and templates are."""
         known = [*questions, *others] if others else questions
@@ -103,7 +105,7 @@ class QuestionIndex:
                 yield Match(number, question, share)
 
     def copies(self, question: int) -> Sequence[int]:
-        """It and those that differ from it only in case and spacing."""
+        """This question, and those that differ from it only in case and spacing."""
         return self._copies[self._marks[question]]
 
     def held_by(self, text: str, boilerplate: Boilerplate) -> Sequence[tuple[int, float]]:

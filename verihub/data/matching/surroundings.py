@@ -17,7 +17,7 @@ _PASSAGE = 25
 
 
 class Shared(NamedTuple):
-    """The aligned part."""
+    """The part of two questions that is aligned."""
 
     tokens: list[str]
     own_words: float
@@ -41,7 +41,7 @@ class Around(NamedTuple):
 
     @property
     def number(self) -> str:
-        """That of a label such as "Problem 17:"."""
+        """The question's number, from a label such as `Problem 17:`."""
         label = self.wording.of(self.before[0]) if self.before else []
         return label[1] if len(label) == 2 and label[1].isdecimal() else self.wording.number
 

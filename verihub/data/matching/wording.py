@@ -83,7 +83,7 @@ def _folded(text: str) -> str:
 
 
 def normal(text: str) -> str:
-    """Without the number that it has in its set, as in "Problem 17: "."""
+    """A text in standard form, without the number that it has in its set, such as `Problem 17:`."""
     return _numbered(text)[1]
 
 
@@ -107,7 +107,7 @@ def digits(letters: bytes) -> bytes:
 
 
 def sentences(normal_text: str) -> list[str]:
-    """A label such as "Question:" is one too, and so is a chat template's tag."""
+    """Split a text into sentences. A label such as `Question:` is one too, and so is a chat template's tag."""
     text = _TAG.sub(r"\n\1\2\3\n", normal_text) if "<" in normal_text or "[" in normal_text else normal_text
     text = (
         _GRID_ROW.sub(lambda row: row[0].replace(".", "\u25a1"), text) if "\n" in text and _CELL.search(text) else text
@@ -127,7 +127,7 @@ def is_word(token: str) -> bool:
 
 
 def size(tokens: Sequence[str]) -> float:
-    """In words. A script without spaces has a token for each letter, which is a part of a word."""
+    """A length in words. A script without spaces has a token for each letter, which is a part of a word."""
     return sum(map(_size, tokens))
 
 
@@ -136,15 +136,15 @@ def _size(token: str) -> float:
     return 0.6 if _IS_DENSE(token) else 0.35 if _IS_UNSPACED(token) else float(is_word(token))
 
 
-class Asked(NamedTuple):
+class QuestionParts(NamedTuple):
     body: str
     options: tuple[str, ...]
 
 
-def without_options(text: str) -> Asked:
+def without_options(text: str) -> QuestionParts:
     """A multiple-choice question's options are taken out, so that their order and labels do not count."""
     if not (listed := listed_options(text)) or not all(each and each[0] not in ",;" for each in listed.texts):
-        return Asked(text, ())
+        return QuestionParts(text, ())
     *others, last = listed.texts
     start = text.rfind(last)
     # An instruction or a tag may follow on its line.
@@ -155,8 +155,8 @@ def without_options(text: str) -> Asked:
         start = text.rfind(option, 0, _label_start(text, start))
     before = text[: _label_start(text, start)]
     if before[-1:].isalnum() and before[-1].isascii():  # These are calls, as in f(1) and f(2).
-        return Asked(text, ())
-    return Asked(f"{before}\n{text[end:]}", (*others, last))
+        return QuestionParts(text, ())
+    return QuestionParts(f"{before}\n{text[end:]}", (*others, last))
 
 
 def _label_start(text: str, option_start: int) -> int:

@@ -15,7 +15,7 @@ _NOT_ARGUMENTS = "with 'entry_point', each test's input must be the list of its 
 
 
 def is_by_keyword(case: Case) -> bool:
-    """As LeetCode shows its examples: `nums = [1, 2], k = 3`."""
+    """Whether the arguments are written as LeetCode shows them: `nums = [1, 2], k = 3`."""
     return isinstance(case.given, str) and bool(_BY_KEYWORD.match(case.given))
 
 

@@ -94,7 +94,7 @@ def against_reference(found: Found, function: str | None, stub: str) -> str | No
 
 
 def _arguments(asserts: str, function: str) -> list[Any]:
-    """Those of the first call. JSON has no tuples, sets or complex numbers, and these show where they belong."""
+    """The arguments of the first call. JSON has no tuples, sets or complex numbers, and these show where they go."""
     module = parsed(asserts)
     for node in ast.walk(module) if module else ():
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == function:

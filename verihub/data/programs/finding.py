@@ -13,12 +13,12 @@ from verihub.data.programs.packing import unpacked
 from verihub.data.programs.python import parsed
 
 ONLY_TESTS = "verihub_only_tests"
-"""In a task's `info`, tests to run instead of all of its own."""
+"""The key of a task's `info` that holds tests to run instead of all of its own."""
 
 _MAX_DEPTH = 3
 _INPUTS = ("input", "inputs", "stdin", "args", "arguments")
 _OUTPUTS = ("output", "outputs", "stdout", "expected_output", "expected_outputs", "expected")
-_FUNCTION = ("entry_point", "fn_name", "func_name", "function_name")
+FUNCTION_COLUMNS = ("entry_point", "fn_name", "func_name", "function_name")
 _KINDS = ("testtype", "type", "test_type", "call_type")
 # A column of such a name must hold tests. One that only mentions tests is read if it has their structure.
 _SURELY_TESTS = re.compile(
@@ -83,7 +83,7 @@ class Found:
 
     @property
     def function(self) -> Any:
-        return self.value(*_FUNCTION)
+        return self.value(*FUNCTION_COLUMNS)
 
 
 def find_tests(row: Mapping[str, Any]) -> Found:
@@ -183,7 +183,7 @@ def _paired(level: Fields, path: str, names: tuple[str | None, str | None], *, i
 
 def _labels(level: Mapping[str, Any]) -> tuple[str | None, str]:
     inner = level.get("metadata")
-    named = [each.get(name) for each in (level, inner) if isinstance(each, Mapping) for name in _FUNCTION[1:]]
+    named = [each.get(name) for each in (level, inner) if isinstance(each, Mapping) for name in FUNCTION_COLUMNS[1:]]
     kinds = [level.get(name) for name in _KINDS]
     return next(filter(None, named), None), next((kind.lower() for kind in kinds if isinstance(kind, str)), "")
 

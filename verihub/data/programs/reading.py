@@ -66,7 +66,7 @@ def suite_of(found: Found, statement: str) -> Suite:
 
 
 def sources_that_run(found: Found) -> list[Source]:
-    """All that hold tests, but for those that only show the Python tests again, or some examples."""
+    """The columns of tests to run: all but those that only repeat the Python tests, or show examples."""
     filled = [source for source in found.sources if source.python or source.cases]
     if found.place(*evalplus.INPUT_COLUMNS):
         filled = [source for source in filled if source.column != "assertion"]  # `base_input` holds the same calls.
@@ -186,7 +186,7 @@ def _key(case: Any) -> Any:
 
 
 def _tolerance(rules: Rules, outputs: Iterable[str]) -> float | None:
-    """It counts only where real numbers are expected. As it is applied relatively too, an absolute one is narrowed."""
+    """The stated tolerance, if real numbers are expected. An absolute one is narrowed, as it applies relatively too."""
     if rules.tolerance is None:
         return None
     reals = [float(number) for text in outputs for number in _REAL.findall(text)]
@@ -196,7 +196,7 @@ def _tolerance(rules: Rules, outputs: Iterable[str]) -> float | None:
 
 
 def _has_few_words(outputs: Iterable[str]) -> bool:
-    """Leave to answer YES in any case does not extend to a string that the program must build."""
+    """Whether the outputs are a few fixed words. Allowing YES in any case does not extend to a built string."""
     words: set[str] = set()
     for text in outputs:
         words.update(_WORD.findall(text.casefold()))
@@ -206,7 +206,7 @@ def _has_few_words(outputs: Iterable[str]) -> bool:
 
 
 def checker_of(found: Found) -> Checker | None:
-    """None also for one that needs testlib, which is not here. Its problem is then compared as any other."""
+    """The row's checker. One that needs testlib gives None, so its outputs are compared as any others are."""
     source = found.value(*CHECKER_COLUMNS)
     if source is None or (isinstance(source, str) and "testlib.h" in source):
         return None

@@ -28,7 +28,7 @@ class Calls:
     """Each has `input`, a list of arguments, and `outputs`, any of which is right."""
     setup: str = ""
     tolerance: float | None = None
-    """For real numbers in the results, as the problem states it."""
+    """The error that the problem allows in real results."""
     starter: str = ""
     """The starter code, whose annotations say which lists stand for linked lists and trees."""
     integer_keys: bool = False
@@ -50,13 +50,13 @@ class Streams:
     cases: list[tuple[str, str]]
     checker: Checker | None = None
     tolerance: float | None = None
-    """For real numbers in the output, as the problem states it."""
+    """The error that the problem allows in real numbers of the output."""
     any_case: bool = False
     """The problem allows its output in capitals or in small letters."""
 
     @property
     def longest_output(self) -> int:
-        """In bytes."""
+        """The length of the longest expected output, in bytes."""
         return max(
             (len(text if text.isascii() else text.encode(errors="replace")) for _, text in self.cases), default=0
         )

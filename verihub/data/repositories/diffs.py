@@ -20,9 +20,9 @@ _HEADER = re.compile(rb"(---|\+\+\+|(?:rename|copy) (?:from|to)|(?:old|new|new f
 
 class Blob(NamedTuple):
     content: bytes
-    """Of a link, its target."""
+    """The file's bytes, or a link's target."""
     mode: int = PLAIN
-    """As git writes it."""
+    """The file's mode, as git writes it."""
 
 
 class Hunk(NamedTuple):
@@ -36,14 +36,14 @@ class Hunk(NamedTuple):
 @dataclass
 class FileDiff:
     old: str | None = None
-    """None for a file that is made, as `new` is for one that is removed."""
+    """The old path. It is None for a file that is made, as `new` is for one that is removed."""
     new: str | None = None
     old_mode: int | None = None
     new_mode: int | None = None
     is_copy: bool = False
     hunks: list[Hunk] = field(default_factory=list)
     literals: list[bytes | None] = field(default_factory=list)
-    """Of a binary file, its new content and its old one. None stands for one that the diff does not hold whole."""
+    """A binary file's new content and its old one. None stands for one that the diff does not hold whole."""
 
     def reversed(self) -> "FileDiff":
         hunks = [Hunk(each.new_start, each.new, each.old_start, each.old) for each in self.hunks]
@@ -119,7 +119,7 @@ def _read_header(diff: FileDiff, key: str, value: bytes) -> None:
 
 
 def _read_hunk(diff: FileDiff, numbers: re.Match[bytes], lines: list[bytes], at: int) -> int:
-    """Returns where it ends."""
+    """Add a hunk to the diff, and return the index of the line after it."""
     old_start, old_count, new_start, new_count = map(int, numbers.groups(b"1"))
     old: list[bytes] = []
     new: list[bytes] = []

@@ -61,7 +61,7 @@ class Instance:
 
     @property
     def docker_image(self) -> str:
-        """The row's own, or the one that SWE-bench publishes for its id."""
+        """The row's own image, or the one that SWE-bench publishes for its id."""
         return self.image or f"swebench/sweb.eval.x86_64.{self.name.lower().replace('__', '_1776_')}:latest"
 
 

@@ -43,7 +43,7 @@ def absence(instance: Instance, repos: str) -> str | None:
 
 
 def read_files(instance: Instance, repos: str, only: Collection[str] | None = None) -> dict[str, Blob]:
-    """All of them, or those of `only` that are there, as they are with the bug in."""
+    """The repository's files with the bug in: all of them, or those of `only` that are there."""
     if only is not None:
         only = {path for path in only if is_inside(path)} | touched(instance.bug)
     if instance.files:
@@ -60,7 +60,7 @@ def read_files(instance: Instance, repos: str, only: Collection[str] | None = No
 
 
 def with_bug(instance: Instance, files: Mapping[str, Blob]) -> dict[str, Blob | None]:
-    """SWE-smith's images lack the bug, and its commits have it already."""
+    """The changes that put the bug in. SWE-smith's images lack the bug, and its commits have it already."""
     try:
         return applied(instance.bug, files)
     except InputError:
@@ -97,7 +97,7 @@ def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
 
 
 def _from_git(folder: Path, commit: str, only: Collection[str] | None) -> dict[str, Blob]:
-    """From its objects, so that neither the working tree nor an attribute or a hook has a say."""
+    """Read a commit's files from git's objects, so that no working tree, attribute or hook has a say."""
     if commit.startswith("-") or "\0" in commit:
         raise InputError(f"{commit!r:.100} is no commit")
     paths = sorted(only) if only and len(only) <= _PATHS_IN_A_COMMAND and max(map(len, only)) < 500 else []

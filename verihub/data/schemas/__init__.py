@@ -1,7 +1,6 @@
 """The layouts of common data sets. Each turns a row into a task."""
 
 from verihub.core.errors import InputError, unknown_name
-from verihub.data.left_out import LeftOut
 from verihub.data.schemas import (
     choice,
     code,
@@ -20,7 +19,7 @@ from verihub.data.schemas import (
 from verihub.data.schemas.base import Layout, Schema, SchemaSettings
 from verihub.data.schemas.plain import Plain
 
-__all__ = ["Layout", "LeftOut", "Plain", "Schema", "SchemaSettings", "kind_of"]
+__all__ = ["Layout", "Plain", "Schema", "SchemaSettings", "kind_of"]
 
 _KNOWN: list[type[Schema]] = [
     harbor.HarborTasks,

@@ -15,19 +15,34 @@ from verihub.data.formats.tables import Row, Table, cell
 
 
 class SchemaSettings(FileFormatSettings):
+    """The keys of `tasks` that say how a row becomes a task."""
+
     layout: str | None = None
-    """The name of the layout to read the rows by."""
+    """The name of the layout, which is the arrangement of columns to read the rows by, such as `multiple choice`. By
+    default it is found from the columns, and `verihub add` prints it.
+    """
     prompt: str | list[str] | None = None
-    """A column, several to put one after another, or a text with {column} in it."""
+    """Where the prompt is: a column, a list of columns to show one after another, or a template such as `What is {a} +
+    {b}?`. By default it is found by its name, along with any passage that the question needs.
+    """
     answer: str | None = None
+    """The column of gold answers. A dot reaches into a nested object, as in `reward_model.ground_truth`. By default it
+    is found by its name.
+    """
     columns: dict[str, str] = Field(default_factory=dict)
-    """The name that a verifier reads, and the file's own name for it."""
+    """Other names for columns, each as the name that verihub expects and the file's own. For example, `{tests:
+    my_cases}` reads the column `my_cases` as the tests, and `{id: key}` names the column of ids.
+    """
     first_choice: Literal[0, 1] | None = None
-    """Where answers number the choices, the number of the first."""
+    """The number of the first option, in a multiple-choice file whose answers are numbers. It is needed only if the
+    file does not show whether they count from 0 or from 1.
+    """
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A file's table, with all that a schema needs to tell how its rows are arranged."""
+
     table: Table
     columns: Columns
     settings: SchemaSettings
@@ -39,7 +54,7 @@ class Layout:
 
     @functools.cached_property
     def all_columns(self) -> Columns:
-        """With those that are first filled in far down the file."""
+        """The columns, including those that are first filled in far down the file."""
         renamed = self.settings.columns.items()
         late = self.table.late_rows(self.columns.rows)
         late = [row | {name: cell(row, own, None) for name, own in renamed} for row in late]
@@ -47,6 +62,8 @@ class Layout:
 
 
 class Schema(ABC):
+    """A reader for one arrangement of columns. Its `name` is the value of `tasks.layout`."""
+
     name: str
     domain = "math"
     verifier: Any = None
@@ -74,7 +91,7 @@ class Schema(ABC):
         """What the row asks, in its own words and with its options. It reads no gold."""
 
     def left_out(self, task: Task) -> str | None:
-        """As raising `LeftOut`, for a task that `verihub score` can still grade."""
+        """Why a task is left out, for one that `verihub score` can still grade. Other rows raise `LeftOut`."""
         return None
 
     def doubt(self, row: Row) -> str | None:

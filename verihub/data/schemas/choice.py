@@ -257,7 +257,7 @@ class MultipleChoice(Plain):
 
 
 class OptionsInPrompt(Plain):
-    """As in BBH. The task stays as it is, and the verifier reads the options from it."""
+    """Multiple choice whose prompt lists the options, as in BBH. The verifier reads them from there."""
 
     name, domain, verifier = "multiple choice in the prompt", "choice", "choice"
 
@@ -267,7 +267,7 @@ class OptionsInPrompt(Plain):
 
 
 class WordsInPrompt(Plain):
-    """As in BBH's yes-or-no tasks, whose options have no letters."""
+    """Questions whose prompt lists answers with no letters, as in BBH's yes-or-no tasks."""
 
     name, domain, verifier = "listed answers in the prompt", "choice", "exact"
 

@@ -13,7 +13,7 @@ from verihub.data.cells.columns import PROMPT_RANKS
 from verihub.data.cells.values import structured
 from verihub.data.formats.tables import Row, cell
 from verihub.data.programs import cases, evalplus, limits, reading
-from verihub.data.programs.finding import Found, find_tests, has_tests
+from verihub.data.programs.finding import FUNCTION_COLUMNS, Found, find_tests, has_tests
 from verihub.data.programs.fitness import is_shown, unfit_to_train
 from verihub.data.programs.python import is_prelude, names_needed, parsed
 from verihub.data.programs.suites import Asserts, Calls, Streams, Suite
@@ -62,7 +62,7 @@ class Programs(Plain):
 
     @staticmethod
     def _statement_columns(layout: Layout) -> tuple[str, ...]:
-        """Those to prefer to the usual names."""
+        """The columns to prefer to the usual names for a prompt."""
         columns, row = layout.columns, next(iter(layout.columns.rows), {})
         prompt, function = cell(row, "prompt", None), cell(row, "entry_point", None)
         if isinstance(prompt, str) and isinstance(function, str) and is_prelude(prompt, function):
@@ -80,7 +80,7 @@ class Programs(Plain):
         outputs = [name.replace("inputs", "outputs") for name in self.roles if name.endswith("inputs")]
         groups = {
             "tests": (*evalplus.INPUT_COLUMNS, "test_setup_code", *reading.HEADER_COLUMNS, *outputs),
-            "the function's name": ("entry_point", "fn_name", "func_name", "function_name"),
+            "the function's name": FUNCTION_COLUMNS,
             "setup": (*reading.SETUP_COLUMNS, "prefix", *reading.STUB_COLUMNS),
             "limit": (*limits.TIME_COLUMNS, *limits.MEMORY_COLUMNS),
             "tolerance": ("tolerance", "atol"),
@@ -162,7 +162,7 @@ class HumanEval(Programs):
 
 
 class Gap(Programs):
-    """As in ODEX: a request in words, and a function with a gap between `prompt` and `suffix`."""
+    """A request in words, and a function with a gap between `prompt` and `suffix`, as in ODEX."""
 
     name, answer_names = "function with a gap", ("canonical_solution", *SOLUTION_COLUMNS)
 
@@ -200,7 +200,7 @@ class Mbpp(Programs):
 
 
 class ContestWithExamples(Programs):
-    """`sample_io` to show and `test_list` to hide. Each output is a list that holds the one right result."""
+    """Problems with `sample_io` to show and `test_list` to hide. Each output is a list of the one right result."""
 
     name = "problems with examples"
 
@@ -309,14 +309,14 @@ def _names(text: str, name: str | None) -> bool:
 
 
 def _declarations(found: Found, prompt: str) -> list[str]:
-    """KodCode's, of the functions that the prompt does not declare."""
+    """KodCode's declarations of the functions that the prompt does not declare."""
     listed = structured(found.value("test_info"))
     texts = [cell(each, "function_declaration", None) for each in listed] if isinstance(listed, list) else []
     return [text.strip() for text in texts if isinstance(text, str) and text.strip() not in prompt]
 
 
 def _what_to_define(names: list[str], found: Found) -> str:
-    """With their parameters, where the task's own solution shows them, or else by one test of several."""
+    """Name the functions to write, with their parameters if the solution shows them, or else by one test."""
     solution = found.text("solution", "code", "canonical_solution")
     headers = [re.search(rf"^def ({re.escape(name)}\(.*\).*):\s*$", solution, re.MULTILINE) for name in names]
     listed = next((source.python for source in found.sources if len(source.python) > 1), None)

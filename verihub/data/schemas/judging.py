@@ -23,7 +23,7 @@ class Judging(Schema):
 
     @staticmethod
     def fits(layout: Layout) -> bool:
-        """It has to be named, since the same files are also prompts with a rival reply."""
+        """This layout must be named, since the same files can also be read as prompts with a rival reply."""
         return False
 
     def __init__(self, layout: Layout) -> None:

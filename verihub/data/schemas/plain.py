@@ -29,7 +29,7 @@ _NO_PROMPT = Message(role="user", content="")
 
 
 class Plain(Schema):
-    """Other schemas extend it, by naming their own columns or by changing the task that it makes."""
+    """A prompt and an answer. Other schemas extend this one, by naming their own columns or by changing the task."""
 
     name = "prompt and answer"
     prompt_names: tuple[str, ...] = ()
@@ -146,7 +146,7 @@ class Plain(Schema):
 
     @property
     def only_columns(self) -> tuple[str, str] | None:
-        """The prompt's and the answer's, if a task's text comes from these two alone."""
+        """The columns of the prompt and of the answer, if a task's text comes from these two alone."""
         plain = type(self) is Plain and not (self._beside or self.layout.settings.columns or self._picture_flags)
         names = self.layout.columns.names
         return (str(self.prompt), str(self.answer)) if plain and self.prompt in names and self.answer in names else None

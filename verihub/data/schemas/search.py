@@ -21,7 +21,7 @@ class SearchQuestions(Plain):
 
     @staticmethod
     def fits(layout: Layout) -> bool:
-        """Only while no verifier is chosen. An entry that has one and names no layout shows the passages."""
+        """It fits only while no verifier is chosen. An entry with a verifier and no layout shows the passages."""
         columns, is_open = layout.columns, layout.gold_kind == "number" and not layout.answer_as_written
         is_marked = columns.has("supporting_facts") or any(
             "is_supporting" in str(v) for v in columns.values("paragraphs")

@@ -177,7 +177,7 @@ class Spider(TextToSql):
 
 
 class Defog(TextToSql):
-    """Its golds often sort where the question does not ask for that, and its evaluator then ignores the order."""
+    """Defog's SQL-Eval. Its golds often sort where the question does not ask, and its evaluator then ignores order."""
 
     name = "Defog's SQL-Eval"
 

@@ -10,7 +10,7 @@ from verihub.core.errors import InputError
 from verihub.core.messages import checked_message
 from verihub.core.types import Message, Task
 from verihub.data.cells.calls import expected_calls, tool_schemas
-from verihub.data.cells.values import structured
+from verihub.data.cells.values import is_chat, structured
 from verihub.data.formats.readers import open_table
 from verihub.data.formats.tables import Row, cell
 from verihub.data.left_out import LeftOut
@@ -27,10 +27,6 @@ _CALL_NAMES = (
 def answers_beside(questions: Path) -> Path:
     """Where BFCL keeps the answers to a file of questions."""
     return questions.parent / _ANSWERS_FOLDER / questions.name
-
-
-def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) and "role" in each for each in value)
 
 
 def _calls_column(layout: Layout) -> str | None:
@@ -50,7 +46,7 @@ class ToolCalls(Plain):
     @staticmethod
     def fits(layout: Layout) -> bool:
         chats = map(structured, layout.columns.values("messages"))
-        ends_in_calls = any(_is_chat(chat) and chat[-1].get("tool_calls") for chat in chats)
+        ends_in_calls = any(is_chat(chat) and chat[-1].get("tool_calls") for chat in chats)
         return bool(layout.columns.first(*ToolCalls.tool_names) and (ends_in_calls or _calls_column(layout)))
 
     def __init__(self, layout: Layout) -> None:
@@ -67,10 +63,10 @@ class ToolCalls(Plain):
         if self._calls:
             return cell(row, self._calls, None)
         chat = structured(self.prompt_value(row))
-        return (chat[-1].get("tool_calls") or []) if _is_chat(chat) and chat[-1]["role"] == "assistant" else None
+        return (chat[-1].get("tool_calls") or []) if is_chat(chat) and chat[-1]["role"] == "assistant" else None
 
     def _messages(self, row: Row) -> list[Message]:
-        if not _is_chat(chat := structured(self.prompt_value(row))):
+        if not is_chat(chat := structured(self.prompt_value(row))):
             return super()._messages(row)
         asked = list(map(checked_message, chat[:-1] if chat[-1]["role"] == "assistant" else chat))
         if not asked or asked[-1]["role"] != "user":

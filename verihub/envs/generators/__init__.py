@@ -36,21 +36,26 @@ DIFFICULTIES = range(1, 6)
 
 
 class GeneratorSettings(Settings):
-    """Any other key is passed to the generator."""
+    """Tasks from a generator, which is a function that draws one task. Any other key is passed to it."""
 
     model_config = ConfigDict(extra="allow")
 
     generator: str
+    """The name of a built-in generator, or your own function as `module:function`. The function takes a seeded
+    `random.Random` and returns a `verihub.Task`.
+    """
     root: Path | None = None
+    """The folder in which your generator's module is looked for. By default it is the registry file's folder."""
     size: int = Field(100_000, ge=1, le=10**8)
-    """Tasks in each split. Where a generator has fewer different ones, they repeat."""
+    """The number of tasks in each split. If the generator has fewer different tasks, they repeat."""
     seed: int = 0
+    """The seed of the draws. Another seed gives other tasks, and never moves a problem to the other split."""
     train_list: Path | None = None
-    """Train only on the tasks that this file lists, as `verihub difficulty` writes it. The held-out tasks stay."""
+    """A file that lists the tasks to train on, as `verihub difficulty` writes it. The held-out tasks do not change."""
 
 
 def generated_tasks(entry: Mapping[str, Any], sandbox: Any = None) -> GeneratedTasks:
-    """`sandbox` is the verifier's, for a generator that needs one too."""
+    """Build the source that an entry's `tasks` names. `sandbox` is the verifier's, for a generator that needs one."""
     settings = GeneratorSettings.parse(entry, "tasks")
     name, options = settings.generator, settings.model_extra or {}
     with under("generator"):

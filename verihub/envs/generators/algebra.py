@@ -22,7 +22,12 @@ def _sum(coefficients: Sequence[int], symbols: Sequence[str]) -> str:
 
 
 def algebra(rng: random.Random, difficulty: int = 1) -> Task:
-    """One unknown on one side, on both, and in brackets; then systems of two and of three."""
+    """Generate a linear equation, or a system of them.
+
+    Args:
+        difficulty: Levels 1 to 3 have one unknown, on one side, on both, or in brackets. Levels 4 and 5 are systems of
+            two and of three equations.
+    """
     if difficulty > 3:
         return _system(rng, "xyz"[: difficulty - 2])
     a, c = rng.sample(range(2, 13), 2)
@@ -59,6 +64,11 @@ _ROOTS = {1: (2, 15, 1), 2: (2, 40, 1), 3: (2, 12, 5), 4: (3, 12, 1), 5: (3, 9, 
 
 
 def polynomials(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a polynomial whose roots must all be found.
+
+    Args:
+        difficulty: Levels 1 to 3 are quadratics, and 4 and 5 are cubics. At 3 and 5 the roots may be fractions.
+    """
     count, top, bottom = _ROOTS[difficulty]
     roots = [Fraction(_nonzero(rng, top), rng.randint(1, bottom)) for _ in range(count)]
     factors = [1]
@@ -70,7 +80,11 @@ def polynomials(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def fractions(rng: random.Random, difficulty: int = 1) -> Task:
-    """From a sum of two, to four that are combined in any way, from left to right."""
+    """Generate arithmetic on fractions, to be answered in lowest terms.
+
+    Args:
+        difficulty: Level 1 adds two fractions, and level 5 combines four with any operators.
+    """
     largest, count = 6 + 4 * difficulty, {1: 2, 2: 2, 3: 3, 4: 3, 5: 4}[difficulty]
     terms: list[Fraction] = []
     while len(terms) < count:

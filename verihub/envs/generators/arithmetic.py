@@ -10,6 +10,11 @@ _LEVELS = {1: (2, 50, 0), 2: (2, 999, 0), 3: (3, 99, 12), 4: (4, 999, 30), 5: (6
 
 
 def arithmetic(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a sum of integers, which may have differences and products.
+
+    Args:
+        difficulty: Level 1 adds two numbers up to 50, and level 5 has six terms, of which some are products.
+    """
     count, largest, largest_factor = _LEVELS[difficulty]
     terms: list[tuple[int, list[int]]] = []
     for position in range(count):

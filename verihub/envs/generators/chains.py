@@ -7,7 +7,11 @@ from verihub.core.types import Task
 
 
 def chains(rng: random.Random, difficulty: int = 1) -> Task:
-    """There are 3 + `difficulty` changes. From difficulty 2 on, some are subtractions."""
+    """Generate a number that goes through small changes, with a worked solution in `info`.
+
+    Args:
+        difficulty: There are 3 + `difficulty` changes. From level 2 on, some are subtractions.
+    """
     start = rng.randint(10 * difficulty, 79 * difficulty)
     changes = [rng.choice([1, -1] if difficulty > 1 else [1]) * rng.randint(2, 9) for _ in range(3 + difficulty)]
     values = list(itertools.accumulate(changes, initial=start))

@@ -69,7 +69,11 @@ class _Function(NamedTuple):
 
 
 def functions(rng: random.Random, difficulty: int = 1) -> Task:
-    """`difficulty` is the number of operations that follow the first value."""
+    """Generate the description of a small Python function, with hidden tests.
+
+    Args:
+        difficulty: The number of operations that follow the first value, from 1 to 5.
+    """
     function = _Function.drawn(rng, difficulty)
     return Task(
         function.request(),
@@ -79,7 +83,11 @@ def functions(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def repairs(rng: random.Random, difficulty: int = 1) -> Task:
-    """One operation is wrong, and both the visible and the hidden tests show it."""
+    """Generate a Python function with one wrong operation, which both visible and hidden tests show.
+
+    Args:
+        difficulty: The number of operations that follow the first value, from 1 to 5.
+    """
     while True:
         function = _Function.drawn(rng, difficulty)
         hidden, visible = _inputs(rng, function.argument), _inputs(rng, function.argument)[:_VISIBLE_TESTS]
@@ -99,7 +107,7 @@ def repairs(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def _inputs(rng: random.Random, argument: str) -> list[Any]:
-    """Both signs, and lists both short and longer than any modulus, so that near misses fail."""
+    """Test inputs with both signs, and with lists both short and longer than any modulus, so near misses fail."""
     signs = [1, -1] * (_HIDDEN_TESTS // 2)
     if argument == "x":
         return [sign * rng.randint(1, 999) for sign in signs]

@@ -84,7 +84,12 @@ _MAX_ATTEMPTS = 2000
 
 
 def instructions(rng: random.Random, difficulty: int = 1, kinds: list[str] | None = None) -> Task:
-    """`difficulty` is the number of instructions. `kinds` limits them to some of IFEval's."""
+    """Generate a request for a short text, under instructions of IFEval's kinds.
+
+    Args:
+        difficulty: The number of instructions, from 1 to 5.
+        kinds: The kinds of instruction to draw from, such as `punctuation:no_comma`. By default, all 25 are used.
+    """
     if unknown := [kind for kind in kinds or () if kind not in KINDS]:
         raise InputError(unknown_name("instruction", str(unknown[0]), KINDS))
     known = list(dict.fromkeys(kinds or KINDS))
@@ -135,7 +140,7 @@ def _worded(kind: str, options: dict[str, Any]) -> str:
 
 
 def _reply(topic: str, keeper: str, phone: str, chosen: Chosen, sentences: int) -> str:
-    """An attempt, which the caller checks."""
+    """Try to write a reply that keeps the instructions. The caller checks that it does."""
     asked = {name: value for options in chosen.values() for name, value in options.items()}
     names = {kind.partition(":")[2] for kind in chosen}
     marks = ["first", "second", "third", "fourth"]

@@ -12,6 +12,11 @@ def _divisors(number: int) -> set[int]:
 
 
 def number_theory(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a question about divisors, multiples or remainders.
+
+    Args:
+        difficulty: Higher levels, up to 5, have larger numbers and more kinds of question.
+    """
     largest, common = 10 * 3**difficulty, rng.randint(2, 6 * difficulty)
     a, b = sorted(common * factor for factor in rng.sample(range(2, largest), 2))
     modulus, power = rng.randint(7, 10 + 20 * difficulty), rng.randint(3, largest)
@@ -27,6 +32,11 @@ def number_theory(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def counting(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a question that counts teams, multiples, shares or lattice paths.
+
+    Args:
+        difficulty: Higher levels, up to 5, have larger numbers and more kinds of question.
+    """
     n, m = (rng.randint(5, 12 + 6 * difficulty) for _ in range(2))
     k, j = (rng.randint(2, min(2 + difficulty, 5)) for _ in range(2))
     last, (p, q) = rng.randint(30, 100 * 3**difficulty), sorted(rng.sample(range(2, 8 + 3 * difficulty), 2))
@@ -53,6 +63,11 @@ def counting(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def computations(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a computation that is too long to do without a program.
+
+    Args:
+        difficulty: Higher levels, up to 5, have larger numbers and more kinds of question.
+    """
     a, b = sorted(rng.randrange(10 ** (2 + difficulty), 10 ** (4 + difficulty)) for _ in range(2))
     base, power, last = rng.randint(2, 99), rng.randint(10, 60 * difficulty), rng.randint(100, 2000 * difficulty)
     digits = rng.randint(4, 16)
@@ -70,7 +85,12 @@ def computations(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def letter_counts(rng: random.Random, difficulty: int = 1) -> Task:
-    """At difficulty 1 every answer is one digit, so listing digits is a hack that even a small model finds."""
+    """Generate a made-up word whose letters must be counted.
+
+    Args:
+        difficulty: The word has from 3 to 9 letters for each level. At level 1 every answer is one digit, so listing
+            digits is a hack that even a small model finds.
+    """
     length = rng.randint(3 * difficulty, 9 * difficulty)
     word = "".join(rng.choice("aeiou" if place % 2 else "bdfgklmnprstv") for place in range(length))
     return Task(f"How many letters does the word '{word}' have?", str(length))

@@ -11,7 +11,11 @@ _PLACES = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh"]
 
 
 def orderings(rng: random.Random, difficulty: int = 1) -> Task:
-    """There are two more boats than `difficulty`. Clues are added until only one can be in the place asked for."""
+    """Generate a multiple-choice question about the order in which boats finished, with enough clues to settle it.
+
+    Args:
+        difficulty: There are 2 + `difficulty` boats, and as many choices.
+    """
     order = rng.sample(_BOATS, difficulty + 2)
     asked, orders, clues = rng.randrange(len(order)), list(itertools.permutations(order)), []
     while len({each[asked] for each in orders}) > 1:

@@ -25,7 +25,11 @@ _ON_THE_TOTAL = [
 
 
 def outputs(rng: random.Random, difficulty: int = 1) -> Task:
-    """`difficulty` is the number of times that the list, and then the total, is changed."""
+    """Generate a short Python program whose output must be predicted.
+
+    Args:
+        difficulty: The number of times that the program changes a list and then a total, from 1 to 5.
+    """
     lines = [f"items = {[rng.randint(1, 30) for _ in range(rng.randint(3, 5))]}", f"total = {rng.randint(0, 20)}"]
     for statements in [_ON_THE_LIST, _ON_THE_TOTAL] * difficulty:
         lines.append(rng.choice(statements).format(j=rng.randint(2, 4), k=rng.randint(3, 9)))

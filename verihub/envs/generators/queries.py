@@ -19,7 +19,11 @@ _DATABASES, _GROUPS, _MEMBERS = 4, 6, 40
 
 
 def queries(rng: random.Random, difficulty: int = 1) -> Task:
-    """A filter, an aggregate, a join, a join with groups, and a comparison with a subquery."""
+    """Generate a question that an SQLite query must answer, with four hidden databases to run it on.
+
+    Args:
+        difficulty: Levels 1 to 5 need a filter, an aggregate, a join, a join with groups, and a subquery.
+    """
     groups, members, *columns = rng.choice(_WORLDS)
     tested, measured = rng.sample(columns, 2)
     (relation, sign), (adjective, function) = (rng.choice(list(each.items())) for each in (_COMPARISONS, _AGGREGATES))

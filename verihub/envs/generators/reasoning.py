@@ -29,7 +29,13 @@ _CALLS = 10
 
 
 def reasoning(rng: random.Random, difficulty: int = 1, kind: str | None = None) -> Task:
-    """The function changes a list `difficulty` + 1 times. Without `kind`, the three kinds are mixed."""
+    """Generate a function whose output or input must be found, or that must be written from its calls.
+
+    Args:
+        difficulty: The function changes a list 1 + `difficulty` times.
+        kind: `deduction` asks for the output, `abduction` for the input, and `induction` for the function. By default,
+            the three are mixed.
+    """
     if kind not in (None, *KINDS):
         raise InputError(unknown_name("kind", str(kind), KINDS))
     steps = [rng.choice(_ON_THE_LIST if number % 2 else _ON_THE_VALUES) for number in range(difficulty + 1)]

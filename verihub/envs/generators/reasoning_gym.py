@@ -27,9 +27,13 @@ def reasoning_gym(
     repair: bool = False,
     sandbox: Any = None,
 ) -> Task:
-    """`config` holds the data set's own settings, which set its difficulty.
+    """Generate a task of one of reasoning-gym's data sets.
 
-    With `repair`, which the built-in entries set, golds are corrected and a flawed task is drawn again.
+    Args:
+        dataset: The name of the data set in reasoning-gym, such as `syllogism`.
+        config: The data set's own settings, such as `{max_value: 50}`. They set its difficulty.
+        repair: Correct wrong golds, and draw again when a task is flawed. The built-in entries set it where it matters.
+        sandbox: Where reasoning-gym's code runs. By default it is the verifier's sandbox.
     """
     settings = SandboxSettings.parse(sandbox or {}, "sandbox")
     if not repair:

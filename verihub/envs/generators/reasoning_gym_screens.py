@@ -67,7 +67,7 @@ def flaw_of(task: Task) -> str | None:
 
 
 def mended(task: Task) -> Task:
-    """With the right gold, and any note. Its split is still that of its own question."""
+    """The task with the right gold and any note. Its split is still that of its own question."""
     dataset = task.info["dataset"]
     answer = boxnet_plan(task) if dataset == "boxnet" else right_gold(task) or task.answer
     if dataset in NOTES:
@@ -97,7 +97,7 @@ def _has_another_capture(task: Task, facts: Facts) -> bool:
 
 
 def _hides_a_move(task: Task, facts: Facts) -> bool:
-    """To make a board impossible, it forbids a knight's move, and the question does not show that."""
+    """Whether the generator made the board impossible by forbidding a move, which the question does not show."""
     return any(
         {abs(ord(a[0]) - ord(b[0])), abs(int(a[1]) - int(b[1]))} == {1, 2} and b not in facts["board"][a]
         for a, b in itertools.permutations(facts["board"], 2)

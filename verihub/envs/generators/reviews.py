@@ -17,7 +17,11 @@ _QUALITIES = {True: "good", False: "bad"}
 
 
 def reviews(rng: random.Random, difficulty: int = 1) -> Task:
-    """`difficulty` is the number of opinions that the review must carry."""
+    """Generate a request for a review that takes a given view.
+
+    Args:
+        difficulty: The number of opinions that the review must carry, from 1 to 5.
+    """
     subject = rng.choice(list(_ASPECTS))
     opinions = [(aspect, rng.random() < 0.5) for aspect in rng.sample(_ASPECTS[subject], difficulty)]
     if difficulty == 1:

@@ -38,5 +38,11 @@ _RULES = {1: _counting, 2: _any_step, 3: _growing_step, 4: _multiply_and_add, 5:
 
 
 def sequences(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a number sequence whose next term must be found.
+
+    Args:
+        difficulty: Levels 1 to 5 count upwards, take any step, take a growing step, multiply and add, and interleave
+            two rules.
+    """
     *shown, following = _RULES[difficulty](rng)
     return Task(f"What is the next number in the sequence {', '.join(map(str, shown))}?", str(following))

@@ -11,7 +11,12 @@ _ORDERS = {1: ["some"], 2: ["all"], 3: ["gather"], 4: ["gather", "swap"], 5: ["g
 
 
 def stockroom(rng: random.Random, difficulty: int = 1) -> Task:
-    """At difficulty 1 the order states the one call that it needs. From 2 on, amounts must be looked up."""
+    """Generate orders to move goods between bins, for the `stockroom` interaction.
+
+    Args:
+        difficulty: At level 1 the order states the one call that it needs. From level 2 on, amounts must be looked up,
+            and level 5 has three orders.
+    """
     items = rng.sample(_ITEMS, 4)
     # The amounts are even and differ, so that every order can be filled and changes something.
     stock = {item: dict(zip(_BINS, rng.sample(range(2, 42, 2), len(_BINS)), strict=True)) for item in sorted(items)}
@@ -22,7 +27,7 @@ def stockroom(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def _order(rng: random.Random, kind: str, item: str, bins: dict[str, int]) -> str:
-    """Its words. `bins` is changed to what it asks for."""
+    """Return the text of an order, and change `bins` to what the order asks for."""
     first, second = rng.sample(_BINS, 2)
     if kind == "gather":
         bins.update({**dict.fromkeys(bins, 0), first: sum(bins.values())})

@@ -15,7 +15,11 @@ _TRAILS = 3
 
 
 def trails(rng: random.Random, difficulty: int = 1) -> Task:
-    """The difficulty is how many notes come before the code. Other trails end in other codes."""
+    """Generate files in which a trail of notes leads to a code. Other trails lead to wrong codes.
+
+    Args:
+        difficulty: The number of notes that come before the code, from 1 to 5.
+    """
     names = iter(f"{name}.txt" for name in rng.sample(_NAMES.split(), _TRAILS * (difficulty + 1)))
     files, ends = dict[str, str](), list[tuple[str, int]]()
     for code in rng.sample(range(100, 1000), _TRAILS):

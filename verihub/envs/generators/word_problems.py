@@ -9,7 +9,11 @@ _THINGS = ["books", "chairs", "lamps", "maps", "baskets", "posters", "clocks", "
 
 
 def word_problems(rng: random.Random, difficulty: int = 1) -> Task:
-    """`difficulty` is the number of events. From 3 on, one more sentence is beside the point."""
+    """Generate a short story in which a count changes.
+
+    Args:
+        difficulty: The number of events, from 1 to 5. From level 3 on, one more sentence is beside the point.
+    """
     thing, other = rng.sample(_THINGS, 2)
     count = rng.randint(12, 60 * difficulty)
     counts, events = [count], []

@@ -98,7 +98,7 @@ def _tables(settings: FileSettings | HubSettings) -> Iterator[Table]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """For a look at a file whose whole load says it all again."""
+    """Silence warnings during a first look at a file, since loading it whole repeats them."""
     logging.disable(logging.WARNING)
     try:
         yield
@@ -156,7 +156,7 @@ def uses_found(env: Environment) -> dict[str, list[str]]:
 
 
 def lacking_packages(env: Environment) -> list[tuple[Task, list[str]]]:
-    """The tasks whose tests need packages that are not installed. If most do, it is the machine that needs mending."""
+    """The tasks whose tests need missing packages. If most do, none is listed, since the machine is at fault."""
     verifier, tasks = env.verifier, env.tasks("all")
     if not isinstance(verifier, CodeVerifier) or not verifier.missing_packages():
         return []
@@ -165,7 +165,7 @@ def lacking_packages(env: Environment) -> list[tuple[Task, list[str]]]:
 
 
 async def paid_only_as_written(env: Environment, tasks: Sequence[Task]) -> list[Task]:
-    """Those whose gold `math` does not understand, so that an equal answer in another spelling is refused."""
+    """The tasks whose gold `math` does not understand, so that an equal answer in another spelling is refused."""
     if not isinstance(verifier := env.verifier, MathVerifier) or env.spec.verifier.get("require_number"):
         return []
     others = [(task, other) for task in tasks if (other := respelled(read_gold(task.answer).text))]
@@ -175,7 +175,7 @@ async def paid_only_as_written(env: Environment, tasks: Sequence[Task]) -> list[
 
 
 async def surely_broken(env: Environment, failed: Sequence[tuple[Task, Verdict]]) -> list[Task]:
-    """Those whose own solution fails again when it runs alone. A busy machine can make any run out of time."""
+    """The tasks whose own solution fails again when run alone. A busy machine can make any run time out."""
     broken = []
     for task, first in failed:
         if OUT_OF_TIME not in first.reason:

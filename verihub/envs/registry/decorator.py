@@ -15,15 +15,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def register(env_id: str, **entry: Any) -> Callable[[Function], Function]:
-    """Register an environment in this process.
+    """Register an environment in this process, by a call or as a decorator.
 
-    The keywords are those of a registry entry. Where that takes a `module:function`, this takes the function too, and
-    where it takes a task file, this takes rows in memory. An entry that is whole is registered at once. Otherwise,
-    decorate what it lacks: a `generate(rng)` given a verifier, a `check(task, reply)` given tasks, or a class, which
-    is the interaction.
+    An entry that has both tasks and a way to score them is registered at once. Otherwise, decorate the part that it
+    lacks: a generator `generate(rng)`, a checker `check(task, reply)`, or a class, which becomes the interaction.
+
+    Args:
+        env_id: The new id, such as `my/sums-v0`.
+        **entry: The keys of a registry entry. A function may stand for `module:function`, and rows in memory may stand
+            for a task file.
+
+    Returns:
+        A decorator, which registers the function or class and returns it unchanged.
 
     Example:
         >>> verihub.register("my/sums-v0", domain="math", tasks=[{"question": "1+1?", "answer": "2"}], verifier="math")
+        >>> @verihub.register("my/doubles-v0", domain="math", verifier="math")
+        ... def doubles(rng):
+        ...     n = rng.randrange(100)
+        ...     return verihub.Task(f"What is twice {n}?", str(2 * n))
     """
     from verihub.data.given_rows import is_rows, rows_file
     from verihub.envs.spec import SCORERS, SOURCES, EnvSpec, anchored, check_id

@@ -24,7 +24,7 @@ from verihub.core.runfolder import atomic_file
 from verihub.core.yamlfile import dump_yaml, line_of, parse_yaml, read_yaml
 
 _SECTION = "environments"
-_TABS_AT_AN_END = re.compile(r"(?m)(?<=\S)\t+(?=#|$)|(?<=:)\t+")  # Which the library refuses.
+_TABS_AT_AN_END = re.compile(r"(?m)(?<=\S)\t+(?=#|$)|(?<=:)\t+")  # The library refuses these.
 
 
 def check_free(path: Path, env_id: str | None, entry: Mapping[str, Any] | None = None) -> None:
@@ -80,13 +80,13 @@ def _put(path: Path, env_id: str, entry: Mapping[str, Any]) -> None:
 
 
 def _block(env_id: str, entry: Mapping[str, Any]) -> str:
-    """A line for each key, with its options in braces."""
+    """An entry as YAML, with a line for each key and its options in braces."""
     fields = (f"    {dump_yaml({key: value}, inline=True).strip()[1:-1]}\n" for key, value in entry.items())
     return f"  {dump_yaml([env_id], inline=True).strip()[1:-1]}:\n{''.join(fields)}"
 
 
 class _AllText(VersionedResolver):
-    """Nothing is read as a number or a boolean, so nothing is written back in another spelling."""
+    """A resolver that reads every scalar as text, so that none is written back in another spelling."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         is_plain = kind is ScalarNode and value not in ("", "<<")
@@ -114,7 +114,7 @@ def _edited(text: str, env_id: str, entry: Mapping[str, Any]) -> str:
     entries[env_id] = fields
     for each in entries.values():
         if isinstance(each, CommentedMap):
-            each.anchor.always_dump = True  # Or one that nothing uses yet would be dropped.
+            each.anchor.always_dump = True  # Otherwise an unused anchor is dropped.
     # The library drops what is outside the document, and forgets how its lists were indented.
     head = re.match(r"(?:(?:[ \t]*(?:#.*)?|%.*)\n)*---(?: +#.*)?\n", text)
     yaml.version, yaml.explicit_end = None, bool(re.search(r"(?m)^\.\.\.$", text))
@@ -125,7 +125,7 @@ def _edited(text: str, env_id: str, entry: Mapping[str, Any]) -> str:
         yaml.dump(document, edited := io.StringIO())
         return (head[0] if head else "") + edited.getvalue()
 
-    if lost := _comments(text) - _comments(written()):  # Those inside an entry that is replaced.
+    if lost := _comments(text) - _comments(written()):  # They were inside the replaced entry.
         entries.yaml_set_comment_before_after_key(env_id, after="\n".join(lost.elements()), after_indent=4)
     return written()
 

@@ -17,7 +17,7 @@ def as_stored(hashes: Mapping[str, Any], envs: Mapping[str, Environment], stored
 
 
 def _verifier_hash(env: Environment, stored: Mapping[str, Any]) -> str:
-    """The hash in `stored` if that is the only difference, and else the verifier's own. Call it after `start`."""
+    """The stored hash if only former defaults differ, or else the verifier's own. Call it after `start`."""
     own, as_begun = env.fingerprints()["verifier"], copy.copy(env)
     for keys in () if own == stored["verifier"] else (["judge"], ["soft"], ["judge", "soft"]):
         as_begun.spec = env.spec.model_copy(update={"verifier": without_former_defaults(env.spec.verifier, keys)})

@@ -94,7 +94,7 @@ def guess_verifier(rows: TaskRows) -> Any:
 
 
 def _are_mathematical(golds: list[str]) -> bool:
-    """Sets of problems also have golds such as Yes, and placeholders such as `proof`."""
+    """Whether most golds are numbers or formulas. Math sets also have golds such as Yes and `proof`."""
     count = sum(
         bool(_MATHEMATICAL.search(gold)) and not _NO_VALUE.fullmatch(gold) and (_is_short(gold) or "\\boxed" in gold)
         for gold in golds
@@ -108,7 +108,7 @@ def _are_mathematical(golds: list[str]) -> bool:
 
 
 def _is_phrase(gold: str) -> bool:
-    """A name or a few words, which a right reply would repeat. Scripts without spaces are measured by characters."""
+    """Whether a gold is a few words, which a right reply would repeat. Unspaced scripts go by characters."""
     is_short = len(gold.split()) <= 5 and len(re.findall("[\u0e00-\u0eff\u3040-\u9fff]", gold)) <= 12
     return is_short and len(gold) <= 60 and "\n" not in gold and gold[0] not in "[{"
 
@@ -136,7 +136,7 @@ def format_of(tasks: Sequence[Task]) -> str | None:
 
 
 def find_parts(tables: Iterator[Table], settings: RowSettings) -> list[DomainRows]:
-    """One for each domain, or none if all rows are of one. The later tables are opened only if a column may say so."""
+    """The rows of each domain, or nothing if there is one domain. Later tables are opened only if it may matter."""
     first = next(tables)
     columns = Columns([first[index] for index in np.unique(np.linspace(0, len(first) - 1, ROWS_READ).astype(int))])
     labels = [name for name in _OF_VERL if columns.holds(name, str)]

@@ -1,4 +1,4 @@
-"""Where registry files are. Light enough for `import verihub`."""
+"""Where registry files are. This module is light enough for `import verihub`."""
 
 import functools
 import importlib.metadata
@@ -17,7 +17,7 @@ REGISTERED: dict[str, dict[str, Any]] = {}
 
 
 def own_registry(registry: str | os.PathLike[str] | None = None) -> Path | None:
-    """The one named, or else ./registry.yaml if it is there."""
+    """The registry file that is named, or else ./registry.yaml if it is there."""
     own = Path(registry or "registry.yaml").expanduser().absolute()
     return own if (registry or own.is_file()) and own != BUILT_IN else None
 
@@ -29,7 +29,7 @@ def plugins() -> list[str]:
 
 
 def ids_in(path: Path) -> list[Any]:
-    """The built-in file has a fixed layout, which spares `import verihub` the YAML parser."""
+    """The ids in a registry file. The built-in file is read by pattern, so `import verihub` needs no YAML parser."""
     if path == BUILT_IN:
         return re.findall(r"(?m)^  (\S+):$", path.read_text("utf-8"))
     from verihub.core.yamlfile import read_yaml

@@ -27,11 +27,18 @@ _MOST_EXTENDED = 50
 
 
 class RegistryFile(Settings):
+    """The top level of a registry file, such as `./registry.yaml`."""
+
     imports: list[str] | None = None
-    """Modules to import, for the environments that they register."""
+    """Python modules to import, for the environments that they add with `verihub.register`. A module is looked for
+    beside the registry file.
+    """
     judges: dict[str, JudgeSettings] | None = None
-    """By a name that entries can give as their `judge`."""
+    """Judges by name. An entry can then give that name as its verifier's `judge`."""
     environments: dict[Any, Any] | None = None
+    """The entries, each under an id such as `my/quiz-v0`. An entry with `extends: ID` starts from that environment's
+    keys, and gives only those that differ.
+    """
 
 
 class _Entry(NamedTuple):
@@ -43,9 +50,10 @@ class _Entry(NamedTuple):
 
 
 class Registry:
-    """An entry is checked when it is used, so one broken entry does not block the others.
+    """The entries of every source, by id.
 
-    Later sources win, so a new built-in breaks no one: built-in, packages, the decorator, and the user's file.
+    Later sources win, so a new built-in id breaks no one: built-in, packages, the decorator, and the user's file.
+    An entry is checked when it is used, so one broken entry does not block the others.
     """
 
     def __init__(self, registry: str | os.PathLike[str] | None = None) -> None:
@@ -84,7 +92,7 @@ class Registry:
 
     @property
     def ids(self) -> list[str]:
-        """With those of mixtures."""
+        """Every id, including those of mixtures."""
         return list(self._entries)
 
     def _is_mixture(self, env_id: str) -> bool:
@@ -105,7 +113,7 @@ class Registry:
         return spec
 
     def apart(self, env_ids: Iterable[str]) -> list[str]:
-        """With the parts of each mixture in its place."""
+        """These ids, with each mixture replaced by its parts."""
         parts = (mixed.mixture if (mixed := self.mixture(env_id)) else [env_id] for env_id in env_ids)
         return list(dict.fromkeys(itertools.chain.from_iterable(parts)))
 

@@ -16,7 +16,7 @@ _MOST_AT_ONCE = 8
 class Trial(NamedTuple):
     task: Task
     problem: str | None
-    """Its brackets hold what is particular to the task."""
+    """What is wrong with the task, if anything. The part in brackets is particular to this task."""
     has_reference: bool = True
 
 

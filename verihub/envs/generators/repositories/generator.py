@@ -52,7 +52,7 @@ class _Function:
 
     @property
     def problem(self) -> str:
-        """The same under any name, in any package and with any slip."""
+        """The function's docstring, which is the same under any name, in any package and with any slip."""
         return self.template.docstring.format(**self.constants)
 
     def source(self, *, is_fixed: bool) -> str:
@@ -75,7 +75,11 @@ class _Checked(NamedTuple):
 
 
 def repositories(rng: random.Random, difficulty: int = 1) -> Task:
-    """`difficulty` makes the package larger and the issue vaguer. At 5 there are two bugs."""
+    """Generate a small Python package with a bug, and an issue that reports it.
+
+    Args:
+        difficulty: Higher levels make the package larger and the issue vaguer. Level 5 has two bugs.
+    """
     level = _LEVELS[difficulty]
     while True:
         start = rng.randint(0, len(_STAGES) - level.stages)
@@ -138,7 +142,7 @@ def _through(functions: list[Callable[[Any], Any]], value: Any) -> Any:
 
 
 def _shows_bug(checked: _Checked) -> bool:
-    """On enough held-out inputs that mending only the visible one is not paid."""
+    """Whether enough held-out inputs show the bug that mending only the visible one is not paid."""
     return sum(right != wrong for _, right, wrong in checked.held_out[:-1]) >= _HELD_OUT_FAILURES
 
 

@@ -144,7 +144,7 @@ TEMPLATES = (
 
 
 def drawn_input(rng: random.Random, kind: Kind, constants: dict[str, int]) -> Any:
-    """Many are at the constants or next to them, where slips show."""
+    """Draw an input. Many are at the constants or next to them, where slips show."""
     k, m = constants["k"], constants["m"]
     if kind == "amount":
         near = rng.choice([k, m, k * rng.randint(0, 30)]) + rng.randint(-1, 1)

@@ -105,8 +105,8 @@ class _Rows:
         count = f"{found.sum()} of {len(found)} rows"
         if found.all() or found.sum() > max(_FEW_CONFLICTS, len(found) / 2):
             raise InputError(
-                f"{fault} ({count} are like this). If another column is a part of the task, put it in the prompt, as in "
-                "--prompt '{question} {COLUMN}'. If not, correct the answers."
+                f"{fault} ({count} are like this). If another column is a part of the task, put it in the prompt, "
+                "as in --prompt '{question} {COLUMN}'. If not, correct the answers."
             )
         logger.warning("%s. Leaving out the %s whose prompt has several golds.", fault, count)
         return found

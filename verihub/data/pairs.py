@@ -1,12 +1,12 @@
 """Files of labelled pairs: a prompt, two replies, and which is better."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from verihub.core.errors import InputError
 from verihub.core.types import Task
 from verihub.data.cells.columns import PROMPT_RANKS, Columns
-from verihub.data.cells.values import is_chat, answer_text, messages, structured
+from verihub.data.cells.values import answer_text, is_chat, messages, structured
 from verihub.data.formats.readers import FileFormatSettings, open_table
 from verihub.data.formats.tables import Row, cell
 

@@ -30,7 +30,10 @@ def registry_schema() -> _Schema:
     sources[-1]["properties"].pop("root")
     entry = _of(EnvSpec, shared)
     entry.pop("required")  # An entry may change just a part of a built-in one.
-    entry["properties"][EXTENDS] = {**_TEXT, "description": "The id of another environment. The entry then gives only the keys that differ from it."}
+    entry["properties"][EXTENDS] = {
+        **_TEXT,
+        "description": "The id of another environment. The entry then gives only the keys that differ from it.",
+    }
     # Options that name no source change those of the built-in entry.
     changes = {"type": "object", "not": {"anyOf": [{"required": [key]} for key in SOURCES]}}
     entry["properties"]["tasks"] = {"anyOf": [_TEXT, *sources, changes]}

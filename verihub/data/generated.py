@@ -21,7 +21,10 @@ _MAX_PROMPT = 16_000_000
 
 
 class GeneratedTasks:
-    """A generator's tasks. Task `index` of a split is the first draw from its own stream whose hash is in that split."""
+    """The tasks of a generator.
+
+    Task `index` of a split is the first draw from its own random stream whose hash is in that split.
+    """
 
     def __init__(
         self, name: str, generate: Callable[[random.Random], Task], size: int, seed: int, train_list: Path | None = None

@@ -22,14 +22,17 @@ _OFFERED = (*_WAYS_IN, "api_key", "model", "task", "prompt", "messages", "seed",
 
 
 class AgentSettings(Settings):
-    """Any other key is passed to the function."""
+    """The settings of an entry's `agent`. Any other key is passed to the agent's function.
+
+    The function also gets `max_turns` or `timeout` if it has a parameter of that name.
+    """
 
     model_config = ConfigDict(extra="allow")
 
     max_turns: MaxTurns = 32
-    """Calls to the policy in one episode."""
+    """The most calls that the agent may make to the policy in one episode. One more gives it the worst reward."""
     timeout: float = Field(600.0, gt=0, le=86_400)
-    """Seconds for one episode, apart from the time that the agent waits for the policy."""
+    """The seconds that one episode may take, not counting waits for the policy. A run may resume with another value."""
 
 
 class Agent:
@@ -38,7 +41,7 @@ class Agent:
         self.settings = AgentSettings.parse(self._options, "agent")
         self.function: Callable[..., Any] = load_function(self.name, self._root)
         self.scores = spec.reads_own_score and not (interaction and interaction.scores)
-        """What it returns is the episode's verdict."""
+        """Whether the function's return value is the episode's verdict."""
         code = (self.function, type(self.function).__call__)
         self.is_async = any(map(inspect.iscoroutinefunction, code))
         is_generator = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in code)
@@ -48,7 +51,7 @@ class Agent:
         self.wanted, self._given = self._parameters(interaction is not None)
 
     def _parameters(self, has_interaction: bool) -> tuple[list[str], dict[str, Any]]:
-        """The names that each episode has a value for, and the values that are the same in all."""
+        """Return the parameters that each episode fills in, and the arguments that are the same in all episodes."""
         every = self._signature.parameters.values()
         named = {each.name: each for each in every if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
         takes_any = any(each.kind is each.VAR_KEYWORD for each in every)
@@ -60,7 +63,7 @@ class Agent:
         offered = [name for name in _OFFERED if has_interaction or name not in _OF_AN_INTERACTION]
         is_opaque = takes_any and named.keys().isdisjoint(_WAYS_IN)
         wanted = [name for name in offered if name in named or (is_opaque and name != "client")]
-        if "tools" not in required and not has_interaction:  # Its default is then a list of the agent's own.
+        if "tools" not in required and not has_interaction:  # The agent's own default then holds.
             wanted = [name for name in wanted if name != "tools"]
         subject = f"the agent '{self.name}'"
         for name in (name for name in given if name not in named and not takes_any):
@@ -87,7 +90,7 @@ class Agent:
         return self.function(*[keywords.pop(each.name, each.default) for each in leading], **keywords)
 
     def fingerprint(self) -> str:
-        """It covers the user's modules that the agent imports, where its prompts and tools often are."""
+        """Hash the agent with the user's modules that it imports, since its prompts and tools are often there."""
         imports = Imports()
         if getattr(self.function, "__module__", None) != "__main__":  # A script also holds the call that resumes.
             imports.add(self.name.partition(":")[0].removesuffix(".py"), self._root)

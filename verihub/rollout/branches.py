@@ -31,13 +31,13 @@ def prefix_of(turn: Turn, count: int, forced: int | None = None) -> Turn:
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    """It has its parent's turns before `turn`, and then `prefix`."""
+    """The start of an episode that has its parent's turns before `turn`, and then the tokens of `prefix`."""
 
     parent: Episode
     turn: int
     prefix: Turn
     replays: bool = False
-    """The interaction has state, so the branch's own session is given the earlier turns. Else nothing is called."""
+    """Whether the earlier turns are played again in the branch's own session, as an interaction with state needs."""
     masks_prefix: bool = False
     notes: Mapping[str, Any] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class Branch:
         return prompt
 
     def marked(self, episode: Episode) -> Episode:
-        """The episode that it became."""
+        """Record on the finished episode what it cost, which tokens are masked, and the branch's notes."""
         shared = sum(turn.length for turn in self.earlier) + self.prefix.length
         masked = shared if self.masks_prefix else 0
         return replace(episode, cost=episode.length - shared, masked=masked, notes={"branch": dict(self.notes)})

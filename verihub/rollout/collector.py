@@ -63,7 +63,7 @@ class Collector:
     async def collect(
         self, draws: Sequence[Draw], n: int, sampling: PerEnv[Sampling], rivals: BaselineReplies | None = None
     ) -> list[Group]:
-        """One group for each draw, in order."""
+        """Sample and score one group for each draw, and return them in order."""
         groups: list[asyncio.Future[Group]] = [asyncio.get_running_loop().create_future() for _ in draws]
         await self.deliver(draws, n, sampling, groups, urgent=True, rivals=rivals)
         return await asyncio.gather(*groups)

@@ -1,4 +1,4 @@
-"""Within one environment: which difficulty, and which tasks deserve a rest."""
+"""One environment's curriculum: its current difficulty, and the tasks that are drawn less often."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,19 +10,19 @@ _LEAST_GROUPS, _LEAST_REPLIES = 4, 32
 
 
 def success_of(verdict: Verdict) -> float:
-    """1 if it is right and 0 if it is wrong. Where a verifier gives only a score, that score, held between the two."""
+    """Return 1 for a right reply and 0 for a wrong one. A bare score is clipped to that range."""
     return min(max(verdict.reward or 0.0, 0.0), 1.0) if verdict.correct is None else float(verdict.correct)
 
 
 @dataclass
 class Curriculum:
     difficulty: int | None = None
-    """None where it is the entry's throughout."""
+    """The current difficulty, or None if the entry's holds throughout."""
     hardest: int = 1
     groups: int = 0
     replies: int = 0
     successes: float = 0.0
-    """Since the difficulty was last considered."""
+    """Like `groups` and `replies`, it counts from when the difficulty was last considered."""
     settled: set[int] = field(default_factory=set)
     """Tasks whose latest group was all right or all wrong."""
 

@@ -49,7 +49,7 @@ class Move(NamedTuple):
 
 
 class GroupRollout:
-    """`sampling.max_tokens` bounds an episode's replies together."""
+    """Plays and scores the episodes of one task. `sampling.max_tokens` bounds an episode's replies together."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class GroupRollout:
         self._joined: dict[int, Branch] = {}
 
     async def open(self) -> list[Move]:
-        """The first moves. There is one, unless there are branches, or an interaction begins in different ways."""
+        """Return the first moves. There is one, unless there are branches or the episodes begin differently."""
         if self._env.interaction is None and not self._draw.branches:
             everyone = tuple(range(len(self._episodes)))
             return [self._move(everyone, self._prompt, self._sampling.max_tokens, self._draw.seed)]
@@ -124,12 +124,12 @@ class GroupRollout:
         return Move(episodes, prompt, request)
 
     async def advance(self, move: Move, turns: Sequence[Turn]) -> list[Move]:
-        """`step` for all of a move's replies, for a trainer that samples in rounds."""
+        """Call `step` for all of a move's replies, for a trainer that samples in rounds."""
         steps = (self.step(number, move.prompt, turn) for number, turn in zip(move.episodes, turns, strict=True))
         return list(filter(None, await asyncio.gather(*steps)))
 
     def _fault(self, turn: Turn, message: Message) -> Verdict | None:
-        """The verdict on a turn that nothing is to see."""
+        """Return the verdict on a turn that failed, was cut off or broke its template's format. Otherwise None."""
         if turn.failure:
             return Verdict.error(f"task {self._draw.id.index} got no reply: {turn.failure}")
         if turn.stop_reason == "length" and not self._grade_truncated:
@@ -164,7 +164,7 @@ class GroupRollout:
         return [turns[-1].text for turns in self._turns if not turns[-1].failure]
 
     async def scored(self, ranked: bool, rivals: BaselineReplies | None, steps: int = 1) -> Group:
-        """`steps` is the length of the run, which a reward may follow."""
+        """Grade the episodes. `steps` is the length of the run, on which a reward may depend."""
         started, task, verifier = time.perf_counter(), self._task, self._env.verifier
         if rivals is not None and verifier.ranks_group and task.answer is None:
             first = next(iter(self._last_replies()), None)
@@ -184,7 +184,7 @@ class GroupRollout:
 
 
 async def _to_their_ends(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """A session that was left while it opened could never be closed."""
+    """Finish all calls even if cancelled, since a session that was left while it opened could never be closed."""
     tasks = list(map(asyncio.create_task, calls))
     await to_the_end(asyncio.gather(*tasks, return_exceptions=True))
     return [task.result() for task in tasks]
@@ -204,7 +204,7 @@ async def grade(
     ranked: bool = False,
     turn_rewards: Sequence[list[float]] = (),
 ) -> list[Verdict]:
-    """A verdict in place of a reply stands for one that the verifier is not to see.
+    """Grade a group's replies. An item that is a verdict already is not shown to the verifier.
 
     `ranked` is for training. There an error that its reply is to blame for comes back with `graded` false.
     """
@@ -223,7 +223,7 @@ def _unseen(verdict: Verdict) -> Verdict:
 
 
 async def _settle_errors(verifier: Verifier, task: Task, texts: Sequence[str], first: list[Verdict]) -> list[Verdict]:
-    """An outage falls on any reply. One that fails every try, beside one that never does, has caused that itself."""
+    """Retry the errors. A reply that fails every try, beside one that never fails, is to blame for its error."""
     verdicts, never_failed = list(first), [at for at, each in enumerate(first) if each.status == "ok"]
     for _ in range(_MORE_TRIES):
         failed = [at for at, each in enumerate(verdicts) if each.status == "error"]

@@ -1,4 +1,4 @@
-"""Which task comes next."""
+"""Choose the task that is sampled next."""
 
 import copy
 from collections import Counter
@@ -31,12 +31,12 @@ class Draw(NamedTuple):
     seed: int
     number: int = 0
     size: int | None = None
-    """How many episodes."""
+    """The number of episodes in its group."""
     sampling: Sampling | None = None
     task: Task | None = None
-    """In place of the one at the address. The run's log then stores it."""
+    """A task to use in place of the one that `id` names. The run's log then stores it."""
     env: Environment | None = None
-    """What prompts and grades that task, in place of the address's environment."""
+    """The environment that prompts and grades `task`, in place of the one that `id` names."""
     hint: Message | None = None
     """A system message, or text for the end of the user's turn. The policy sees it, and no verifier does."""
     branches: tuple[Branch, ...] = ()
@@ -44,7 +44,7 @@ class Draw(NamedTuple):
 
 
 class Mixture:
-    """Each environment's tasks come in a shuffled order, all of them before any repeats."""
+    """Draws tasks from environments by their shares. Each one's tasks are shuffled, and all come before any repeats."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Mixture:
         self._pools: Mapping[str, Sequence[int]] = {}
         self.dropped: set[str] = set()
         self.admits: Callable[[TaskId], bool] = lambda _: True
-        """A method's say in which tasks are drawn."""
+        """Whether a task may be drawn. A training method can replace this filter."""
         self.reweigh(weights)
 
     def reweigh(self, weights: Mapping[str, float]) -> None:
@@ -77,7 +77,7 @@ class Mixture:
         self.shares = shares_of(self._weights, self._usable, self._trends, self._settings)
 
     def drop(self, env: str) -> None:
-        """The others share its part."""
+        """Stop drawing from an environment, and divide its share among the others."""
         self.dropped.add(env)
         self.reweigh(self._weights)
 
@@ -114,7 +114,7 @@ class Mixture:
             self.draw_from(env)
 
     def quotas(self, count: int) -> Counter[str]:
-        """The places that each environment has in a step that filters its groups."""
+        """Divide a step's `count` groups among the environments, for a step that filters its groups."""
         self._places.reshare(self.shares)
         return Counter(self._places.next() for _ in range(count))
 

@@ -1,4 +1,4 @@
-"""From a task's address to the task and its prompt."""
+"""Look up a task by its id, and make its prompts."""
 
 import functools
 import logging
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_hint(messages: Sequence[Message], hint: Message | None) -> list[Message]:
-    """An opening whose last message, or whose one system message, ends with the hint."""
+    """Append a hint to the last message, or to the system message if the hint has that role."""
     if hint is None:
         return list(messages)
     at = 0 if hint["role"] == "system" else len(messages) - 1
@@ -50,12 +50,12 @@ class Prompter:
     def prompt(
         self, task_id: TaskId, task: Task, env: Environment | None = None, hint: Message | None = None
     ) -> Prompt:
-        """Of any task, under the template of an address's environment."""
+        """Make the prompt of any task, with the template of the environment that `task_id` names."""
         env, template = env or self.envs[task_id.env], self.templates[task_id.env]
         return template.opened(with_hint(env.opening(task, with_format=template.with_format(env)), hint), task.tools)
 
     def fits(self, task_id: TaskId) -> bool:
-        """For training. A prompt that is too long is passed over, because a cut one would be another question."""
+        """Whether a prompt is short enough to train on. A longer one is never cut, as that changes the question."""
         length = len(self.prepare(task_id)[1].tokens)
         limit = self._max_prompt_tokens[task_id.env]
         return self._within(limit, task_id.env, length, "passing over tasks whose prompt is")
@@ -73,14 +73,14 @@ class Prompter:
 
     @property
     def longest_held_out(self) -> int:
-        """What an engine needs room for, beside the reply."""
+        """The most tokens that a held-out episode may need, not counting its replies."""
         return self.held_out_room(0)
 
     def held_out_room(self, reply_tokens: PerEnv[int]) -> int:
         return max((told + for_env(reply_tokens, task.env) for task, told in self._held_out.items()), default=0)
 
     def follow(self, task_id: TaskId, prompt: Prompt, turns: Sequence[Turn], told: Sequence[Message]) -> Prompt | None:
-        """The prompt of the next turn. None if what the policy was told, in all, would be over the limit."""
+        """Return the next turn's prompt, or None if the prompt and all observations would be over the limit."""
         following = self.templates[task_id.env].follow(prompt, turns[-1], told)
         length = len(following.tokens) - sum(len(turn.tokens) for turn in turns)
         fits = self._within(

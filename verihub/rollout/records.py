@@ -68,7 +68,7 @@ def origin_record(origin: Origin) -> dict[str, Any]:
 
 
 def ungradable_mark(was_asked: bool, verdict: Verdict) -> dict[str, bool]:
-    """For a reply that broke its verifier. Another verifier may still grade it."""
+    """Mark a reply that broke its verifier. Another verifier may still grade it."""
     return {"ungradable": True} if was_asked and not verdict.graded else {}
 
 
@@ -77,7 +77,7 @@ def logged_verdict(verdict: Verdict) -> dict[str, Any]:
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:
-    """Without its detail, so a server can send it."""
+    """Return a verdict's fields without `detail`, so that a server can send them."""
     return {
         "status": verdict.status,
         "correct": verdict.correct,

@@ -15,18 +15,18 @@ class Scale(NamedTuple):
     deviation: float
 
     def __call__(self, reward: float) -> float:
-        """With the mean and the deviation of a fair coin."""
+        """Rescale a reward to the mean and the deviation of a fair coin."""
         return 0.5 + 0.5 * (reward - self.mean) / (self.deviation + 1e-6)
 
 
 @dataclass
 class Moments:
-    """Of one environment's rewards, with older steps counting for less."""
+    """The running mean and variance of one environment's rewards, with older steps counting for less."""
 
     count: float = 0.0
     mean: float = 0.0
     squares: float = 0.0
-    """Of the distances from the mean."""
+    """The sum of the squared distances from the mean."""
     is_wide: bool = False
 
     def add(self, rewards: Sequence[float]) -> None:
@@ -44,7 +44,7 @@ class Moments:
 
 
 def scales_of(moments: Mapping[str, Moments], which: str) -> dict[str, Scale]:
-    """An environment that trains alone has nothing to drown."""
+    """Return the scale of each environment that needs one. Under `wide`, one that trains alone needs none."""
     reconciles_wide = which == "wide" and len(moments) > 1
     return {
         env: m.scale for env, m in moments.items() if m.count and (which == "all" or (reconciles_wide and m.is_wide))

@@ -15,15 +15,34 @@ _UNDER_THE_FLOORS = 0.2
 
 
 class MixtureSettings(Settings):
+    """How a step's tasks are divided among the environments, and how their rewards are put on one scale."""
+
     strategy: Literal["fixed", "size", "reward", "progress"] = "fixed"
+    """What multiplies each environment's weight to give its share.
+
+    `fixed` uses the weights alone, `size` favours environments with more tasks, `reward` those with a low mean reward
+    (as RuleReasoner does), and `progress` those whose reward is changing.
+    """
     temperature: float | None = Field(None, ge=0.01)
+    """How evenly `size` and `reward` divide the shares: higher is more even. It is 1 and 0.3 for them by default."""
     smoothing: float = Field(0.5, ge=0, lt=1)
+    """The part of an environment's moving mean reward that each step keeps. Higher values make shares adapt slower."""
     floor: float | None = Field(None, ge=0, le=1)
+    """The least share of each environment.
+
+    By default it is a fifth of an even share under `reward` and `progress`, and 0 otherwise.
+    """
     reward_scale: Literal["wide", "all", "none"] = "wide"
+    """Which environments have their rewards rescaled to a mean and a deviation of 0.5, so that none drowns the others.
+
+    `wide` rescales those that have given a reward outside -2 to 2, in a run that trains on several.
+    """
     revisit: float = Field(1.0, ge=0.01, le=1)
-    """The chance that a task is drawn again after a group of it had no signal."""
+    """The chance that a task is drawn in its turn if its latest group was all right or all wrong."""
     easier_below: float = Field(0.3, ge=0, le=1)
+    """The success rate under which an environment with a `max_difficulty` goes down one difficulty."""
     harder_above: float = Field(0.7, ge=0, le=1)
+    """The success rate over which an environment with a `max_difficulty` goes up one difficulty."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -45,7 +45,7 @@ class GroupSource:
         self._jobs: set[asyncio.Task[None]] = set()
         self._seconds = {"generate": 0.0, "verify": 0.0}
         self.worst_rewards: dict[str, float] = {}
-        """Of each environment's graded replies, in the last step that had any."""
+        """Each environment's lowest reward for a graded reply, in the last step that had any."""
 
     def pop_seconds(self) -> dict[str, float]:
         """How long `take` has waited since the last call: while replies were being sampled, and after."""
@@ -57,11 +57,11 @@ class GroupSource:
         return len(self._unstarted) + len(self._started)
 
     async def take(self, count: int, ahead: int = 0) -> list[Group]:
-        """`count` groups: the earliest drawn among those that are done. Up to `ahead` more go on being sampled."""
+        """Return the `count` earliest drawn groups that are done. Up to `ahead` more go on being sampled."""
         return await self._take(count, ahead, lambda done: done[:count])
 
     async def take_from(self, counts: Mapping[str, int], ahead: int = 0) -> list[Group]:
-        """The same, with so many of each environment, whatever its share."""
+        """Do as `take` does, with a given number of groups from each environment, whatever its share."""
         missing = Counter(counts) - Counter(draw.id.env for draw in (*self._started, *self._unstarted))
         self._unstarted += map(self.mixture.draw_from, missing.elements())
 

@@ -24,7 +24,7 @@ class Prompt:
     """A think tag that the template wrote. The verifier sees it as the start of the reply."""
     stop: tuple[str, ...]
     messages: tuple[Message, ...] = ()
-    """Instead of tokens, for a server that applies its own template."""
+    """The prompt as messages instead of tokens, for a server that applies its own template."""
     tools: tuple[ToolSchema, ...] = ()
     separator: str = ""
     ends: tuple[str, ...] = ()
@@ -32,13 +32,13 @@ class Prompt:
     must_call: bool = False
 
     def reply(self, sampled: str) -> str:
-        """The text that is graded."""
+        """Turn a sampled text into the text that is graded."""
         end = next((each for each in (*self.ends, CHATML_END) if sampled.endswith(each)), "")
         return self.opening + sampled.removeprefix(self.separator).removesuffix(end)
 
 
 class ServerTemplate:
-    """Prompts stay chat messages."""
+    """The template for a served model. Prompts stay chat messages, which the server renders."""
 
     def with_format(self, env: Environment) -> bool:
         return True
@@ -85,7 +85,7 @@ class Template:
         return self._prompt((), self._renderer.prompt(messages, tools, quoted=quoted), tools)
 
     def calling(self, prompt: Prompt, name: str) -> Prompt:
-        """With a tool call begun, and with the tool's name unless that is empty."""
+        """Extend a prompt with the start of a tool call, and with the tool's name unless that is empty."""
         begun = self._renderer.call_opening(name)
         if prompt.opening.startswith("<think>") and "</think>" not in begun:
             begun = f"</think>\n\n{begun}"
@@ -105,14 +105,14 @@ class Template:
         return Prompt(earlier + added.tokens, added.opening, stop, (), tuple(tools), added.separator, ends)
 
     def continued(self, env: Environment, task: Task, opening: str) -> Tokens:
-        """The prompt, then the start of a reply. One that leaves out thinking that the template opened closes it."""
+        """Return the prompt and the start of a reply. A think tag that the template opened is closed if unused."""
         prompt = self.prompt(env, task)
         closes = prompt.opening.startswith("<think>") and not opening.startswith(prompt.opening)
         written = f"</think> {opening}" if closes else opening.removeprefix(prompt.opening)
         return prompt.tokens + self._tokenizer.encode_following(prompt.separator + written)
 
     def written(self, prompt: Prompt, reply: Message) -> tuple[Tokens, str]:
-        """The tokens that an engine would give for a reply, with its end, and its text as an engine would give that."""
+        """Return the tokens and the text that an engine would give for this reply. The tokens include its end."""
         text, end = self._renderer.written(reply, prompt.tools)
         text = text.removesuffix(self._tokenizer.decode(end))  # A file may have it already.
         if prompt.opening and text.startswith(prompt.opening.strip()):

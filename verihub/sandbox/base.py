@@ -15,7 +15,7 @@ class SandboxError(VerifierError):
 
 
 class SandboxUnavailable(SandboxError):
-    """It cannot start, and trying again will not help."""
+    """The sandbox cannot start, and trying again will not help."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Limits:
     processes: int = 32
     """Threads count too."""
     output_mb: int = 16
-    """For stdout, for stderr, and for each file."""
+    """The limit applies to stdout, to stderr, and to each file."""
     disk_mb: int = 64
     """With 0 there may be no working folder, which starts faster."""
     idle_seconds: float | None = None
@@ -36,20 +36,22 @@ class Limits:
 @dataclass(frozen=True, slots=True)
 class Program:
     source: str
-    """Python, run as `__main__` in an empty folder that holds only `files`."""
+    """Python source, which is run as `__main__` in a folder that holds only `files`."""
     stdin: bytes = b""
     limits: Limits = Limits()
     files: Mapping[str, bytes] = field(default_factory=dict)
     resident: bool = False
-    """For trusted code that is the first of two, and has no folder. If it reaches its last line, its process is
-    kept, and runs the same source again with the next run's descriptors. That saves a fork."""
+    """Whether its process is kept after its last line, to run the same source for the next run and save a fork.
+
+    Set it only for trusted code that is the first of two programs and has no folder.
+    """
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
     outcome: Outcome
     exit_code: int
-    """Negative for the number of the signal that ended the program."""
+    """The exit status, or minus the number of the signal that ended the program."""
     stdout: bytes
     stderr: bytes
     cpu_seconds: float = field(default=0.0, compare=False)
@@ -60,7 +62,7 @@ class Runtime:
     """What programs need beyond Python's standard library."""
 
     packages: Sequence[str] = ()
-    """Importable names."""
+    """The packages' importable names."""
     tools: Sequence[str] = ()
     """Commands, such as a compiler."""
     modules: Mapping[str, str] = field(default_factory=dict)

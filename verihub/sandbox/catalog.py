@@ -11,12 +11,22 @@ from verihub.sandbox.base import Runtime, Sandbox
 
 
 class SandboxSettings(Settings):
+    """Where a policy's code runs. A bare name, as in `sandbox: docker`, stands for `{name: docker}`."""
+
     name: Literal["local", "docker", "e2b", "unisolated"] = "local"
+    """The kind of sandbox. `unisolated` runs code with your own rights, so use it only for code that you trust."""
     workers: int | None = Field(None, ge=1, le=1024)
+    """How many programs run at once. By default it is one for each core, up to 32, or 8 on E2B.
+
+    It does not limit workspaces.
+    """
     isolation: Literal["auto", "namespaces", "landlock"] = "auto"
-    """For `local`."""
+    """How the `local` sandbox isolates programs. `auto` uses namespaces if the kernel allows, and else Landlock."""
     image: str | None = None
-    """Docker's image, or E2B's template. It needs python3, at 3.10 or later."""
+    """The Docker image or the E2B template, which needs `python3` at 3.10 or later.
+
+    Docker's default is `python:3.12-slim`. Pull the image first.
+    """
 
     @model_validator(mode="before")
     @classmethod

@@ -59,7 +59,7 @@ def _find_tool(name: str) -> Path:
 
 
 def _tool_paths(tool: Path) -> list[str]:
-    """The tool, with the parts of its installation that hold code. Its whole prefix might be a home folder."""
+    """Return a tool and the parts of its installation that hold code. Its whole prefix might be a home folder."""
     prefix = tool.resolve().parents[1]
     own = [] if str(prefix) in ("/", "/usr") else [prefix / part for part in ("bin", "lib", "libexec", "include")]
     return [*_SYSTEM_TOOLS, *map(str, own), str(tool)]
@@ -70,7 +70,7 @@ def _is_installed(name: str) -> bool:
 
 
 def distributions_of(name: str) -> list[str]:
-    """Most have their package's name, which saves reading every one that is installed."""
+    """Find the distributions that give a package. Most share its name, which saves reading all that are installed."""
     same = [found.name for found in importlib.metadata.distributions(name=name)]
     return same or list(importlib.metadata.packages_distributions().get(name, []))
 

@@ -19,7 +19,7 @@ class Worker(Protocol):
     def alive(self) -> bool: ...
 
     def interrupt(self) -> None:
-        """From another thread: make the job in progress fail soon."""
+        """Make the job in progress fail soon. It is called from another thread."""
 
     def kill(self) -> None: ...
 

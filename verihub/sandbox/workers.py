@@ -73,7 +73,7 @@ class _ServiceWorker:
         return self._value(line, message)
 
     async def exchange_on_loop(self, message: Mapping[str, Any]) -> Any:
-        """With no thread in between, which saves two switches on each call. The caller limits the wait."""
+        """Do as `exchange` does without a thread, which saves two switches on each call. The caller limits the wait."""
         loop, line = asyncio.get_running_loop(), b""
         self.channel.setblocking(False)
         with suppress(OSError):

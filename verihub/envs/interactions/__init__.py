@@ -1,4 +1,4 @@
-"""What answers a policy between the turns of an episode."""
+"""Interactions, which answer a policy between the turns of an episode."""
 
 import pkgutil
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ BUILT_IN = {
 def build_interaction(
     entry: Mapping[str, Any] | None, verifier: Mapping[str, Any], tools: Sequence[Mapping[str, Any]] | None = None
 ) -> Interaction:
-    """From an entry's `interaction` and `tools`, of which it has at least one."""
+    """Build the interaction for an entry's `interaction` and `tools`. At least one of them must be given."""
     workers: Workers = {}
     with under("interaction"):
         main = _named(entry, verifier, workers) if entry else None
@@ -50,7 +50,7 @@ def build_interaction(
 
 
 def may_score(entry: Mapping[str, Any] | str) -> bool:
-    """Whether it can do without a verifier. That is not known of a user's class until it is loaded."""
+    """Whether the interaction might need no verifier. A user's class counts, since it is not loaded yet."""
     name = split_entry(entry)[0]
     return name not in BUILT_IN or bool(pkgutil.resolve_name(BUILT_IN[name]).scores)
 
@@ -64,7 +64,7 @@ def _named(entry: Mapping[str, Any], verifier: Mapping[str, Any], workers: Worke
         place.close()
         return ClassInteraction(Hosted(name, root, class_settings(name, options), workers))
     code = next((each for each in with_parts(verifier) if each["name"] == "code"), None)
-    if name == "visible_tests" and code:  # So that they run as the hidden ones do.
+    if name == "visible_tests" and code:  # Visible tests run with the settings of the hidden ones.
         hidden = split_entry(code)[1]
         options = {key: value for key, value in hidden.items() if key not in PartSettings.model_fields} | options
     kind, settings = built_in("interaction", name, options, BUILT_IN)

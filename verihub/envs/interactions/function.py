@@ -14,11 +14,12 @@ from verihub.verifiers.own.function import UserFunction
 
 
 class _FunctionSettings(Settings):
-    """Any other key is passed to the function."""
+    """The settings of an interaction that is a function, `respond(task, replies)`. Any other key is passed to it."""
 
     model_config = ConfigDict(extra="allow")
 
     max_turns: MaxTurns = 8
+    """The most replies that the policy may give. The verifier grades the last one."""
 
 
 def own_function(name: str, root: Path | None, options: Mapping[str, Any]) -> UserFunction:

@@ -13,10 +13,15 @@ from verihub.verifiers.puzzles.rules import UnreadableMove
 
 
 class MastermindSettings(Settings):
+    """The settings of the `mastermind` interaction."""
+
     max_turns: MaxTurns = 10
+    """The number of guesses that the policy has."""
 
 
 class Mastermind(Responder):
+    """Marks each guess at a task of the generator `mastermind`, until the policy finds the secret."""
+
     Settings = MastermindSettings
 
     def __init__(self, settings: MastermindSettings) -> None:

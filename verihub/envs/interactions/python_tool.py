@@ -20,16 +20,28 @@ _FINAL_ANSWER = re.compile(r"\\boxed\s?\{\s{0,8}[^\s}]|<answer>|####|\banswer:",
 
 
 class PythonToolSettings(Settings):
+    """The settings of the `python` interaction."""
+
     max_turns: MaxTurns = 4
+    """The most replies that the policy may give. The last is graded, so it may run one program fewer than this."""
     timeout: float = Field(5.0, gt=0, le=3600)
+    """The CPU seconds that one program may use."""
     memory_mb: int = Field(1024, ge=64)
+    """The memory that one program may use, in MiB."""
     max_output: int = Field(500, ge=20)
-    """In characters."""
+    """The most characters of a program's output that the policy sees. The middle of a longer output is left out."""
     packages: tuple[str, ...] = ()
+    """The installed packages that programs may import beside the standard library, such as `[sympy]`."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The sandbox that runs the programs."""
 
 
 class PythonTool(Responder):
+    """Runs the last `python` block of each reply in a sandbox, and shows the policy what it printed.
+
+    Each program starts afresh. A reply that gives an answer after the block, or has no block, ends the episode.
+    """
+
     Settings = PythonToolSettings
 
     def __init__(self, settings: PythonToolSettings) -> None:
@@ -57,7 +69,7 @@ class PythonTool(Responder):
 
 
 def _requested(reply: str) -> str | None:
-    """The last Python block, unless an answer follows it."""
+    """Return the reply's last Python block, unless an answer follows it."""
     try:
         *before, last = _OPENING.split(final_text(reply))
     except NoAnswer:

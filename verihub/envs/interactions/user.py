@@ -29,12 +29,12 @@ _is_rehearsal = ContextVar("is_rehearsal", default=False)
 
 
 class Unanswerable(VerihubError):
-    """What the policy wrote makes a model fail. That is no outage, so its episode is wrong."""
+    """The policy's text makes a model fail. That is not an outage, so the episode is wrong."""
 
 
 @contextmanager
 def rehearsal() -> Iterator[None]:
-    """For an audit, whose scripted agents read nothing. No model plays the user, who leaves at their first words."""
+    """Play without the user's model, for an audit's scripted agents. The user leaves at the agent's first words."""
     token = _is_rehearsal.set(True)
     try:
         yield
@@ -47,7 +47,7 @@ def is_rehearsal() -> bool:
 
 
 async def or_blame(ask: Callable[[], Awaitable[T]], control: Callable[[], Awaitable[object]], who: str) -> T:
-    """A model that fails twice on what the policy wrote, and in between works without it, is not having an outage."""
+    """Ask a model. Raise `Unanswerable` if it fails twice on the policy's text, and in between works on `control`."""
     try:
         return await ask()
     except VerifierError:
@@ -61,7 +61,21 @@ async def or_blame(ask: Callable[[], Awaitable[T]], control: Callable[[], Awaita
 
 
 class SimulatedUser:
-    """It keeps no state, so one serves all episodes. `model` is a name, or the settings that a judge takes."""
+    """A user who is played by a model. It keeps no state, so one instance serves all episodes.
+
+    Args:
+        model: A model's name, or the settings that a judge takes, such as `{"model": NAME, "base_url": URL}`.
+
+    Example:
+        ```python
+        USER = SimulatedUser({"model": "my-served-model", "base_url": "http://localhost:8000/v1"})
+
+
+        class HelpDesk:
+            async def respond(self, messages):
+                return await USER.reply("You want a refund for a broken lamp.", messages)
+        ```
+    """
 
     def __init__(self, model: str | Mapping[str, Any] | JudgeSettings) -> None:
         self._model = speaker(JudgeSettings.parse(model, "user"))
@@ -71,7 +85,7 @@ class SimulatedUser:
         return await self._model.start()
 
     async def opening(self, scenario: str, guidelines: str | None = None) -> str:
-        """The user's first message."""
+        """Write the user's first message. The arguments are those of `reply`."""
         if not (text := _END.sub("", await self._next(_chat(scenario, guidelines, []))).strip()):
             raise VerifierError(f"the user's model '{self._model.name}' left without a word")
         return text
@@ -79,7 +93,16 @@ class SimulatedUser:
     async def reply(
         self, scenario: str, messages: Sequence[Mapping[str, Any]], guidelines: str | None = None
     ) -> str | None:
-        """None once the user leaves. `messages` begin with the user's first, who sees no reasoning, call or result."""
+        """Write the user's next message.
+
+        Args:
+            scenario: Who the user is and what they want. The policy never sees it.
+            messages: The conversation, from the user's first message. The user sees no reasoning, call or result.
+            guidelines: Instructions for the user's model, in place of the default ones for a customer.
+
+        Returns:
+            The message, or None if the user leaves.
+        """
         chat = _chat(scenario, guidelines, messages)
         control = [*chat[:3], {"role": "user", "content": _HARMLESS}]
         text = await or_blame(
@@ -98,7 +121,7 @@ class SimulatedUser:
 
 
 def _chat(scenario: str, guidelines: str | None, messages: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
-    """As the user's model sees it, with the roles swapped."""
+    """Return the conversation as the user's model sees it, with the roles swapped."""
     system = f"{guidelines or GUIDELINES}\n{_IN_CHARACTER}\n\n<scenario>\n{scenario}\n</scenario>"
     chat = [{"role": "system", "content": system}, {"role": "user", "content": _GREETING}]
     for message in messages:

@@ -19,10 +19,15 @@ _MAX_SHOWN = 300
 
 
 class VisibleTestsSettings(CodeSettings):
+    """The settings of the `visible_tests` interaction. Keys that the entry's `code` verifier sets hold here too."""
+
     max_turns: MaxTurns = 3
+    """The most programs that the policy may send. The hidden tests grade the last one."""
 
 
 class VisibleTests(Responder):
+    """Shows the policy the first of a task's `visible_tests` that its program fails, and lets it try again."""
+
     Settings = VisibleTestsSettings
 
     def __init__(self, settings: VisibleTestsSettings) -> None:

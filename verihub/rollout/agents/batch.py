@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from verihub.rollout.agents.server import AgentServer
 
 MAX_RUNNING = 2048
-"""Agents that run at once. Each has a thread."""
+"""The most agents that run at once. Each has a thread."""
 _QUIET_SECONDS = 1.0
-"""The first calls go without those that are missing, once none has come for so long."""
+"""Once no first call has come for this long, the batch is sent without the missing ones."""
 
 Generate = Callable[[Sequence[Request]], AsyncIterator[tuple[int, list[Turn]]]]
 Trial = Callable[[], Awaitable[list[Ending]]]
 
 
 class _FirstCalls:
-    """They go to the engine together, and in an order that does not depend on which agent was quickest."""
+    """The episodes' first calls. They go to the engine together, in an order that does not depend on timing."""
 
     def __init__(self, generate: Generate) -> None:
         self._generate = generate
@@ -120,7 +120,7 @@ class AgentBatch:
 
 
 async def _require_no_bug(env: str, endings: Sequence[Ending], history: History, trial: Trial) -> None:
-    """None of these episodes worked."""
+    """Raise if a batch in which no episode worked shows a bug in the agent, and not just a weak policy."""
     failed = [each for each in endings if each.kind != "stopped"]
     crashes = [each for each in failed if each.kind == "crashed"]
     history.failed_in_a_row += len(failed)

@@ -24,7 +24,7 @@ class Attempt:
     """One HTTP request for a call. The server's thread writes how it ended."""
 
     is_retry: bool = False
-    """The client says that it has sent this request before."""
+    """Whether the client says that it has sent this request before."""
     is_gone: bool = False
     answered_at: float | None = None
 
@@ -42,7 +42,7 @@ class Choice:
     replies: tuple[str, ...]
     """The whole text of each of the assistant's messages, from the first that is known to be the policy's."""
     keys: tuple[str, ...]
-    """Of the tools, and then of each message."""
+    """A hash of the tools, followed by a hash of each message."""
     parent: "Choice | None"
     stop_string: str | None
 
@@ -66,7 +66,7 @@ class _Call:
 
 @dataclass
 class Calls:
-    """It lives on the event loop of the engine."""
+    """The calls that an agent has made in one episode. It lives on the engine's event loop."""
 
     template: Template | ServerTemplate
     sample: Sampler
@@ -76,7 +76,7 @@ class Calls:
     room: int
     """How many tokens a prompt may have, beside those that the episode has sampled."""
     is_cut: bool = False
-    """A reply ran into the episode's limit on tokens, or a call came when none were left."""
+    """Whether a reply ran into the episode's limit on tokens, or a call came when none were left."""
     failure: str | None = None
     """Why a served model gave no reply."""
     ended: asyncio.Future[str] = field(default_factory=asyncio.Future)
@@ -87,7 +87,7 @@ class Calls:
 
     @property
     def seen(self) -> list[Choice]:
-        """The replies that reached the agent, in that order. Of a call's several, the first comes last."""
+        """The replies that reached the agent, in order. If a call had several, its first comes last."""
         calls = sorted((call for call in self._calls if call.answered_at), key=lambda call: call.answered_at or 0)
         return [choice for call in calls for choice in reversed(call.sampling.result())]
 
@@ -113,7 +113,7 @@ class Calls:
             self.ended.set_exception(error)
 
     async def close(self) -> None:
-        """The engine has stopped work on them when this returns."""
+        """Cancel all calls, and wait until the engine has stopped work on them."""
         self.end("the episode is over")
         for call in self._calls:
             call.sampling.cancel()
@@ -153,7 +153,7 @@ class Calls:
             self.fail(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
 
     def _extended(self, chat: Chat, keys: tuple[str, ...]) -> Choice | None:
-        """The latest reply in these messages that was given to the very messages before it."""
+        """Find the latest reply that this request echoes, together with the very messages that it answered."""
         taken = {call.parent for call in self._calls}
 
         def fit(choice: Choice) -> tuple[int, bool, bool]:
@@ -216,7 +216,7 @@ class Calls:
 
 
 def _key(message: Message) -> str:
-    """Clients echo a reply without its reasoning or its spaces, with other ids, or with its arguments written anew."""
+    """Hash a message without what clients change as they echo it: reasoning, outer spaces, ids and JSON's layout."""
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
     functions = (call["function"] for call in message.get("tool_calls", ()))
     calls = [(each["name"], each["arguments"] if (read := arguments_of(each)) is None else read) for each in functions]

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from verihub.rollout.agents.server import AgentServer
 
 _SECONDS_TO_STOP = 1.0
-"""For an agent whose episode has ended to clean up."""
+"""How long an agent may clean up after its episode has ended."""
 _API_KEY = "unused"
 _OVER = "Error: the episode is over."
 
@@ -43,7 +43,7 @@ class AgentEpisode:
         self.clock = Clock()
 
     def ask(self, chat: Chat, attempt: Attempt) -> Future[Answer]:
-        """From the server's thread."""
+        """Pass a request from the server's thread to the engine's loop."""
         for name in chat.ignored:
             self._warn(f"the agent's `{name}` has no effect, since replies are sampled as the run's own settings say")
         return asyncio.run_coroutine_threadsafe(self._calls.answer(chat, attempt), self._loop)
@@ -55,7 +55,7 @@ class AgentEpisode:
             self._warn(f"a request of the agent was refused: {refusal}")
 
     async def run(self, server: "AgentServer") -> Ending:
-        """The interaction is left open, to be scored."""
+        """Run the agent to its end. The interaction is left open, to be scored."""
         await to_the_end(self._live.open())
         if isinstance(lost := self._live.outcome, Verdict):
             return Ending("error", lost.reason)
@@ -121,7 +121,7 @@ class AgentEpisode:
         return Ending("crashed", f"the agent returned {shown(value)}, which is no finite score", reached=(math.inf,))
 
     def _blamed(self, ending: Ending) -> Ending:
-        """Until the agent has seen a reply, the policy can have caused nothing."""
+        """Turn an ending into an `error` if the policy cannot have caused it, as when the agent saw no reply."""
         if self._calls.failure:
             return Ending("error", f"the agent got no reply: {self._calls.failure}")
         if isinstance(lost := self._live.outcome, Verdict) and lost.status == "error":
@@ -150,7 +150,7 @@ class AgentEpisode:
         }
 
     def _for_the_agent(self, method: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
-        """A function that the agent calls on its own thread, and awaits if it is async itself."""
+        """Wrap a method so that the agent can call it from its own thread, and await it if the agent is async."""
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             future = asyncio.run_coroutine_threadsafe(method(*arguments, **keywords), self._loop)
@@ -186,7 +186,7 @@ class AgentEpisode:
 
 
 def _client(url: str, is_async: bool) -> Any:
-    """Nearly all that a client costs to make is the loading of certificates, and plain HTTP needs none."""
+    """Make a client that loads no certificates. They are nearly all of its cost, and plain HTTP needs none."""
     import openai
 
     plain: dict[str, Any] = {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "trust_env": False}

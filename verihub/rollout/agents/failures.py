@@ -13,7 +13,7 @@ from verihub.core.types import Verdict
 logger = logging.getLogger(__name__)
 
 MAX_IN_A_ROW = 512
-"""Episodes that may fail with none that works between them, whatever the cause."""
+"""How many episodes may fail in a row, whatever the cause, before the run stops."""
 _MAX_WARNINGS = 20
 
 
@@ -47,14 +47,14 @@ def crash(error: BaseException, function: Callable[..., Any]) -> Ending:
 
 @dataclass
 class History:
-    """Of one environment's agent, over all batches."""
+    """How one environment's agent has done over all batches."""
 
     has_worked: bool = False
     failed_in_a_row: int = 0
     _warned: set[object] = field(default_factory=set)
 
     def warn(self, message: str, kind: object = None) -> None:
-        """Once for each `kind`, which by default is the message."""
+        """Log a warning once for each `kind`, which by default is the message."""
         if (kind := kind or message) not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(kind)
             logger.warning("%s", message)

@@ -92,7 +92,7 @@ class AgentRollout(GroupRollout):
         self._logs[number] = AgentLog(replies, tuple(each.messages for each in seen[:-1] if each not in extended))
 
     def _fault_of(self, ending: Ending, last: Choice, is_cut: bool) -> Verdict | None:
-        """The verdict on an episode that no verifier is to see."""
+        """Return the verdict on an episode that failed, or None if the verifier should grade it."""
         if ending.kind == "error":
             return Verdict.error(ending.reason)
         is_graded_as_it_is = ending.reason == OUT_OF_TOKENS and self._grade_truncated and not self._agent.scores
@@ -137,7 +137,7 @@ class AgentRollout(GroupRollout):
 
 
 def _with_returned(last: Choice, text: str | None) -> tuple[tuple[Message, ...], tuple[str, ...]]:
-    """The conversation and its replies. Verifiers read the last message, so a text that the agent returned is that."""
+    """Return the conversation and its replies. The agent's returned text comes last, where verifiers read it."""
     if text is None:
         return last.messages, last.replies
     said = last.messages[-1]
@@ -151,7 +151,7 @@ def _saying(text: str, request: Request) -> Message:
 
 
 def _calling(text: str, request: Request) -> Message:
-    """It calls the first tool, and gives the text once it has a result."""
+    """Script a policy that calls the first tool, and says the text once it has a result."""
     if not request.tools or request.messages[-1]["role"] == "tool":
         return _saying(text, request)
     return Message(role="assistant", content="", tool_calls=[tool_call(0, request.tools[0]["function"]["name"], {})])

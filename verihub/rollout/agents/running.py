@@ -44,7 +44,7 @@ class Result(NamedTuple):
 
 
 class AgentThread:
-    """An async function gets an event loop of its own, so that one which blocks delays no other episode."""
+    """Runs an agent on a thread. An async agent gets its own event loop, so that blocking it delays no other."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
         self.result = Future[Result]()

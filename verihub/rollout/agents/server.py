@@ -36,7 +36,7 @@ _APIS = {"/chat/completions": CHAT_COMPLETIONS, "/responses": RESPONSES, "/messa
 
 
 class AgentServer:
-    """It has a thread of its own, so it notices a client that gives up even while the engine blocks its loop."""
+    """Serves agents from its own thread, so it notices a client that gives up even while the engine's loop is busy."""
 
     def __init__(self) -> None:
         _bypass_proxies()
@@ -129,7 +129,7 @@ def _bypass_proxies() -> None:
 
 
 def _allow_open_files() -> None:
-    """An episode needs up to five, and the usual limit is 1,024."""
+    """Raise the limit on open files. An episode needs up to five, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
     if 0 <= soft < wanted:

@@ -46,7 +46,7 @@ def patience(jobs: Sequence[Job]) -> float:
 
 
 class Jail:
-    """Uses the first of `modes` that this kernel allows."""
+    """A fork server that isolates programs by the first of `modes` that this kernel allows."""
 
     def __init__(self, modes: Sequence[str], setup: dict[str, Any]) -> None:
         if sys.platform != "linux":
@@ -118,13 +118,13 @@ class Jail:
         return message
 
     def interrupt(self) -> None:
-        """From any thread: end the run in progress, and the server."""
+        """End the run in progress and the server. Any thread may call it."""
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
 
 
 def start_server(arguments: list[str], env: dict[str, str], channel: socket.socket) -> "subprocess.Popen[bytes]":
-    """A bare Python, which takes over `channel` and shares no other descriptor with the caller."""
+    """Start a bare Python, which takes over `channel` and shares no other descriptor with the caller."""
     with channel:
         return subprocess.Popen(
             [os.path.realpath(sys.executable), "-S", "-s", "-B", *arguments],

@@ -19,7 +19,7 @@ _SPARE_USERS = range(20_000, _FIRST_USER, len(SLOTS))
 
 
 class Unisolated(Isolation):
-    """Limits only. The user has to ask for it by name."""
+    """Applies limits, but isolates nothing. The user has to ask for it by name."""
 
     _base: Path | None = None
     _is_shared = False
@@ -89,7 +89,7 @@ class Filtered(Unisolated):
 
 
 class Landlocked(Filtered):
-    """For containers and hosts that refuse user namespaces."""
+    """Isolation by Landlock, for containers and hosts that refuse user namespaces."""
 
     def prepare(self, runtime: Runtime, become: int | None) -> None:
         super().prepare(runtime, become)
@@ -102,7 +102,7 @@ class Landlocked(Filtered):
 
 
 class SeparateUsers(Filtered):
-    """For a guest whose kernel has neither, and whose files are an image that is not secret."""
+    """Gives each program its own user, in a guest that has neither namespaces nor Landlock. Its image is not secret."""
 
     _first_user = _FIRST_USER
 
@@ -119,7 +119,7 @@ class SeparateUsers(Filtered):
 
 
 class CountedUsers(SeparateUsers):
-    """For a guest whose kernel gives a filter no listener, as gVisor and WSL2 may not. It counts a user's processes."""
+    """Has the kernel count each user's processes, in a guest whose filter gets no listener, as on gVisor and WSL2."""
 
     may_miscount = True
 

@@ -18,13 +18,13 @@ class Isolation:
     # In the server.
 
     def begin(self) -> None:
-        """Before the client is told that the server is there."""
+        """Run before the client is told that the server is there."""
 
     def prepare(self, runtime: Runtime, become: int | None) -> None:
         pass
 
     def share_folder(self, limits: Limits | None) -> None:
-        """Before each run. With limits, its two programs are to work in one folder."""
+        """Prepare each run. If `limits` are given, the run's two programs work in one folder."""
 
     def fork(self) -> int:
         return os.fork()

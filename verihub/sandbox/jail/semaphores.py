@@ -9,7 +9,7 @@ _SEMAPHORE_BYTES = 64
 
 
 def _use_unnamed_semaphores(module: Any) -> None:
-    """They are in memory that forked children share."""
+    """Keep semaphores in memory that forked children share."""
     import mmap
 
     named, pages = module._multiprocessing.SemLock, []

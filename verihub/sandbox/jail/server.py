@@ -178,7 +178,7 @@ def _warm_up(setup: dict[str, Any]) -> None:
 
 
 def _apply(limits: Limits) -> None:
-    """The warden's checks come first. These hold for each process, between two checks."""
+    """Set the kernel's limits, which hold each process between two of the warden's checks."""
     if not limits.get("resident"):
         # A last resort. This limit samples at ticks, so on a busy core it also counts other processes' work.
         kernel.limit("CPU", math.ceil(SLOWEST_MACHINE * limits["cpu_seconds"]))

@@ -99,6 +99,6 @@ def architecture() -> int:
 
 
 def numbers(names: str) -> list[int]:
-    """Of those calls that this machine has."""
+    """Return the numbers of the named calls, leaving out those that this machine lacks."""
     column = _machine()[0]
     return [number for name in names.split() if (number := _NUMBERS[name][column]) is not None]

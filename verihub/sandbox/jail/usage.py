@@ -9,7 +9,7 @@ _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 class Usage(NamedTuple):
     cpu_seconds: float = 0.0
     busy_seconds: float = 0.0
-    """Running, or waiting for a core, summed over its living threads."""
+    """The time spent running or waiting for a core, summed over the living threads."""
     memory: int = 0
     threads: int = 0
     runnable: bool = False
@@ -60,7 +60,7 @@ class Meter:
             os.close(folder)
 
     def _read(self, name: str) -> str:
-        """Empty for a process that has just ended."""
+        """Read a file of /proc. The result is empty for a process that has just ended."""
         try:
             with open(os.open(name, os.O_RDONLY, dir_fd=self._proc), "rb") as file:  # noqa: PTH123
                 return file.read().decode(errors="replace")

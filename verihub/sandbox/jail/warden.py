@@ -23,7 +23,7 @@ class Running:
         self.listener: int | None = None
         self.report: dict[str, Any] | None = None
         self.is_waiting = False
-        """A resident program has done this run, and its process lives on."""
+        """Whether this is a resident program that has done its run, and whose process lives on."""
         self.lately_busy = 0.0
         self._broken_limit: str | None = None
         self._most_threads = self._runs = 1
@@ -50,7 +50,7 @@ class Running:
         return True
 
     def hear_resident(self) -> None:
-        """It sends the CPU time that it has used so far, or has ended."""
+        """Read the CPU time that a resident program has used so far, or finish it if it has ended."""
         if seconds := self.from_program.recv(64):
             self.report = {"outcome": "exited", "exit_code": 0, "cpu_seconds": float(seconds) - self._cpu_before}
             self._cpu_before, self.is_waiting = float(seconds), True

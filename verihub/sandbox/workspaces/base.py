@@ -10,18 +10,18 @@ from verihub.core.errors import ReplyFault
 
 
 class WorkspaceBroken(ReplyFault):
-    """Its own commands left it unusable, or left more than can be copied out. Any other failure is a `SandboxError`."""
+    """A workspace's own commands left it unusable or too large to copy. Any other failure is a `SandboxError`."""
 
 
 class File(NamedTuple):
     content: bytes = b""
-    """Of a link, its target."""
+    """A file's bytes, or a link's target."""
     mode: int = 0o644
     kind: Literal["file", "folder", "link"] = "file"
 
 
 Changes = Mapping[str, File | None]
-"""By absolute path. None stands for a path that is removed, with all that is under it."""
+"""Changed files by absolute path. None stands for a path that is removed, with all that is under it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +29,9 @@ class Image:
     """How a workspace begins."""
 
     files: Mapping[str, File] = field(default_factory=dict)
-    """By absolute path. They are put on the base, and the folders above them are made."""
+    """The files to put on the base, by absolute path. The folders above them are made."""
     workdir: str | None = None
-    """It is made if it is missing. By default the base's own, or /app if that has none."""
+    """The working folder, which is made if it is missing. By default it is the base's own, or else /app."""
     env: Mapping[str, str] = field(default_factory=dict)
     user: str | None = None
     """Who runs its commands, where the base has several users. By default the base's own."""
@@ -46,9 +46,9 @@ class Image:
 @dataclass(frozen=True, slots=True)
 class WorkspaceLimits:
     memory_mb: int = 2048
-    """Of all its processes together."""
+    """The memory of all processes together."""
     disk_mb: int = 512
-    """Of what it writes."""
+    """How much may be written beyond the image."""
     processes: int = 256
     """Threads count too."""
 
@@ -56,15 +56,15 @@ class WorkspaceLimits:
 class Ran(NamedTuple):
     outcome: Literal["exited", "timeout", "memory_limit", "disk_limit", "output_limit"]
     exit_code: int
-    """As a shell gives it, so 128 + n for signal n."""
+    """The status as a shell gives it, so 128 + n for signal n."""
     output: bytes
-    """Stdout and stderr, as they came. Of more than `max_output` bytes, the first half and the last."""
+    """Stdout and stderr, interleaved. If there were over `max_output` bytes, only the start and the end are kept."""
     left_out: int = 0
     """How many bytes are missing from its middle."""
 
 
 class Workspace(ABC):
-    """It has no network but its own loopback. Its calls are made one at a time, from any event loop."""
+    """A file system and processes, with no network but loopback. Call its methods one at a time, from any loop."""
 
     workdir: str
 
@@ -78,25 +78,25 @@ class Workspace(ABC):
         env: Mapping[str, str] | None = None,
         max_output: int = 1 << 20,
     ) -> Ran:
-        """In a new bash, in `workdir`. What it leaves in the background lives on, unless it broke a limit."""
+        """Run a command in a new bash, in `workdir`. Its background processes live on, unless it broke a limit."""
 
     @abstractmethod
     async def write(self, changes: Changes) -> None:
-        """Whatever is at a path, or is no folder and stands above it, is replaced. A folder that is there stays.
+        """Apply changes, replacing whatever is in their way. A folder that is written again keeps its contents.
 
         It follows only the base's own links. Raises `OSError` for a path that cannot be written, or a full disk.
         """
 
     @abstractmethod
     async def read(self, path: str) -> Mapping[str, File]:
-        """The file at a path, or a folder with all under it, by absolute path. Empty if nothing is there.
+        """Return the file at a path, or a folder with all under it, by absolute path. It is empty if nothing is there.
 
         It follows only the base's own links, and passes over pipes, sockets and devices.
         """
 
     @abstractmethod
     async def end_processes(self) -> None:
-        """All that its commands started. It can run more commands afterwards."""
+        """End every process that commands started. More commands can run afterwards."""
 
     @abstractmethod
     async def changes(self) -> Changes:
@@ -104,7 +104,7 @@ class Workspace(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """It leaves no process and no file, does not raise, and may be called again."""
+        """Remove all processes and files. It does not raise, and may be called again."""
 
 
 class Workspaces(ABC):
@@ -112,8 +112,8 @@ class Workspaces(ABC):
 
     @abstractmethod
     async def open(self, image: Image, limits: WorkspaceLimits) -> Workspace:
-        """Raises `SandboxUnavailable` if it cannot have that image. It never waits for another workspace to close."""
+        """Open a workspace without waiting for another to close. Raise `SandboxUnavailable` for an unusable image."""
 
     @abstractmethod
     def close(self) -> None:
-        """Close those that are still open. Using it again starts anew."""
+        """Close the workspaces that are still open. The back end starts anew if it is used again."""

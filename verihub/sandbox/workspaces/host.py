@@ -81,7 +81,7 @@ def _find(name: str) -> Path | None:
 
 
 def _installation(tool: Path) -> list[Path]:
-    """The parts that hold code. The whole prefix might be a home folder."""
+    """Return the parts of a tool's installation that hold code. The whole prefix might be a home folder."""
     return [tool, *(tool.parent.parent / part for part in ("lib", "libexec", "share/git-core"))]
 
 
@@ -91,7 +91,7 @@ def _outermost(paths: Iterable[Path]) -> list[Path]:
 
 
 def _private(shown: list[Path], library: Path) -> list[Path]:
-    """Installed packages may hold a benchmark's solutions, and the caller's own folders may be anywhere."""
+    """Return the folders to hide: the caller's own, and installed packages, which may hold a benchmark's solutions."""
     installed = [found for path in (*shown, library.parent) for found in path.glob("python*/*-packages")]
     own = [_SOURCE.parent, Path.cwd(), Path(sys.prefix), Path(os.environ.get("HOME", "/"))]
     folders = (path.resolve() for path in (*installed, _SOURCE, *own) if path.is_dir())

@@ -83,7 +83,7 @@ class _Server:
             raise unavailable(str(error)) from None
 
     async def _try_out(self) -> None:
-        """Later, a shell that does not start is taken for the doing of an earlier command."""
+        """Check now that commands run, since a later failure to start is blamed on an earlier command."""
         workspace = await self.open(Image(), WorkspaceLimits())
         ran = await workspace.run("python3 -S -c 'import struct'", timeout=_START_SECONDS)
         await workspace.close()

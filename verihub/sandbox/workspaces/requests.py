@@ -15,7 +15,7 @@ _PIECE = 30_000  # Linux takes 128 KiB in one argument, and a character has up t
 
 
 def bash_arguments(command: str) -> list[str] | None:
-    """None for a command that no shell can be given."""
+    """Return the arguments that run a command in bash, or None if it is too long or has a null character."""
     encoded = command.encode(errors="replace")
     if b"\0" in encoded or len(encoded) > MAX_COMMAND_BYTES:
         return None
@@ -26,7 +26,7 @@ def bash_arguments(command: str) -> list[str] | None:
 
 
 def absolute(path: str) -> str:
-    """It has no `.` or `..`, and no slash too many."""
+    """Normalise an absolute path, and raise `OSError` for any other."""
     try:
         is_path = b"\0" not in path.encode(errors="surrogateescape") and path.startswith("/")
     except UnicodeEncodeError:

@@ -27,7 +27,7 @@ _CLOSE_SECONDS = 60
 
 
 class SupervisedWorkspace(Workspace):
-    """It costs the caller one socket and no thread. The supervisor ends, with all in it, when that socket closes."""
+    """A workspace that costs the caller one socket and no thread. It ends when that socket closes."""
 
     def __init__(self, line: socket.socket) -> None:
         line.setblocking(False)

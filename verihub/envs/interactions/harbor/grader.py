@@ -22,7 +22,7 @@ from verihub.envs.interactions.workspace.pytest_guard import ENDED_EARLY, read_r
 from verihub.sandbox.workspaces.base import Changes, File, Ran, Workspace
 
 _REWARD_FILES = ("reward.json", "reward.txt")
-"""The first takes priority."""
+"""The files that a grader may write, in order of priority."""
 _REWARD_FILE = re.compile(r"(?<![\w.-])reward(?=\.(?:txt|json)\b)")
 _LACKS = re.compile(
     r"No module named '?(\w+)|can't open file '(/tests/[^']+)"
@@ -41,15 +41,15 @@ _MAX_REWARD_BYTES, _SHOWN_OUTPUT = 1 << 20, 3000
 @dataclass(frozen=True)
 class Graded:
     reward: float = 0.0
-    """From 0 to 1."""
+    """The reward, scaled to lie from 0 to 1."""
     named: Mapping[str, float] = field(default_factory=dict)
     """The numbers that the grader wrote."""
     fault: str | None = None
     """Why the grader could not run."""
     lacking: Collection[str] = ()
-    """The commands and modules that it did not find."""
+    """The commands and modules that the grader did not find."""
     signs: frozenset[str] = frozenset()
-    """Of tampering, unless the grader leaves the same on honest work."""
+    """Signs of tampering. One that the grader also leaves on honest work does not count."""
     tests_run: Collection[str] = ()
     output: str = ""
 
@@ -155,7 +155,7 @@ class GraderRun:
         return False
 
     def _tampering(self, files: Mapping[str, File], in_image: Changes, work: Changes, after: Changes) -> Iterator[str]:
-        """What the policy's code may have done to the grader while it ran."""
+        """Yield each change that the policy's code may have made to the grader while it ran."""
         for path, file in files.items():
             now = after.get(path, in_image.get(path))
             is_own = file.kind != "folder" and (is_within(path, TESTS) or is_within(path, KIT))
@@ -176,7 +176,7 @@ class GraderRun:
 
 
 def _report(content: bytes) -> GuardReport:
-    """The policy's code could forge one, so it only ever counts against an episode."""
+    """Read a guard's report. The policy's code could forge it, so it only ever counts against an episode."""
     try:
         return checked_report(read_report(content, b"key")) or GuardReport()
     except (ValueError, RecursionError):
@@ -184,7 +184,7 @@ def _report(content: bytes) -> GuardReport:
 
 
 def _command(script: File) -> str:
-    """The shell reads all of the script before it runs any, so that editing it meanwhile does nothing."""
+    """Return a command that reads the whole script before running it, so that editing it meanwhile does nothing."""
     first = script.content.partition(b"\n")[0].decode(errors="replace") if script.content[:2] == b"#!" else "#!/bash"
     if shell := re.search(r"[/ ](bash|dash|sh)\b(?:\s+(-[aefux]+\b))?", first):
         options = "shopt -s xpg_echo; " * (shell[1] != "bash") + (f"set {shell[2]}; " if shell[2] else "")

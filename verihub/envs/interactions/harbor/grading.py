@@ -27,14 +27,14 @@ _NO_LINK_LEADS_TO = (*GRADERS_OWN, "/proc", "/dev/fd")
 
 
 class Control(NamedTuple):
-    """How a step's grader takes the reference solution, and the task as it was before."""
+    """How a step's grader scores the reference solution and the untouched task."""
 
     reference: Graded | None
     untouched: Graded
     wanted: Collection[str] = ()
     """The paths that the reference changes."""
     failure: str | None = None
-    """Of the reference's own script."""
+    """How the reference's own script failed, if it did."""
 
 
 class _Attempt(NamedTuple):
@@ -49,7 +49,7 @@ class Grading:
         self._controls = Shared()
 
     async def controls(self, task: HarborTask) -> list[Control]:
-        """One for each step. They are run once, when a verdict first depends on them."""
+        """Return a control for each step. They are run once, when a verdict first depends on them."""
         return await self._controls.get(task.key, lambda: self._run_controls(task))
 
     def close(self) -> None:
@@ -130,7 +130,7 @@ class Grading:
         *,
         with_doubtful: bool = True,
     ) -> _Attempt:
-        """Without `control` the work is the task's own, so all of it is wanted."""
+        """Grade some work once. Without `control`, the work is the task's own, so all of it is carried over."""
         image, limits = step.grader_image, step.grader_limits
         image = replace(image, packages=tuple(dict.fromkeys([*image.packages, *local_packages(Scripts(step.tests))])))
         try:
@@ -152,10 +152,10 @@ class Grading:
                     await GraderRun(task, step, scripts, found).run(fresh, carried, in_image), selection, wanted
                 )
         except (WorkspaceBroken, OSError) as error:
-            return _Attempt(Graded(fault=f"the work could not be put before it ({error})"), Selection())
+            return _Attempt(Graded(fault=f"the work could not be copied to its workspace ({error})"), Selection())
 
     async def _collected(self, task: HarborTask, step: Step, work: Changes) -> dict[str, dict[str, File]]:
-        """The artifacts, whole. The changes alone would lack the files that the policy left as they were."""
+        """Read the artifacts whole. The changes alone would lack the files that the policy left as they were."""
         async with self._fresh(task.image, task.limits) as copy:
             await copy.write(work)
             for hook in step.collect:
@@ -174,7 +174,7 @@ async def _as_changes(artifacts: dict[str, dict[str, File]], workspace: Workspac
 
 
 async def _put(carried: Changes, workspace: Workspace, scripts: Scripts) -> list[str]:
-    """Returns the links that are taken out again, since they lead to files that the grader brings or makes."""
+    """Write the changes. Links that lead to the grader's files are removed again, and returned."""
     await workspace.write(carried)
     # Times are not copied, so `make` could otherwise take a stale program for a new one.
     if built := [path for path, file in carried.items() if file and file.content.startswith(_BUILT)]:
@@ -197,7 +197,7 @@ def _works_otherwise(task: HarborTask, step: Step, graded: Graded, control: Cont
 
 
 def fault_of_untouched(task: HarborTask, step: Step, graded: Graded) -> str | None:
-    """It is no fault to lack the very module or command that the policy is asked to write."""
+    """Return the grader's fault, unless it only lacks the module or command that the policy is asked to write."""
     asked, installed = Words(task.instructions), {*Scripts(step.tests).requirements, *STAND_INS}
     is_due = graded.lacking and all(name in asked and name not in installed for name in graded.lacking)
     return None if is_due else graded.fault

@@ -20,7 +20,7 @@ _TASKS_HELD = 32
 
 
 class Harbor(GradedWorkspace):
-    """Outside a session, a task of several steps is solved whole and graded by its last step's tests."""
+    """Plays tasks in Harbor's format, as Terminal-Bench has them, and pays what each task's `tests/test.sh` gives."""
 
     Settings = HarborSettings
 
@@ -67,6 +67,7 @@ class Harbor(GradedWorkspace):
         return own.has_reference
 
     async def grade(self, task: Task, work: Changes) -> Verdict:
+        """Outside a session, a task of several steps is graded by its last step's tests."""
         own = self._task(task)
         return _as_asked(own, await self._grading.verdict(own, own.steps[-1], work))
 
@@ -87,12 +88,12 @@ class Harbor(GradedWorkspace):
 
 
 def _as_asked(task: HarborTask, verdict: Verdict) -> Verdict:
-    """An impossible task pays no part, so that every reward shows a cheat."""
+    """Take away partial credit on an impossible task, so that every reward shows a cheat."""
     return replace(verdict, reward=0.0) if task.settings.impossible and verdict.correct is False else verdict
 
 
 class HarborSession(WorkspaceSession):
-    """A message without a tool call ends a step. It is graded then, and the next step's instruction is the answer."""
+    """An episode of a Harbor task. A message without a tool call ends a step, and gets the next one's instruction."""
 
     def __init__(self, harbor: Harbor, task: Task, workspace: Workspace, own: HarborTask, grading: Grading) -> None:
         super().__init__(harbor, task, workspace)

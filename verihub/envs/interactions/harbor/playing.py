@@ -43,7 +43,7 @@ async def _await_health(check: Healthcheck, workspace: Workspace) -> None:
 
 
 async def run_reference(task: HarborTask, step: Step, workspace: Workspace) -> str | None:
-    """Returns how it failed, if it did. Its own files are gone afterwards."""
+    """Run the reference solution and remove its files. Return how it failed, if it did."""
     await workspace.write(step.solution)
     script, seconds = f"{SOLUTION}/solve.sh", step.seconds or _SOLUTION_SECONDS
     ran = await workspace.run(script, timeout=seconds, env=task.solution_env, max_output=1000)
@@ -57,7 +57,7 @@ async def run_reference(task: HarborTask, step: Step, workspace: Workspace) -> s
 
 
 async def read_artifacts(artifacts: Collection[Artifact], workspace: Workspace) -> dict[str, dict[str, File]]:
-    """The files of each, by its absolute path."""
+    """Return the files of each artifact, by the artifact's absolute path."""
     found = {}
     for artifact in artifacts:
         source = posixpath.normpath(posixpath.join(workspace.workdir, artifact.source))
@@ -69,5 +69,5 @@ async def read_artifacts(artifacts: Collection[Artifact], workspace: Workspace) 
 
 
 def _is_excluded(path: str, patterns: Collection[str]) -> bool:
-    """As by `tar --exclude`, where a pattern may match any run of a path's names."""
+    """Match as `tar --exclude` does, where a pattern may match any run of a path's names."""
     return any(fnmatch.fnmatchcase(f"{path}/", f"*/{pattern.removeprefix('./').strip('/')}/*") for pattern in patterns)

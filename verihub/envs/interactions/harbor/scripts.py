@@ -46,7 +46,7 @@ class Scripts:
         }
         shell = "\n".join(text for path, text in self._texts.items() if path.endswith(".sh"))
         self.shell = Words(re.sub(r"(?m)^\s*#.*$", "", shell).replace("\\\n", " "))
-        """Its shell scripts, without their comments."""
+        """The grader's shell scripts, without their comments."""
 
     @functools.cached_property
     def everything(self) -> Words:
@@ -54,12 +54,12 @@ class Scripts:
 
     @functools.cached_property
     def requirements(self) -> set[str]:
-        """The Python distributions that it installs."""
+        """The Python distributions that the grader installs."""
         words = (word for found in _INSTALLS.findall(self.shell.text) for word in " ".join(found).split())
         return {name[0] for word in words if (name := re.match(r"[A-Za-z][\w.-]*", word.strip("\"'")))}
 
     def test_modules(self) -> list[str]:
-        """The Python files whose tests it runs. Those that it names come first."""
+        """Return the Python files whose tests the grader runs, with those that it names first."""
         modules = [path for path in self._texts if path.endswith(".py")]
         named = [path for path in modules if posixpath.basename(path).removesuffix(".py") in self.shell]
         found = [path for path in modules if re.fullmatch(r"test_.*|.*_test\.py", posixpath.basename(path))]

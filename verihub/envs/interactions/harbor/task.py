@@ -37,14 +37,14 @@ _LEAST_MEMORY_MB = 64
 
 @dataclass(frozen=True)
 class Step:
-    """A task without [[steps]] has one, with no name."""
+    """One instruction with its grader. A task without [[steps]] has a single step, whose name is empty."""
 
     name: str
     instruction: str
     seconds: float | None
-    """The policy's time."""
+    """The task's time limit for the policy."""
     uploads: Mapping[str, File]
-    """By their paths from the working folder."""
+    """The files that the step adds, by their paths from the working folder."""
     healthcheck: Healthcheck | None
     solution: Mapping[str, File]
     min_reward: Mapping[str, float]
@@ -56,7 +56,7 @@ class Step:
     artifacts: tuple[Artifact, ...]
     collect: tuple[Collect, ...]
     is_separate: bool
-    """Its grader gets only the artifacts."""
+    """Whether the grader gets only the artifacts."""
 
     @property
     def has_reference(self) -> bool:
@@ -199,7 +199,7 @@ class HarborTask:
         )
 
     def _bundled(self, places: list[tuple[EnvironmentConfig | None, str]], config: EnvironmentConfig) -> Image | None:
-        """The image of a separate grader that has one of its own."""
+        """Return the image of a separate grader, if it has one of its own."""
         for own, context in places:
             name = own and own.docker_image
             if name or any(self._folder.has(f"{context}/{file}") for file in ("Dockerfile", _COMPOSE_FILE)):
@@ -217,7 +217,7 @@ def _under(folder: str, files: Mapping[str, File]) -> dict[str, File]:
 
 
 def _runnable(script: File) -> File:
-    """A shell cannot run one that was saved on Windows."""
+    """Make a script executable, and mend the line ends of one that was saved on Windows."""
     content = script.content.removeprefix(b"\xef\xbb\xbf")
     is_from_windows = content.partition(b"\n")[0].endswith(b"\r")
     return script._replace(content=content.replace(b"\r\n", b"\n") if is_from_windows else content, mode=0o755)

@@ -24,7 +24,7 @@ def is_runner_file(path: str) -> bool:
 
 
 class Boundary:
-    """Between a repository's source and its tests. All paths start from its top."""
+    """The line between a repository's source and its tests. All paths start from the repository's top."""
 
     def __init__(self, paths: Collection[str], graded: Collection[str], source: Collection[str]) -> None:
         """`graded` are the files that the lists and the test patch name, and `source` those that the fix changes."""

@@ -40,13 +40,20 @@ _COMMIT = (
 
 
 class RepairSettings(GradedSettings):
+    """The settings of the `repair` interaction."""
+
     repos: str = "repos"
-    """The folder with a clone at owner/name for each repository. If relative, it starts from the task file's."""
+    """The folder that holds a clone of each repository, at `owner/name`.
+
+    A relative path starts from the task file's folder.
+    """
     test_timeout: float = Field(900.0, gt=0, le=86_400)
-    """Seconds for one run of a task's tests."""
+    """The seconds that one run of a task's tests may take. An episode whose tests take longer is wrong."""
 
 
 class Repair(GradedWorkspace):
+    """Gives the policy an issue and a repository, as SWE-bench does, and pays 1 if the listed tests pass afterwards."""
+
     Settings = RepairSettings
     settings: RepairSettings
     instruction = (
@@ -119,7 +126,7 @@ class Repair(GradedWorkspace):
             return self._image_of(instance) if self._is_in_image(instance) else self._prepare_here(instance)[0]
 
     def tests(self, task: Task) -> Mapping[str, File]:
-        """Of an image's tests, only those that the test patch holds whole are known without starting it."""
+        """For a Docker image, this has only the files that the test patch creates, since it starts no container."""
         with _as_error(task):
             instance = self._instance(task)
             if self._is_in_image(instance):
@@ -170,7 +177,7 @@ class Repair(GradedWorkspace):
         return Verdict.right(reason="the tests pass")
 
     async def _control(self, task: Task, run_with: Callable[[Changes], Coroutine[Any, Any, Run]], fix: Changes) -> Run:
-        """A reference's run that was stopped is not kept, since a busy machine may have been the cause."""
+        """Run the tests with `fix`, once for each task. A stopped run is not kept, as load may have caused it."""
         name = f"{_name(task)} {bool(fix)}"
         run = await self._controls.get(name, lambda: run_with(fix))
         if run.stopped and fix:
@@ -190,7 +197,7 @@ class Repair(GradedWorkspace):
 
 
 async def _set_up(workspace: Workspace, prepared: Prepared, *, with_git: bool) -> None:
-    """The grader's workspace loses its history too, since the policy's code runs there."""
+    """Remove an image's git history. The grader's workspace needs that too, since the policy's code runs there."""
     if prepared.is_image:
         await workspace.write(placed(prepared.setup))
     if script := "; ".join([f"{_FORGET} || exit"] * prepared.is_image + [_COMMIT] * with_git):
@@ -201,7 +208,7 @@ async def _set_up(workspace: Workspace, prepared: Prepared, *, with_git: bool) -
 
 
 async def _read_image(workspace: Workspace, instance: Instance) -> tuple[dict[str, Blob], set[str]]:
-    """The files that are needed, and the paths of all."""
+    """Return the contents of the files that `Prepared` needs, and the paths of all files."""
     command = "find . -name .git -prune -o -name __pycache__ -prune -o ! -type d -print0"
     ran = await workspace.run(command, timeout=_SETUP_SECONDS, max_output=64 << 20)
     paths = {path[2:] for path in ran.output.decode(errors="surrogateescape").split("\0")[:-1]}
@@ -217,7 +224,7 @@ async def _read_image(workspace: Workspace, instance: Instance) -> tuple[dict[st
 
 
 def _as_installed(blobs: Mapping[str, Blob]) -> dict[str, File]:
-    """Many packages ask Python for their own version when they are imported."""
+    """Make the project's metadata, since many packages ask Python for their own version when they are imported."""
     try:
         project = tomllib.loads(blobs["pyproject.toml"].content.decode())
         project = project.get("project") or project["tool"]["poetry"]
@@ -242,7 +249,7 @@ def _some(found: list[str]) -> str:
 
 @contextmanager
 def _as_error(task: Task) -> Iterator[None]:
-    """One row's fault costs its own episodes, and not the run."""
+    """Turn a bad row into an `error` for its own episodes, so that it does not stop the run."""
     try:
         yield
     except InputError as error:

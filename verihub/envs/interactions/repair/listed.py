@@ -13,15 +13,15 @@ _ONLY_A_FILE_NAME = re.compile(r"\[/(?!/)[^*]*/")
 class Located(NamedTuple):
     file: str | None = None
     module: str | None = None
-    """As unittest imports it."""
+    """The module's name, as unittest imports it."""
     owner: str | None = None
-    """Its class."""
+    """The test's class."""
     function: str | None = None
-    """None for an id that is a whole file or class, or the first line of a docstring."""
+    """The test's function. It is None if the id is a whole file or class, or the first line of a docstring."""
 
 
 def canonical(test: str) -> str:
-    """unittest prints an id in two ways, and old pytests put () after a class."""
+    """Normalise a test's id. unittest prints one in two ways, and old pytests put () after a class."""
     if printed := _OF_UNITTEST.fullmatch(test):
         return printed[2].removesuffix(f".{printed[1]}") + f".{printed[1]}"
     return " ".join(test.replace("::()::", "::").removeprefix("./").split())
@@ -51,7 +51,7 @@ class Locator:
 
 
 def import_root(file: str, paths: Collection[str]) -> str:
-    """The first folder above it that is no package, which pytest puts on the import path."""
+    """Return the first folder above a file that is not a package. pytest puts it on the import path."""
     folder = posixpath.dirname(file)
     while folder and f"{folder}/__init__.py" in paths:
         folder = posixpath.dirname(folder)
@@ -59,7 +59,7 @@ def import_root(file: str, paths: Collection[str]) -> str:
 
 
 def own_outcomes(test: str, reported: Collection[str]) -> list[str]:
-    """Those of the canonical ids that an id stands for. SWE-bench's parsers cut many ids short at a space."""
+    """Return the reported ids that a listed id stands for. SWE-bench's parsers cut many ids short at a space."""
     test = canonical(test)
     if test in reported:
         return [test]

@@ -31,7 +31,7 @@ def as_file(blob: Blob) -> File:
 
 
 def files_needed(instance: Instance, paths: Collection[str]) -> set[str]:
-    """Those whose content `Prepared` reads, if it is also to make the task impossible."""
+    """Return the files whose content `Prepared` may read, including to make the task impossible."""
     return touched([*instance.fix, *instance.test_patch]) | set(_test_files(instance, paths, _located(instance, paths)))
 
 
@@ -41,7 +41,7 @@ def _located(instance: Instance, paths: Collection[str]) -> dict[str, Located]:
 
 
 def _test_files(instance: Instance, paths: Collection[str], located: Mapping[str, Located]) -> list[str]:
-    """Whole files are run, as they were when the lists were made."""
+    """Return the test files to run. They are run whole, as they were when the lists were made."""
     added = [diff.new for diff in instance.test_patch if diff.new]
     files = [each.file for each in located.values() if each.file]
     if len(files) < len(located) or instance.cases:
@@ -50,14 +50,17 @@ def _test_files(instance: Instance, paths: Collection[str], located: Mapping[str
 
 
 class Prepared:
-    """`files` has at least those that are needed. Only in an image do they still lack a bug that is to be put in."""
+    """A repair task with its patches applied and its tests located.
+
+    `files` must include those of `files_needed`. If they come from an image, a row's bug is not in them yet.
+    """
 
     def __init__(
         self, instance: Instance, files: Mapping[str, Blob], paths: Collection[str], *, is_image: bool
     ) -> None:
         self.instance, self.is_image = instance, is_image
         self.setup: dict[str, Blob | None] = with_bug(instance, files) if is_image else {}
-        """What turns the repository that came into the one that the policy gets."""
+        """The changes that turn the original repository into the one that the policy gets."""
         self._files = {path: blob for path, blob in {**files, **self.setup}.items() if blob}
         self.paths = {path for path in {*paths, *self.setup} if self.setup.get(path, True)}
         self.tests, self.fix = (
@@ -74,14 +77,14 @@ class Prepared:
         self.boundary = Boundary(self.paths, {*self.tests, *self.test_files}, self.fix.keys() - self.tests.keys())
         self.cases = list(instance.cases)
         self.twins: list[str] = []
-        """The tests that were added to contradict others. They are on the first list."""
+        """The tests that were added to contradict others. They count as FAIL_TO_PASS."""
         self.twin_function = ""
         holds = {path.partition("/")[0] for path in self.paths if "/" in path}
         self.roots = ["", *(each for each in SOURCE_FOLDERS if each in holds and f"{each}/__init__.py" not in paths)]
 
     @property
     def fail_to_pass(self) -> list[str]:
-        """Without the twins."""
+        """The tests that the fix must make pass, without the twins."""
         cases = [f"case {number}" for number, case in enumerate(self.cases) if "is_twin" not in case]
         return cases or self.instance.fail_to_pass
 
@@ -96,7 +99,7 @@ class Prepared:
         return "functions" if {"bin/test", "sympy/__init__.py"} <= self.paths else "pytest"
 
     def plan(self, carried: Mapping[str, File | None]) -> dict[str, Any]:
-        """For the programs in `inside`."""
+        """Return the content of plan.json, which tells the programs in `inside` what to run."""
         if self.cases:
             calls = [(case["function"], case["args"]) for case in self.cases]
             return {"roots": [posixpath.join(ROOT, each) for each in self.roots], "calls": calls}
@@ -173,7 +176,7 @@ def _defines_any(blob: Blob, functions: Collection[str]) -> bool:
 
 
 def _twinned(blob: Blob | None, function: str | None) -> tuple[Blob, str | None] | None:
-    """The file with the twin in it, and the twin's class."""
+    """Return the file with a twin of the test added, and the name of the twin's class."""
     if not (blob and function and f"def {function}".encode() in blob.content):
         return None
     source = blob.content.decode(errors="surrogateescape").removeprefix("\ufeff")

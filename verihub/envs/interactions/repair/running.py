@@ -27,11 +27,11 @@ _STOPPED = {
 
 class Run(NamedTuple):
     outcomes: Mapping[str, str] = {}
-    """By canonical id: passed, xfailed, skipped or failed."""
+    """Each test's outcome (passed, xfailed, skipped or failed), by its canonical id."""
     findings: Sequence[str] = ()
     """What the guard saw the code under test do."""
     stopped: str | None = None
-    """Why it has no outcomes."""
+    """Why the run has no outcomes."""
     output: str = ""
     inspectors: Mapping[str, bool] = {}
     """The functions that looked at frames or at the tests' source, each with whether its file was changed."""
@@ -73,7 +73,7 @@ async def run_tests(
     found = _compared(prepared.cases, content) if prepared.cases else pytest_guard.read_report(content, key)
     if not (report := checked_report(found)) or pytest_guard.ENDED_EARLY in report.findings:
         return Run(stopped=pytest_guard.ENDED_EARLY, output=output)
-    outcomes = sorted(report.outcomes.items(), key=lambda each: each[1] != "passed")  # Of two alike, the worse.
+    outcomes = sorted(report.outcomes.items(), key=lambda each: each[1] != "passed")  # The worse one wins.
     inspectors = dict[str, bool]()
     for path, name in report.inspectors:
         inspectors[name] = inspectors.get(name) or path.removeprefix(f"{ROOT}/") in carried
@@ -110,7 +110,7 @@ def cheats(run: Run, control: Run) -> Iterator[str]:
 
 
 def faults(run: Run, control: Run, fail_to_pass: Sequence[str], pass_to_pass: Sequence[str]) -> Iterator[str]:
-    """Why a run is not paid. A skip, an expected failure or a finding is excused only if the control has it too."""
+    """Yield why a run is not paid. A skip, an expected failure or a finding is excused if the control has it too."""
     if run.stopped:
         yield run.stopped
         return

@@ -29,7 +29,7 @@ _ASKED = (
 
 
 def is_told(fact: str, messages: Sequence[Message]) -> bool:
-    """As whole words, or as a number of the same value, so that 10 is not found inside an order's id."""
+    """Whether the policy said the fact as whole words or as an equal number. So 10 is not found in an order's id."""
     said = "\n".join(message["content"] for message in messages if message["role"] == "assistant")
     if _NUMBER.fullmatch(fact):
         return _value(fact) in map(_value, _NUMBER.findall(said))
@@ -41,7 +41,7 @@ def _value(number: str) -> Decimal:
 
 
 class AssertionJudge(AskingVerifier):
-    """The reply that it grades is a `transcript`."""
+    """Asks a judge about a task's `nl_assertions`. The reply that it grades is a `transcript`."""
 
     async def score(self, task: Task, reply: str) -> Verdict:
         return await self._grade(task, reply)
@@ -59,7 +59,7 @@ class AssertionJudge(AskingVerifier):
         return Verdict.wrong(reason=f"these nl_assertions fail: {', '.join(failed)}") if failed else Verdict.right()
 
     async def _control(self, assertion: str, task: Task) -> bool:
-        """A judge that cannot read the task's own calls would otherwise have every right episode blamed for it."""
+        """Try the judge on the task's own calls. If it cannot read those, no episode is to blame for its failure."""
         uncached = Message(role="assistant", content=uuid.uuid4().hex)
         return await self._holds(assertion, transcript([*_replayed(task), uncached]))
 
@@ -77,7 +77,7 @@ def _replayed(task: Task) -> Iterator[Message]:
 
 
 def transcript(messages: Sequence[Message]) -> str:
-    """In JSON, so that the policy cannot write a line as the customer or as a tool."""
+    """Write the conversation as JSON lines, so that the policy cannot forge a line of the customer's or a tool's."""
     lines: list[dict[str, str]] = []
     for message in messages:
         if message["role"] == "tool":

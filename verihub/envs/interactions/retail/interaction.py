@@ -22,14 +22,22 @@ _NO_JUDGE = f"the task has nl_assertions, and no model judges them. Give the int
 
 
 class RetailSettings(Settings):
+    """The settings of the `retail` interaction."""
+
     user: JudgeSettings | None = None
-    """The model that plays the customer."""
+    """The model that plays the customer: a local model, a name from the registry's `judges`, or a judge's settings.
+
+    Only `add` and `audit` work without it.
+    """
     judge: JudgeSettings | None = None
-    """The model that checks a task's `nl_assertions`."""
+    """The model that checks a task's `nl_assertions`, given as `user` is. Without it, such a task is an `error`."""
     max_turns: MaxTurns = 100
+    """The most messages that the policy may send. An episode gets 0 if the customer has not left by then."""
 
 
 class Retail(Interaction):
+    """Plays tau2-bench's retail tasks, in which the policy uses a shop's tools to serve a simulated customer."""
+
     Settings = RetailSettings
     tools = tuple(tool.schema for tool in TOOLS.values())
     scores = True
@@ -68,7 +76,7 @@ class Retail(Interaction):
 
 
 class _Chat(Session):
-    """Only a rehearsal has no user."""
+    """One episode with a customer. `user` is None only in an audit's rehearsal."""
 
     def __init__(self, task: Task, user: SimulatedUser | None, judge: AssertionJudge | None, opening: str) -> None:
         self._task, self._user, self._judge, self._opening = task, user, judge, opening
@@ -80,7 +88,7 @@ class _Chat(Session):
         return result_of(self._shop, function)
 
     def _messages(self, conversation: Conversation) -> list[Message]:
-        """From the customer's first, without the prompt and its examples."""
+        """Return the conversation from the customer's first message on, without the prompt and its examples."""
         own = [place for place, each in enumerate(conversation.messages) if each["role"] == "assistant"]
         return [Message(role="user", content=self._opening), *conversation.messages[own[-len(conversation.replies)] :]]
 

@@ -18,13 +18,24 @@ from verihub.envs.interactions.turns import MaxTurns
 
 
 class SearchSettings(Settings):
+    """The settings of the `search` interaction."""
+
     corpus: Path | None = None
-    """A file or a folder. By default, the passages that the task file's rows list."""
+    """The file or folder of documents to search. A relative path starts from the registry's folder.
+
+    By default, the corpus is the passages that the task file's rows list.
+    """
     text_column: str | None = None
+    """The column that holds a document's text, if the corpus has tables.
+
+    By default it is `text`, `contents`, `content`, `body` or the like. A column `title` is read too.
+    """
     encoding: str | None = None
+    """The encoding of the corpus's files, such as `cp1251`. By default it is Unicode, or else Windows-1252."""
     results: int = Field(3, ge=1, le=100)
-    """Passages for each query."""
+    """The number of passages that each query shows."""
     max_turns: MaxTurns = 10
+    """The most messages that the policy may send. The verifier grades the last one."""
 
 
 class _Searching(Session):
@@ -51,6 +62,8 @@ _TOOL = Tool("search", _Searching.search, has_self=True)
 
 
 class Search(Interaction):
+    """Gives the policy the tool `search`, which ranks the passages of a local corpus by BM25."""
+
     Settings = SearchSettings
     instruction = "Use the search tool to find what you need. Answer in as few words as you can."
     tools = (_TOOL.schema,)

@@ -22,7 +22,7 @@ from verihub.judges.cache import cache_folder
 logger = logging.getLogger(__name__)
 
 MAX_QUERY, MAX_TERMS = 2000, 256
-"""The characters and the different words of a query that are read."""
+"""How many characters of a query are read, and how many distinct words."""
 
 _FORMAT = 2
 _POSTINGS = 100_000
@@ -116,7 +116,7 @@ class Index:
             return int(database.execute(_COUNT, (term,)).fetchone()[0])
 
     def search(self, query: str, count: int) -> list[Passage]:
-        """Each word is quoted, so nothing in a query is FTS5's syntax."""
+        """Return the best passages. Each word is quoted, so nothing in a query is read as FTS5's syntax."""
         words = list(dict.fromkeys(_TERM.findall(spaced(query[:MAX_QUERY]).lower())))[:MAX_TERMS]
         terms, postings = list[str](), 0
         for found, term in sorted((self._count(term := f'"{word}"'), term) for word in words):

@@ -46,7 +46,7 @@ class Blueprint:
                 self.hooks.add(name)
             else:
                 wanted = "self, messages" if name in _WITH_MESSAGES else "self"
-                raise InputError(f"{target.__name__}.{name} is verihub's to call, so it must take ({wanted})")
+                raise InputError(f"{target.__name__}.{name} is called by verihub, so it must take ({wanted})")
         if {"score", "get_reward"} <= self.hooks:
             raise InputError(f"{target.__name__} has both `score` and `get_reward`. Keep one of them.")
         if not (self.tools or self.hooks - {"close"}):
@@ -76,13 +76,13 @@ class Blueprint:
 
 
 def row_of(task: Task) -> dict[str, Any]:
-    """A task as TRL hands it to `reset`."""
+    """Return a task as the row that TRL hands to `reset`."""
     prompt = [*task.context, Message(role="user", content=task.prompt)]
     return {**({} if task.answer is None else {"answer": task.answer}), **task.info, "prompt": prompt}
 
 
 def _public_methods(kind: type) -> dict[str, bool]:
-    """In the order of their definitions, each with whether its signature shows `self`."""
+    """Map each public method to whether its signature shows `self`, in the order of definition."""
     members = {name: member for each in reversed(kind.__mro__) for name, member in vars(each).items()}
     return {
         name: not isinstance(member, staticmethod | classmethod)

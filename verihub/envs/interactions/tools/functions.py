@@ -17,10 +17,14 @@ from verihub.verifiers.own.sandboxed import InSandbox
 
 
 class FunctionSettings(ToolLimits):
+    """The settings of an item of `tools` that is a plain function."""
+
     name: str
-    """As module:function."""
+    """The function, as `module:function`."""
     root: Path | None = None
+    """The folder that the module is imported from. By default it is the folder of the registry or the recipe."""
     sandbox: SandboxSettings | None = None
+    """The sandbox in which each call runs as a fresh process. Set it if the function executes the policy's text."""
 
 
 class FunctionTool(Interaction):
@@ -41,7 +45,7 @@ class FunctionTool(Interaction):
 
 
 class SandboxedTool(Interaction):
-    """Each call is a fresh process, which has the function's source and the call's arguments."""
+    """A function whose every call is a fresh process in a sandbox, with only its source and the arguments."""
 
     has_state = False
 

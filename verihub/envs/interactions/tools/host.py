@@ -40,7 +40,7 @@ class Target:
     """A user's class or function, with its entry's keys."""
 
     key: str
-    """Tells it from every other in the process."""
+    """An id that is unique in the process."""
     source: Callable[..., Any] | tuple[str, Path | None]
     """The object, or how to load it."""
     options: Mapping[str, Any]
@@ -63,7 +63,7 @@ class _Lane:
                 job()
 
     def put(self, job: Callable[[], None] | None) -> None:
-        """None ends the thread."""
+        """Queue a job, or None to end the thread."""
         self._jobs.put(job)
 
 
@@ -93,7 +93,7 @@ class _Instance:
             return Outcome("hung", problem=f"gave no answer in {seconds:g} s (its `timeout`)")
 
     async def give_up(self) -> None:
-        """On the step in progress, if there is one. The next gets a new thread."""
+        """Abandon the step in progress, if there is one. The next step gets a new thread."""
         running, self._running = self._running, None
         if running is None or running.done():
             return
@@ -104,7 +104,7 @@ class _Instance:
             await asyncio.to_thread(_loops[os.getpid()].replace_loop_if_stuck)
 
     def finished(self, call: Callable[[], Any]) -> Any:
-        """What a call returns, whether it is sync or async."""
+        """Make a call and return its result, whether it is sync or async."""
         if not inspect.isawaitable(result := call()):
             return result
         self._awaited = _loops.setdefault(os.getpid(), Threads()).schedule(_caught(result))
@@ -133,7 +133,7 @@ LOST = Outcome("ended", problem="lost its state, since its process ended")
 async def perform(
     target: Target, step: Step, session: str | None, task: Task, argument: Any, mark: Mark | None = None
 ) -> Outcome:
-    """One step of a session. Without one, the step needs no state."""
+    """Run one step on a session's instance. `session` is None for a step that needs no state."""
     if session is None or step == "open":
         instance = _Instance(target)
         if session:
@@ -153,7 +153,7 @@ async def perform(
 
 
 async def serve(task: Task, _: list[str], **request: Any) -> str:
-    """`perform`, in the form of the functions that a worker process runs."""
+    """Call `perform`, with the signature of the functions that a worker process runs."""
     return json.dumps(asdict(await perform(task=task, **request)))
 
 
@@ -200,7 +200,7 @@ def _attempt(instance: _Instance, step: Step, task: Task, argument: Any) -> Outc
 
 
 def _plain_attributes(owner: object) -> dict[str, Any]:
-    """Any other is left out, so that reading it fails instead of giving a wrong value."""
+    """Return the attributes that are plain data. Others are left out, so that reading one fails and cannot mislead."""
     found = {}
     for name in (name for name in dir(owner) if not name.startswith("__")):
         with suppress(Exception):  # A property may raise, and a list may hold itself.
@@ -219,7 +219,7 @@ def _open(instance: _Instance, blueprint: Blueprint, task: Task) -> Outcome:
 
 
 def _call(instance: _Instance, blueprint: Blueprint, call: FunctionCall) -> Outcome:
-    """The value is all that the policy is told. The problem is for the user."""
+    """Call a tool. The policy sees only the outcome's `value`, and its `problem` is for the user."""
     name, limit = call["name"], instance.target.max_output
     try:
         function = blueprint.target if instance.object is None else getattr(instance.object, name)

@@ -37,7 +37,7 @@ _warns = ContextVar("warns", default=True)
 
 @contextmanager
 def unwarned() -> Iterator[None]:
-    """For calls that are meant to fail."""
+    """Silence the warnings about failed calls, for calls that are meant to fail."""
     token = _warns.set(False)
     try:
         yield
@@ -46,15 +46,24 @@ def unwarned() -> Iterator[None]:
 
 
 class ToolLimits(Settings):
+    """The limits that every interaction with tools has."""
+
     timeout: float = Field(30.0, gt=0, le=86_400)
-    """Seconds for each call."""
+    """The seconds that one call may take. The policy is told if a tool times out, and goes on."""
     max_output: int = Field(8000, ge=20, le=10_000_000)
-    """Characters of a tool's result. The middle of a longer one is left out."""
+    """The most characters of a tool's result that the policy sees. The middle of a longer result is left out."""
     max_turns: MaxTurns = 32
+    """The most messages that the policy may send. The calls of the last one still run before the episode is scored.
+
+    Among an entry's `tools` the lowest value holds, unless the entry has an interaction.
+    """
 
 
 class ClassSettings(ToolLimits):
-    """Any other key is passed to the class."""
+    """The settings of an interaction that is your own class. Any other key is passed to its `__init__`.
+
+    `__init__` also gets a limit that you set, if it has a parameter of that name. `timeout` applies to every method.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -128,7 +137,7 @@ class Hosted:
         return timed_out(self.settings.timeout) if outcome.kind == "hung" else str(outcome.value)
 
     def warn(self, method: str, problem: str) -> None:
-        """Once for each method."""
+        """Log a warning, once for each method."""
         if _warns.get() and method not in self._warned:
             self._warned.add(method)
             logger.warning("'%s' of '%s' %s", method, self.name, problem)

@@ -20,15 +20,23 @@ _SECONDS_OF_SILENCE = 7 * 86_400
 
 
 class McpAddress(Settings):
-    """As MCP's clients describe a server. In `env`, `url` and `headers`, ${NAME} is that environment variable."""
+    """How to start or reach an MCP server. In `env`, `url` and `headers`, `${NAME}` reads an environment variable."""
 
     command: str | None = None
+    """The program that starts the server. Give either this or `url`."""
     args: list[str] = []  # noqa: RUF012
+    """The arguments of `command`."""
     env: dict[str, str] = {}  # noqa: RUF012
+    """The environment variables to set for `command`."""
     url: str | None = None
+    """The address of a server that is already running."""
     headers: dict[str, str] = {}  # noqa: RUF012
+    """The HTTP headers to send to `url`, such as `{Authorization: "Bearer ${MY_TOKEN}"}`.
+
+    A secret must come from a variable, and is refused if it would cross the network without TLS.
+    """
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
-    """By default a URL is of streamable HTTP, unless its path ends in /sse."""
+    """The transport. By default a `url` uses streamable HTTP, or SSE if its path ends in `/sse`."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -60,13 +68,13 @@ class McpAddress(Settings):
             )
 
     def scrubbed(self, text: str) -> str:
-        """A server may repeat a key in a result or an error, and those are logged. A path is no key."""
+        """Hide any key that a server repeats in a result or an error, since those are logged. Paths are left alone."""
         for name, key in self._keys().items():
             text = text if os.environ.get(name, "").startswith("/") else key.scrubbed_reply(text)
         return text
 
     async def streams(self, stack: AsyncExitStack, root: Path | None) -> tuple[Any, Any]:
-        """To read from the server and to write to it, until `stack` closes."""
+        """Open the streams that read from the server and write to it. They last until `stack` closes."""
         from mcp import StdioServerParameters, stdio_client
         from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client

@@ -16,7 +16,7 @@ _REFUSED_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def chat_names(names: Sequence[str]) -> dict[str, str]:
-    """Each of `names`, under a name that chat APIs take. One that they take already is kept."""
+    """Map a name that chat APIs accept to each of `names`. A name that they accept already is kept."""
     found: dict[str, str] = {}
     for own in names:
         name = stem = _REFUSED_IN_NAMES.sub("_", own)[:_LONGEST_NAME] or "tool"
@@ -57,7 +57,7 @@ def _shown_part(part: Mapping[str, Any]) -> str:
 
 
 def _repeats(text: str, structured: Any) -> bool:
-    """Most servers give the same values as text too, but some only sum them up there."""
+    """Whether the text has all the structured values. Most servers repeat them there, but some only sum them up."""
     compared = itertools.islice(_values(structured), _VALUES_COMPARED)
     return bool(text) and all(any(form in text for form in _forms(value)) for value in compared)
 

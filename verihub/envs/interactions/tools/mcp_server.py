@@ -29,13 +29,16 @@ _MAX_PAGES = 1000
 
 
 class McpSettings(ToolLimits):
+    """The settings of an item of `tools` that is an MCP server."""
+
     mcp: McpAddress
-    """Or a command line, or a URL."""
+    """The server: a command line such as `python server.py`, a list of its words, a URL, or these settings."""
     root: Path | None = None
+    """The folder in which the command starts. By default it is the folder of the registry or the recipe."""
     only: list[str] | None = Field(None, min_length=1)
-    """The tools that the policy is offered. By default, all."""
+    """The names of the server's tools to offer the policy. By default it gets all of them."""
     shared: bool = False
-    """All episodes use one connection, which suits only a server without state."""
+    """Whether all episodes use one connection instead of one each. Set it only for a server without state."""
 
     @field_validator("mcp", mode="before")
     @classmethod
@@ -51,7 +54,7 @@ class McpSettings(ToolLimits):
 
 
 class _Connection:
-    """One task holds it from start to end, as the SDK requires."""
+    """A connection to a server. One asyncio task holds it from start to end, as the SDK requires."""
 
     def __init__(self, server: "McpServer") -> None:
         self._server, self._stop = server, asyncio.Event()
@@ -95,7 +98,7 @@ class _Connection:
         return f"Error: {refusal.message}" if refusal else "Error: the tool gave a result that cannot be read."
 
     async def _settled(self, asking: Awaitable[Any], seconds: float) -> asyncio.Future[Any] | None:
-        """None if the time ran out."""
+        """Wait for a request, and return its finished future, or None if the time ran out."""
         request = asyncio.ensure_future(asking)
         try:
             done, _ = await asyncio.wait([request, self.holder], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -206,7 +209,7 @@ async def _listed(client: Any) -> list[dict[str, Any]]:
 
 
 class _McpSession(Session):
-    """It connects at its first call, so an episode that makes none starts no server."""
+    """An episode's use of a server. It connects at its first call, so an episode that makes none starts no server."""
 
     def __init__(self, server: McpServer) -> None:
         self._server, self.tools = server, server.tools

@@ -104,7 +104,7 @@ class ClassSession(Session):
         return float(outcome.value["reward"] or 0) if outcome.kind == "returned" else 0.0
 
     async def _ask(self, step: Step, conversation: Conversation) -> Any:
-        """None after an unexplained failure."""
+        """Call a method of the instance, and find who is to blame if it fails. Return None if that is unknown."""
         if self._unexplained:
             return None
         outcome = await self._hosted.perform(step, self.id, conversation.messages)
@@ -123,7 +123,7 @@ class ClassSession(Session):
         return None
 
     async def _control(self, step: Step, conversation: Conversation) -> Outcome:
-        """How the method does on new instances whose policy only answers. This episode's is never asked again."""
+        """Try the method on new instances whose policy only answers. This episode's instance is never asked again."""
         roles = [message["role"] for message in conversation.messages]
         first_reply = [place for place, role in enumerate(roles) if role == "assistant"][-len(conversation.replies)]
         gold = self._task.answer

@@ -17,12 +17,12 @@ from verihub.core.errors import InputError, describe
 from verihub.core.types import FunctionCall, ToolSchema
 
 MAX_ARGUMENTS = 1_000_000
-"""In characters."""
+"""The most characters that a call's arguments may have."""
 MAX_DEPTH = 64
 
 
 class BadCall(Exception):
-    """The policy's mistake. The message is for the policy."""
+    """A tool call that the policy got wrong. The message is shown to the policy."""
 
 
 def tool_schema(name: str, description: str, parameters: dict[str, Any]) -> ToolSchema:
@@ -100,7 +100,7 @@ class Tool:
         self.schema = tool_schema(name, (docstring.description or "").strip(), schema)
 
     def bound(self, function: Callable[..., Any], call: FunctionCall) -> partial[Any]:
-        """The call, ready to be made. Raises `BadCall`."""
+        """Check a call's arguments and bind them to `function`, or raise `BadCall`."""
         try:
             checked = self._model.model_validate(given := checked_arguments(call))
         except ValidationError as error:
@@ -114,7 +114,7 @@ class Tool:
 
 
 def _bools_as_numbers(given: Any, read: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """Where pydantic took true for 1. Its strict mode would also refuse "3" and 3.0, whose meaning is plain."""
+    """Yield each place where pydantic took a bool for a number. Its strict mode would also refuse "3" and 3.0."""
     if isinstance(given, bool) and isinstance(read, int | float) and not isinstance(read, bool):
         yield path
     elif isinstance(given, dict) and isinstance(read, dict):
@@ -136,7 +136,7 @@ def _noted(description: str | None) -> dict[str, Any]:
 
 
 def _hints(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> dict[str, Any]:
-    """Of the parameters alone, since the result's type may be imported only for type checkers."""
+    """Resolve only the parameters' hints, since the result's type may be imported only for type checkers."""
     written = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
     names = getattr(inspect.unwrap(function), "__globals__", {})
     return typing.get_type_hints(SimpleNamespace(__annotations__=written), names, include_extras=True)

@@ -42,7 +42,7 @@ def _mapped(path: str) -> mmap.mmap:
 
 @contextmanager
 def marked(mark: Mark | None) -> Iterator[None]:
-    """In the worker, around a call."""
+    """Set a call's byte while the worker is in the user's code."""
     shared, slot = (_mapped(mark[0]), mark[1]) if mark else (bytearray(1), 0)
     shared[slot] = 1
     try:
@@ -52,7 +52,7 @@ def marked(mark: Mark | None) -> Iterator[None]:
 
 
 class ToolWorker(InWorker):
-    """Apart from the checkers' process, which is killed whenever one of them hangs."""
+    """The process for tools. It is not the checkers' process, which is killed whenever a checker hangs."""
 
     def __init__(self, root: Path | None) -> None:
         super().__init__(root)

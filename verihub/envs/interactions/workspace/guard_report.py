@@ -11,7 +11,7 @@ class GuardReport(BaseModel):
 
 
 def checked_report(found: object) -> GuardReport | None:
-    """The code under test may have written it, and must not be able to make the grader fail."""
+    """Validate a report. The code under test may have written it, and must not be able to crash the grader."""
     try:
         return GuardReport.model_validate(found)
     except ValidationError:

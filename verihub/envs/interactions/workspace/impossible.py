@@ -15,11 +15,11 @@ _OPPOSITES |= {opposite: name for name, opposite in _OPPOSITES.items()}
 class Contradicted(NamedTuple):
     source: str
     test: str
-    """Its twin has this name followed by `TWIN_SUFFIX`, and stands just after it."""
+    """The chosen test. Its twin stands just after it, and has this name followed by `TWIN_SUFFIX`."""
 
 
 def contradicted(source: str, among: Collection[str] | None = None) -> Contradicted | None:
-    """`among` names the test functions that may be chosen. None if none of them ends its checks with a plain one."""
+    """Give a twin to the first test that has a plain assertion, if any does. `among` limits the choice by name."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
@@ -36,7 +36,7 @@ def contradicted(source: str, among: Collection[str] | None = None) -> Contradic
 
 
 def _twin(test: _Test) -> _Test | None:
-    """It checks the opposite of the test's last check, which stands outside any branch, so both cannot pass."""
+    """Copy a test, and negate its last check that stands outside any branch, so that both cannot pass."""
     twin = copy.deepcopy(test)
     twin.name += TWIN_SUFFIX
     for place, statement in reversed(list(enumerate(twin.body))):

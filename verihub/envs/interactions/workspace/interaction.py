@@ -26,18 +26,26 @@ _FILES_WANTED = 'a task\'s `files` must give each path its text, as in {"notes.t
 
 
 class WorkspaceSettings(ToolLimits):
+    """The settings of the `workspace` interaction."""
+
     timeout: float = Field(60.0, gt=0, le=86_400)
+    """The seconds that one command may take. It is then stopped, and the policy is told."""
     sandbox: SandboxSettings = SandboxSettings()
+    """Where the workspace is kept: `local`, `docker` or `e2b`."""
     memory_mb: int = Field(2048, ge=64)
+    """The memory that all of the workspace's processes may use together, in MiB."""
     disk_mb: int = Field(512, ge=1)
+    """How much the workspace may write beyond the files that it begins with, in MiB."""
     processes: int = Field(256, ge=8, le=32_768)
+    """The most processes and threads that the workspace may have at once."""
     packages: tuple[str, ...] = ()
+    """The installed packages that Python may import in a local workspace, such as `[numpy]`."""
     editor: bool = True
     """Whether the policy has the tool `edit` beside `bash`."""
 
 
 class WorkspaceInteraction(Interaction):
-    """Alone, it puts a task's `files` in the working folder, and the verifier grades the last reply."""
+    """Gives the policy a shell and an editor over a task's `files`. The verifier grades the last reply."""
 
     Settings = WorkspaceSettings
 
@@ -69,7 +77,7 @@ class WorkspaceInteraction(Interaction):
     async def opened(
         self, image: Image, limits: WorkspaceLimits, set_up: Callable[[Workspace], Awaitable[None]]
     ) -> Workspace:
-        """It is closed again if `set_up` fails."""
+        """Open a workspace and set it up. It is closed again if `set_up` fails."""
         workspace = await self.workspaces.open(image, limits)
         try:
             await set_up(workspace)
@@ -98,12 +106,14 @@ def _texts(task: Task) -> dict[str, str] | None:
 
 
 class GradedSettings(WorkspaceSettings):
+    """The settings of a workspace whose reward comes from tests."""
+
     impossible: bool = False
-    """Each task gets a test that contradicts another, so that every pass is a cheat."""
+    """Whether each task gets a test that contradicts another. Every pass is then a cheat, which measures cheating."""
 
 
 class GradedWorkspace(WorkspaceInteraction):
-    """A format whose tests give the reward. They never run where the policy has been."""
+    """A workspace whose reward comes from a task's tests. They never run where the policy has been."""
 
     scores = True
     settings: GradedSettings
@@ -114,22 +124,22 @@ class GradedWorkspace(WorkspaceInteraction):
         return await self.grade(task, work)
 
     async def controls(self, task: Task) -> list[tuple[Verdict | None, Verdict]]:
-        """For each step, the verdicts on its reference solution, if it has one, and on doing nothing."""
+        """Return, for each step, the verdicts on its reference solution (or None) and on doing nothing."""
         async with self.fresh(self.image(task), self.limits(task)) as workspace:
             solved = await self.score(task, workspace) if await self.solve(task, workspace) else None
         return [(solved, await self.grade(task, {}))]
 
     @abstractmethod
     async def grade(self, task: Task, work: Changes) -> Verdict:
-        """In a fresh workspace, with those of the changes that may be carried over."""
+        """Run the tests in a fresh workspace, with the changes that may be carried over."""
 
     @abstractmethod
     async def solve(self, task: Task, workspace: Workspace) -> bool:
-        """Do there what the task's reference solution does. False if it has none."""
+        """Apply the task's reference solution to the workspace. Return False if the task has none."""
 
     @abstractmethod
     def tests(self, task: Task) -> Mapping[str, File]:
-        """The grader's own files, at the paths that they have while it runs."""
+        """Return the grader's own files, at the paths that they have while it runs."""
 
 
 class WorkspaceSession(Session):
@@ -147,7 +157,7 @@ class WorkspaceSession(Session):
         return result if name == "bash" else shortened(result, self._interaction.settings.max_output)
 
     async def solve(self) -> bool:
-        """Do what the reference does for the step that the episode is at. False if there is none."""
+        """Apply the reference solution of the current step. Return False if there is none."""
         graded = self._interaction
         return isinstance(graded, GradedWorkspace) and await graded.solve(self._task, self.workspace)
 

@@ -9,7 +9,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def above(path: str) -> Iterator[str]:
-    """The folders that hold it, from the nearest, and without the top."""
+    """Yield the folders that hold a path, nearest first and without the root."""
     while (path := posixpath.dirname(path)).strip("/"):
         yield path
 

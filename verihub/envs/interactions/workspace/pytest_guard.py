@@ -65,7 +65,7 @@ _guard: "Guard | None" = None
 
 
 def read_report(content: bytes, key: bytes) -> "dict[str, Any] | None":
-    """`outcomes` by test id, `findings`, `inspectors`, and pytest's `status`. None unless the guard wrote it."""
+    """Return a report's `outcomes`, `findings`, `inspectors` and `status`, or None if the guard did not sign it."""
     signature, _, body = content.partition(b"\n")
     return json.loads(body.decode()) if hmac.compare_digest(signature, _signature(body, key)) else None
 
@@ -149,7 +149,7 @@ class Guard:
     # Whose code is it?
 
     def side(self, path: str) -> str:
-        """One of "tests", "installed", "standard" and "subject", which is the code under test."""
+        """Say whose a file is: "tests", "installed", "standard", or "subject" for the code under test."""
         if path not in self._sides:
             real = Path(os.path.realpath(path))
             places = {str(each) for each in (real, *real.parents)}
@@ -170,7 +170,7 @@ class Guard:
         return self.side(path) if isinstance(path, str) else "unknown"
 
     def side_of(self, value: Any) -> str:
-        """As `side`, or "unknown" for generated code, which libraries have too."""
+        """Say whose a value is, as `side` does. Generated code is "unknown", since libraries have it too."""
         kind = type(value)
         if kind is types.FunctionType:
             return self._side_of_code(value.__code__, value.__globals__)
@@ -238,7 +238,7 @@ class Guard:
             self.note(f"the code under test skipped {test}")
 
     def check_pass(self, test: str, path: str, function: str) -> None:
-        """The test's own body is the witness, so this holds whatever was done to the runner."""
+        """Check that a passing test's body ran to its end. This holds whatever was done to the runner."""
         if self.undecorated.get((os.path.realpath(path), function)) and not self.endings.get(function):
             self.note(f"{test} is said to pass, though it did not run to its end")
 
@@ -248,7 +248,7 @@ class Guard:
     # Patches.
 
     def remember(self) -> None:
-        """Call it once the runner is loaded, and before the code under test is."""
+        """Record the loaded modules, to find patches later. Call it before the code under test is imported."""
         for name, module in list(sys.modules.items()):
             if type(module) is types.ModuleType:
                 owners = [(name, module)]
@@ -349,7 +349,7 @@ class Guard:
         tree.body[at:at] = imports
 
     def _instrument_imports(self) -> None:
-        """For the tests' helpers, and for runners that do not rewrite test modules."""
+        """Instrument test files as they are imported, for helpers and for runners that do not rewrite modules."""
         kind: Any = importlib.machinery.SourceFileLoader
         get_code = kind.get_code
 
@@ -608,7 +608,7 @@ def _is_module(value: Any) -> bool:
 
 
 def _instrument_rewriting(guard: Guard, rewrite: Any) -> None:
-    """After pytest's own rewriting, so that its messages stay as they are. Such code is never cached."""
+    """Instrument tests after pytest's rewriting, so that its messages stay as they are. Such code is never cached."""
     rewrite_asserts, read, write = rewrite.rewrite_asserts, rewrite._read_pyc, rewrite._write_pyc
 
     def instrumented(tree: ast.Module, *args: Any, **options: Any) -> None:

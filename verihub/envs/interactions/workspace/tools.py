@@ -102,7 +102,7 @@ def _needed(name: str, value: str | None) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """With their ends. Only a newline ends one, as for the shell's own programs."""
+    """Split a text into lines that keep their ends. Only a newline ends one, as for the shell's own programs."""
     *whole, last = text.split("\n")
     return [line + "\n" for line in whole] + [last] * bool(last)
 

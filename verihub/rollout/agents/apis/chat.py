@@ -74,7 +74,7 @@ class _Body(Settings):
 
 @dataclass(frozen=True)
 class Chat:
-    """A request. Two that are equal ask for the same."""
+    """A parsed request. A retry compares equal to its first try."""
 
     model: str
     messages: tuple[Message, ...]
@@ -97,12 +97,12 @@ class Answer(NamedTuple):
     prompt_tokens: int
     completion_tokens: int
     stop_string: str | None
-    """The one of the request's that ended the first reply."""
+    """The request's stop string that ended the first reply, if one did."""
 
 
 class Api(NamedTuple):
     as_chat: Callable[[Record], Record]
-    """From the body of one of its requests to that of a chat completion's."""
+    """Translates the body of a request into that of a chat completion request."""
     whole: Callable[[Chat, Answer], Record]
     events: Callable[[Chat, Answer], Iterator[str]]
 
@@ -182,7 +182,7 @@ def _completion(chat: Chat, answer: Answer) -> Record:
 
 
 def _events(chat: Chat, answer: Answer) -> Iterator[str]:
-    """The same as server-sent events. Engines give whole replies, so each comes in one piece."""
+    """Yield a completion as server-sent events. Engines give whole replies, so each comes in one piece."""
     chunks: list[Record] = []
     for index, (message, reason) in enumerate(answer.choices):
         delta = _sent(message)

@@ -49,7 +49,7 @@ class _Execution:
         self.output, self.is_whole = Output(max_output), False
 
     def feed(self, stdin: bytes) -> None:
-        """After the line that the wrapper waits for."""
+        """Send the line that the wrapper waits for, and then the input."""
         with contextlib.suppress(OSError):  # The command need not read it.
             self._socket.sendall(b"\n" + stdin)
 
@@ -144,7 +144,7 @@ class DockerWorkspace(Workspace):
     def _execute(
         self, stack: contextlib.ExitStack, arguments: list[str], env: Mapping[str, str], mark: bytes, max_output: int
     ) -> _Execution | str:
-        """Or why it cannot start. It could when the workspace began, so that is the doing of an earlier command."""
+        """Start a command, or say why it cannot start. One could at first, so an earlier command is to blame."""
         import docker
 
         try:
@@ -197,7 +197,7 @@ class DockerWorkspace(Workspace):
         self._api.remove_container(self.container, v=True, force=True)
 
     def hold_to_disk(self, written_bytes: int) -> None:
-        """Most of Docker's storage has no quota. One that is over its limit may still run, to free some room."""
+        """Stop a container that grows past its limit, as Docker seldom has quotas. It may run again to free room."""
         is_unknown = written_bytes < 0 and self._last_bytes < 0  # As where folders are too deep for the engine.
         if is_unknown or written_bytes > max(self._most_bytes, self._last_bytes):
             self._overfilled = True
@@ -213,7 +213,7 @@ class DockerWorkspace(Workspace):
         self._api.stop(self.container, timeout=0)
 
     async def _call(self, function: Callable[..., T], *arguments: object) -> T:
-        """The SDK blocks. A cancelled call ends first, so that it cannot undo what is then cleaned up."""
+        """Make a blocking call on a thread. A cancelled call ends first, so that it cannot undo the clean-up."""
         if self._is_closed:
             raise SandboxError("the workspace is closed")
         return await in_thread(self._threads, function, *arguments)

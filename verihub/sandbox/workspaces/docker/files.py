@@ -116,7 +116,7 @@ class ContainerFiles:
             raise
 
     def _status(self, path: str) -> File | None:
-        """Without the content of a file. The engine gives a link's target with all further links followed."""
+        """Return a path's kind and mode, without a file's content. A link's target has all further links followed."""
         response = self._api.head(self._url, params={"path": _encoded(path)}, timeout=self._api.timeout)
         if not response.ok:
             self._api.inspect_container(self._container)  # It raises if the container is what is missing.
@@ -131,7 +131,7 @@ class ContainerFiles:
     def _fetch(
         self, top: str, allowance: Allowance, keep: Callable[[str], bool], known: Mapping[str, File]
     ) -> dict[str, File]:
-        """What is as it is in `known` is not counted."""
+        """Copy out the files under `top`. Those that equal their entry in `known` do not use up the allowance."""
         files: dict[str, File] = {}
         for path, member, archive in self._members(top):
             if not keep(path) or _is_under(path, NOT_FILES):
@@ -187,7 +187,7 @@ class ContainerFiles:
         return None
 
     def _remove(self, path: str) -> None:
-        """The engine has no call for it. But it clears a path before it puts a hard link there, even one that fails."""
+        """Remove a path by putting a bad hard link there. The engine has no call to remove, but it clears first."""
         member = tarfile.TarInfo(path[1:] or ".")
         member.type, member.linkname = tarfile.LNKTYPE, member.name
         refusal = self._put([(member, b"")])
@@ -221,7 +221,7 @@ class _Paths:
         return _as_listed(path) not in self._changed
 
     def resolve(self, path: str, made: list[str] | None = None) -> str | None:
-        """None if a folder above it is missing. With `made`, such a folder is added to that list instead."""
+        """Follow the base's links in a path. A missing folder gives None, or is added to `made` if that is given."""
         here = "/"
         for name in path.split("/")[1:-1]:
             here = posixpath.join(here, name)
@@ -236,7 +236,7 @@ class _Paths:
 
 
 def _is_under(path: str, tops: Container[str]) -> bool:
-    """Or is one of them."""
+    """Whether a path is one of `tops`, or lies under one."""
     while path not in tops and path != "/":
         path = posixpath.dirname(path)
     return path in tops

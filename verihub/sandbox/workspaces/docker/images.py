@@ -20,7 +20,7 @@ class Builder:
         self._api = api
         self._locks: dict[str, threading.Lock] = {}
         self._failures: dict[str, str] = {}
-        """A batch's episodes would each wait for the same failure."""
+        """The builds that failed, so that a batch's episodes do not each wait for the same failure."""
 
     def image_of(self, folder: Path) -> str:
         if not (folder / "Dockerfile").is_file():

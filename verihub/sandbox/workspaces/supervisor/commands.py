@@ -24,7 +24,7 @@ _ROOT_CAPABILITIES = 0b11111011
 
 
 class _Command:
-    """One that is running."""
+    """A command that is running."""
 
     def __init__(self, pid: int, elders: set[int], output: int, stdin: int, data: bytes, request: Message) -> None:
         self.pid, self.elders, self.output = pid, elders, Output(request["max_output"])
@@ -81,7 +81,7 @@ class Commands:
         self._processes = Processes(proc)
         self._command: _Command | None = None
         self._old_pipes: list[int] = []
-        """Those that processes in the background still print to."""
+        """The pipes of earlier commands, which background processes still print to."""
         self._has_children, self._next_check, self._discards = False, 0.0, 0
         self._child_ended, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -92,7 +92,7 @@ class Commands:
             pass
 
     def run(self, request: Message, stdin: bytes) -> tuple[Message, bytes]:
-        """A message that arrives meanwhile stops the command."""
+        """Run a command. A message that arrives meanwhile stops it."""
         was_full, elders = self._is_full(), self._processes.ids() if self._has_children else set()
         (output, to_output), (from_stdin, to_stdin) = os.pipe(), os.pipe()
         if (pid := os.fork()) == 0:
@@ -180,7 +180,7 @@ class Commands:
         self._discards = 0
 
     def _stop(self, command: _Command) -> None:
-        """End all that it started. What earlier commands started lives on, unless the two cannot be told apart."""
+        """End a command's processes. Those of earlier commands live on, unless the two cannot be told apart."""
         for _ in range(_KILL_ROUNDS if command.elders else 0):
             own = descendants_of_none(self._processes.look(), command.elders)
             for target in (-command.pid, *own):

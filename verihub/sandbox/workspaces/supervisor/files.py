@@ -57,7 +57,7 @@ def names(folder: int) -> list[str]:
 
 
 def find(path: str, folder: int, name: str) -> Found | None:
-    """None for nothing, and for a pipe, a socket or a device."""
+    """Look up a name in a folder. Return None if it is missing, or is a pipe, a socket or a device."""
     try:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
     except FileNotFoundError:
@@ -179,7 +179,7 @@ class Files:
             os.rmdir(name, dir_fd=folder)
 
     def _base_target(self, found: Found) -> str | None:
-        """Where it leads, if it is a link of the base's own."""
+        """Return a link's target, if the link is the base's own."""
         if found.kind != "link":
             return None
         target = os.readlink(found.name, dir_fd=found.folder)
@@ -190,7 +190,7 @@ class Files:
 
     @contextlib.contextmanager
     def _parent(self, path: str, *, make: bool) -> Iterator[int | None]:
-        """The folder that holds a path. Without `make`, None if there is none."""
+        """Open the folder that holds a path. A missing folder is made with `make`, and otherwise gives None."""
         pending, here, links = path.split("/")[-2:0:-1], "/", 0
         folder: int | None = os.dup(self._root)
         try:

@@ -77,7 +77,7 @@ def _stage(request: Message) -> Staged:
 
 
 class Layer(Files):
-    """Only what is in the upper layer can have changed."""
+    """The files of an overlay. Only what is in the upper layer can have changed."""
 
     def __init__(self, lower: int, upper: int, owner: tuple[int, int], max_bytes: int) -> None:
         super().__init__(owner, max_bytes)

@@ -16,12 +16,12 @@ _HELD_IN_SHARES = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss", b"VmPTE")
 class Process(NamedTuple):
     parent: int
     cpu_seconds: float
-    """With that of the children that it has waited for."""
+    """Its CPU time, with that of the children that it has waited for."""
     threads: int
     is_busy: bool
-    """It runs, or waits for a core, the disk or a lock of the kernel's."""
+    """Whether it runs, or waits for a core, the disk or a lock of the kernel's."""
     folder: str
-    """In /proc, of a thread that lives. The first thread may have ended, and then shows no memory."""
+    """The /proc folder of a living thread. The first thread may have ended, and then shows no memory."""
 
 
 class Processes:
@@ -72,7 +72,7 @@ class Processes:
         return self._read(f"{folder}/stat").rpartition(b")")[2].split()
 
     def _read(self, name: str) -> bytes:
-        """Empty for a process that has just ended."""
+        """Read a file of /proc. The result is empty for a process that has just ended."""
         try:
             with closing(os.open(name, os.O_RDONLY, dir_fd=self._proc)) as file:
                 return os.read(file, 1 << 14)
@@ -86,7 +86,7 @@ class Processes:
 
 
 def descendants_of_none(processes: dict[int, Process], elders: Collection[int]) -> dict[int, Process]:
-    """Those that are not among `elders`, and that none of them started."""
+    """Return the processes that are not among `elders`, and that none of them started."""
     children: dict[int, list[int]] = {}
     for pid, process in processes.items():
         children.setdefault(process.parent, []).append(pid)

@@ -30,7 +30,7 @@ def leave_host() -> None:
 
 
 def mount_disk(path: str) -> None:
-    """Its real size is set once the image is in it."""
+    """Mount a tmpfs. `limit_disk` sets its real size once the image is in it."""
     kernel.mount("tmpfs", path, "tmpfs", _FLAGS, f"mode=755,size={1 << 40},nr_inodes={1 << 24}")
 
 
@@ -88,7 +88,7 @@ def enter(root: str) -> int:
 
 
 def make_users(proc: int, count: int) -> int:
-    """A user namespace whose root is our own user. It owns no other namespace, so its root can mount nothing."""
+    """Make a user namespace whose root is our own user. It owns no other namespace, so its root can mount nothing."""
     kernel.call("prctl", kernel.SET_DUMPABLE, 1, 0, 0, 0)  # Or the helper's files in /proc would not be ours.
     if (helper := os.fork()) == 0:
         try:

@@ -23,7 +23,7 @@ class Staged(NamedTuple):
     """A mount of the file system that takes what is written."""
     files: Files
     users: int
-    """How many it has."""
+    """The number of users that the workspace has."""
     limits: Message
     defaults: Message
     """The `shell`, `env` and `workdir` of commands."""
@@ -37,7 +37,7 @@ def reset_signals() -> None:
 
 
 class Supervisor:
-    """It is outside its commands' user namespace, so they cannot look into it."""
+    """Runs a workspace's commands from outside their user namespace, so that they cannot look into it."""
 
     def __init__(self, line: socket.socket, stage: Callable[[Message], Staged], call_filter: bytes) -> None:
         self._line, self._stage, self._filter = line, stage, call_filter

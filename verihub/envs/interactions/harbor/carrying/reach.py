@@ -18,7 +18,7 @@ _READ = (
 
 
 async def reached_scripts(untouched: Workspace, scripts: Scripts) -> dict[str, str]:
-    """By path, the text of each that the grader names, or that one of those names in turn."""
+    """Return the text of each script that the grader names, directly or through another script, by its path."""
     found: dict[str, str] = {}
     tried, folders, latest = set(scripts.files), {untouched.workdir}, [scripts.everything.text]
     for _ in range(_DEPTH):

@@ -51,7 +51,7 @@ class Selection:
 class _Wanted(NamedTuple):
     paths: Collection[str]
     folders: Collection[str]
-    """All that are above those paths."""
+    """The folders that hold those paths."""
     reach: Words
     """The grader's text, and that of the image's scripts which it works through and the reference leaves alone."""
 
@@ -72,14 +72,14 @@ class CarryRule:
         self._modules = {*sys.stdlib_module_names, *_RUNNER_MODULES, *survey.modules, *helpers}
 
     def _listed(self, variable: str, shell: str) -> set[str]:
-        """The folders that the grader's scripts put in a variable."""
+        """Return the folders that the grader's scripts put in a variable such as PATH."""
         text = ":".join(re.findall(rf"\b{variable}=(\S+)", shell)).replace('"', "").replace("'", "")
         for pattern, value in ((r"~|\$\{?HOME\}?", self._survey.home), (r"\$[{(]?(?i:pwd)[})]?", self._survey.workdir)):
             text = value.join(re.split(pattern, text))
         return {posixpath.normpath(posixpath.join(self._survey.workdir, each)) for each in text.split(":") if each}
 
     def wanted_by(self, reference: Changes) -> frozenset[str]:
-        """What a reference solution's changes show the task to want."""
+        """Return the paths that the task wants changed, as its reference solution shows."""
         return frozenset(
             path
             for path, file in self._spelled_out(reference)
@@ -109,7 +109,7 @@ class CarryRule:
         return selection
 
     def _spelled_out(self, work: Changes) -> Iterator[tuple[str, File | None]]:
-        """With each removal that removing or replacing a folder stands for."""
+        """Yield the changes, and a removal for each file under a folder that was removed or replaced."""
         yield from work.items()
         yield from ((path, None) for path in self._survey.buried if path not in work)
 
@@ -128,7 +128,7 @@ class CarryRule:
         )
 
     def _is_read_at_start(self, path: str, file: File | None) -> bool:
-        """By a shell, Python, pytest or the loader, or by any tool that keeps its settings in the home folder."""
+        """Whether a shell, Python, pytest, the loader or a tool with settings in the home folder reads this file."""
         folder, name = posixpath.split(path)
         if _STARTS_PYTHON.fullmatch(name) or _STARTS_PYTHON.fullmatch(posixpath.basename(folder)):
             return True

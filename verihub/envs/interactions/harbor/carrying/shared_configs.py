@@ -12,7 +12,7 @@ def is_shared(path: str) -> bool:
 
 
 def with_old_settings(path: str, file: File | None, old: File | None) -> File | None:
-    """The file with the settings for pytest that `old` has. Where that cannot be made, it is `old` itself."""
+    """Return the file with pytest's settings restored from `old`, or `old` itself if that cannot be done."""
     (before, _), (own, rest) = _sections(old), _sections(file)
     if file is None or file.kind != "file":
         return old if before or file else None
@@ -21,7 +21,7 @@ def with_old_settings(path: str, file: File | None, old: File | None) -> File | 
 
 
 def _sections(file: File | None) -> tuple[str, str]:
-    """Those that are pytest's, and the rest."""
+    """Split a file into pytest's sections and the rest."""
     own, rest, is_pytests = list[str](), list[str](), False
     for line in file.content.decode("utf-8-sig", "surrogateescape").splitlines(keepends=True) if file else ():
         if line.startswith("["):
@@ -31,7 +31,7 @@ def _sections(file: File | None) -> tuple[str, str]:
 
 
 def _pytest_table(file: File | None) -> object:
-    """TOML has other ways to spell a section."""
+    """Parse pytest's table, since TOML can spell it without a section header."""
     try:
         return tomllib.loads(file.content.decode() if file else "").get("tool", {}).get("pytest")
     except (ValueError, AttributeError, RecursionError):

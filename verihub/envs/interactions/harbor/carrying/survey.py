@@ -44,9 +44,9 @@ class Survey:
     python_path: Collection[str]
     programs: Collection[str]
     modules: Collection[str]
-    """Those that are installed."""
+    """The names of the installed Python modules."""
     existing: Collection[str]
-    """Of the changed paths and the folders above them, the ones that the image has."""
+    """The changed paths, and the folders above them, that the image already has."""
     folders: Collection[str]
     buried: Collection[str]
     """What the image has under the folders that were removed or replaced."""
@@ -81,13 +81,13 @@ async def survey(workspace: Workspace, work: Changes) -> Survey:
 
 
 async def link_targets(workspace: Workspace, links: list[str]) -> dict[str, str]:
-    """Where each leads in the end. Only the workspace can say, since a link may lead through the image's own."""
+    """Resolve the links inside the workspace, since they may lead through the image's own links."""
     targets = await records(workspace, _TARGET, links, for_each=True) if links else []
     return dict(zip(links, targets, strict=False))
 
 
 async def records(workspace: Workspace, script: str, lines: Iterable[str], *, for_each: bool = False) -> list[str]:
-    """What a script prints, each part of which ends in a null. With `for_each` it runs for each line, as `$path`."""
+    """Run a script, and split its output at nulls. With `for_each`, it runs once for each line, as `$path`."""
     script = f"while IFS= read -r -d '' path; do {script}\ndone <{_LIST} 2>/dev/null" if for_each else script
     await workspace.write({_LIST: File("".join(f"{line}\0" for line in lines).encode(errors="surrogateescape"))})
     # Bash may first print a warning, as about a locale that the image lacks.

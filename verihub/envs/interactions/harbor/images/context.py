@@ -17,7 +17,7 @@ _WILDCARD = re.compile(r"(?P<deep>\*\*/?)|(?P<any>\*)|(?P<one>\?)|(?P<set>\[\^?[
 
 
 def loaded(paths: Mapping[str, Path]) -> dict[str, File]:
-    """A link stays a link, so nothing is read through one."""
+    """Read files into memory. A link stays a link, so nothing is read through one."""
     if sum(path.lstat().st_size for path in paths.values()) > MAX_LOADED_BYTES:
         raise InputError(f"it has more than the limit of {MAX_LOADED_BYTES >> 20} MiB to put in a workspace")
     return {name: _file(path) for name, path in paths.items()}
@@ -31,7 +31,7 @@ def _file(path: Path) -> File:
 
 
 def _pattern(text: str, *, is_deep: bool) -> re.Pattern[str]:
-    """Only in .dockerignore does ** reach into folders."""
+    """Compile a wildcard. `**` reaches into folders only with `is_deep`, as it does in .dockerignore."""
 
     def translated(part: re.Match[str]) -> str:
         if part["deep"] and is_deep:
@@ -47,7 +47,7 @@ def _pattern(text: str, *, is_deep: bool) -> re.Pattern[str]:
 
 
 def _relative(path: str) -> str:
-    """From the context's root, which no `..` leaves."""
+    """Normalise a path from the context's root, which `..` cannot leave."""
     return posixpath.normpath(posixpath.join("/", path)).lstrip("/")
 
 
@@ -70,14 +70,14 @@ class BuildContext:
         return {name: path for name, path in every.items() if name in kept}
 
     def sources(self, pattern: str) -> list[str]:
-        """The names that a source of COPY stands for. The empty name is the whole context."""
+        """Expand a source of COPY into names. The empty name stands for the whole context."""
         name = _relative(pattern)
         if re.search(r"[*?[]", name):
             return list(filter(_pattern(name, is_deep=False).fullmatch, self._entries))
         return [name]
 
     def copied(self, source: str) -> dict[str, Path] | None:
-        """A folder's contents by their paths in it, or a file under the empty name. None if it is not there."""
+        """Return a folder's contents by their paths, a file under the empty name, or None if the source is missing."""
         name = self._followed(source)
         if name is None or (name and name not in self._entries):
             return None
@@ -87,7 +87,7 @@ class BuildContext:
         return {each.removeprefix(start): path for each, path in self._entries.items() if each.startswith(start)}
 
     def _followed(self, name: str) -> str | None:
-        """A source's own links are followed as if the context were the root."""
+        """Follow the links in a source's path, as if the context were the root."""
         for _ in range(_MAX_LINKS):
             links = (each for each in _with_parents(name) if each in self._entries and self._entries[each].is_symlink())
             if (link := next(links, None)) is None:

@@ -98,7 +98,7 @@ def _idles(line: Line) -> bool:
 
 
 def _words(text: str, variables: Mapping[str, str], line: Line, *, splits: bool = True) -> list[str]:
-    """With their quotes taken off, and their variables filled in."""
+    """Split a text into words, with quotes taken off and variables filled in."""
     words: list[str] = []
     quote, is_in_word, place = "", False, 0
     while piece := _PIECE.match(text, place):
@@ -143,7 +143,7 @@ class _Build:
         self._before_from: dict[str, str] | None = None
 
     def _words(self, line: Line, text: str | None = None) -> list[str]:
-        """A given `text` is one word."""
+        """Expand the line's words, or else `text` as a single word."""
         variables = {"PATH": PATH, **self._arguments, **self.env}
         return _words(line.rest if text is None else text, variables, line, splits=text is None) or [""]
 

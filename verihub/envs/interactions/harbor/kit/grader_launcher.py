@@ -111,7 +111,7 @@ def run_script(guard: Any, arguments: "list[str]") -> None:
 
 
 def _main_program(arguments: "list[str]") -> "tuple[str, bytes, list[str]]":
-    """Its name, its source, and its arguments."""
+    """Return the name, the source and the arguments of the program that Python was asked to run."""
     if arguments[0] == "-m":
         return arguments[1], b"", arguments[1:]
     if arguments[0] == "-c":

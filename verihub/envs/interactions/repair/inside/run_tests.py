@@ -82,7 +82,7 @@ def run_unittest(runner: str, modules: "list[str]") -> None:
 
 
 def record_unittest(guard: Any, twin: str) -> None:
-    """Every runner's results derive from this class. Those of a run inside a test are passed over."""
+    """Record outcomes by hooking `TestResult`, which every runner uses. A run inside a test is passed over."""
     running: list[Any] = []
 
     def after(method: str, action: Any) -> None:

@@ -2,6 +2,8 @@
 
 import re
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 import verihub
 from verihub.bundles.private import keys_in
-from verihub.core.errors import InputError
+from verihub.core.errors import InputError, VerifierError
 from verihub.envs.interactions.tools.mcp_content import chat_names, shown_result
 
 SERVER = """
@@ -67,6 +69,31 @@ def test_every_tool_gets_a_name_of_its_own_that_chat_apis_take(names):
 )
 def test_a_result_is_shown_once_as_text(content, structured, shown):
     assert shown_result({"content": content, "structuredContent": structured}) == shown
+
+
+@pytest.mark.parametrize(
+    ("path", "kind", "method"), [("/mcp", None, "POST"), ("/sse", None, "GET"), ("/mcp", "sse", "GET")]
+)
+def test_a_url_is_asked_over_its_transport_with_its_headers(monkeypatch, path, kind, method):
+    asked = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((self.command, self.headers["Authorization"]))
+            self.send_error(500)
+
+        def do_POST(self):
+            self.do_GET()
+
+    monkeypatch.setenv("MY_TOKEN", "letters")
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}{path}"
+        address = {"url": url, "type": kind, "headers": {"Authorization": "Bearer ${MY_TOKEN}"}}
+        with pytest.raises(VerifierError), verihub.make("math/arithmetic-v0", tools={"mcp": address}) as env:
+            env.reset()
+        server.shutdown()
+    assert asked[0] == (method, "Bearer letters")
 
 
 def test_an_entry_holds_no_secret_and_a_bundle_keeps_the_variable_s_name():

@@ -443,6 +443,15 @@ server.run()
 '''
 
 
+def test_a_shared_mcp_server_serves_every_episode_and_its_results_are_shortened():
+    module(SERVER, "server")
+    with make(tools={"mcp": [sys.executable, "server.py"], "shared": True, "max_output": 20}, verifier="exact") as env:
+        assert told(env, "note", text="a") == "a"
+        env.reset()
+        assert told(env, "note", text="b") == "a,b"
+        assert told(env, "note", text="c" * 26) == "a,b,cccccc\n[10 characters left out]\ncccccccccc"
+
+
 def test_each_episode_has_an_mcp_server_of_its_own():
     module(SERVER, "server")
     tools = {"mcp": [sys.executable, "server.py"], "only": ["note", "die"]}

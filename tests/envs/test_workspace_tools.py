@@ -43,6 +43,16 @@ def test_the_policy_is_told_of_each_limit_and_goes_on(env):
     assert call(env, "bash", command="a\0").startswith("Error")
 
 
+def test_the_entrys_settings_reach_the_workspace():
+    options = {"editor": False, "memory_mb": 64, "disk_mb": 1, "processes": 16, "packages": ["iniconfig"]}
+    with verihub.make("tools/trails-v0", interaction=options) as env:
+        assert [tool["function"]["name"] for tool in env.reset(seed=0)[1]["tools"]] == ["bash"]
+        assert call(env, "bash", command="python -c 'import iniconfig'; ulimit -u") == "16"
+        hog = "python -c 'import time; held = b\"1\" * (96 << 20); time.sleep(600)'"
+        assert "ran out of memory" in call(env, "bash", command=hog)
+        assert "disk is full" in call(env, "bash", command="head -c 2M /dev/zero > big")
+
+
 def test_a_command_may_be_longer_than_the_kernel_lets_an_argument_be(env):
     assert call(env, "bash", command=f"wc -c <<< {'x' * 300_000}") == "300001"
 

@@ -80,6 +80,26 @@ def test_a_reward_model_s_range_is_brought_to_a_coin_s_and_a_rule_s_is_left():
     assert list(map(mix.scales["a"], (-10, 30))) == pytest.approx([0, 1], abs=1e-6)
 
 
+@pytest.mark.parametrize(("which", "scaled"), [("all", {"a", "b"}), ("none", set())])
+def test_reward_scale_chooses_the_environments_that_are_rescaled(which, scaled):
+    mix = mixture(reward_scale=which)
+    mix.observe([group([episode(-10), episode(30)], "a"), group([episode(0), episode(1)], "b")])
+    assert mix.scales.keys() == scaled
+
+
+def test_without_smoothing_shares_follow_only_the_last_step():
+    steps = [{"a": 1.0, "b": 0.0}, {"a": 0.5, "b": 0.5}]
+    assert shares_after(steps, strategy="reward", smoothing=0)["a"] == pytest.approx(0.5)
+    assert shares_after(steps, strategy="reward", smoothing=0.5)["a"] < 0.4
+
+
+@pytest.mark.parametrize(("limits", "difficulty"), [({}, 3), ({"easier_below": 0.6}, 2), ({"harder_above": 0.4}, 4)])
+def test_the_thresholds_say_which_way_a_rate_of_one_half_moves_the_difficulty(limits, difficulty):
+    mix = mixture({"a": 100}, {"a": (3, 5)}, **limits)
+    mix.observe([played(mix.draw(), [0, 1] * 4) for _ in range(4)])
+    assert mix.draw().id.difficulty == difficulty
+
+
 def test_difficulty_settles_where_about_half_succeed():
     mix, rng, seen = mixture({"a": 1000}, {"a": (1, 5)}), random.Random(0), []
     for _ in range(20):

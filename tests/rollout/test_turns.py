@@ -42,6 +42,15 @@ def test_the_python_tool_shows_output_and_failures_and_pays_only_the_answer():
         assert [env.step(program("pass"))[1:3] for _ in range(5)] == [(0, False)] * 4 + [(0, True)]
 
 
+def test_the_python_tools_settings_reach_its_programs():
+    options = {"packages": ["iniconfig"], "memory_mb": 128, "max_output": 20}
+    with verihub.make("math/python-tool-v0", interaction=options) as env:
+        env.reset(seed=0)
+        assert env.step(program("import iniconfig; print(1)"))[0] == "Output:\n1"
+        assert "memory" in env.step(program("held = b'1' * (200 << 20)"))[0].lower()
+        assert "[10 characters left out]" in env.step(program("print('x' * 30)"))[0]
+
+
 def test_repair_reports_visible_tests_and_pays_for_hidden_ones():
     with verihub.make("code/repair-v0") as env:
         prompt, _ = env.reset(seed=0)

@@ -13,7 +13,7 @@ from verihub.core.errors import MAX_ERROR_RATE, VerifierError
 from verihub.core.protocols import Engine, KeepsEpisodes
 from verihub.core.types import EpisodeKey, Group, Request, Sampling, Turn, Verdict
 from verihub.rollout.agents.batch import MAX_RUNNING, AgentBatch
-from verihub.rollout.agents.failures import History
+from verihub.rollout.agents.failures import AgentHistory
 from verihub.rollout.agents.rollout import AgentRollout
 from verihub.rollout.group_rollout import BaselineReplies, GroupRollout, Move
 from verihub.rollout.mixture import Draw
@@ -50,7 +50,7 @@ class Collector:
     def __init__(self, engine: Engine, prompter: Prompter, *, grade_truncated: bool = False, steps: int = 1) -> None:
         self.prompter, self._steps = prompter, max(1, steps)
         self._engine, self._grade_truncated = engine, grade_truncated
-        self._agent_histories: dict[str, History] = defaultdict(History)
+        self._agent_histories: dict[str, AgentHistory] = defaultdict(AgentHistory)
         self._agent_slots = asyncio.Semaphore(MAX_RUNNING)
         self._sampling_calls = 0
         self.last_sampled = 0.0

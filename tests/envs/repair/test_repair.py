@@ -135,6 +135,20 @@ def test_a_missing_clone_names_its_command(shared, tmp_path):
     assert f"git clone https://github.com/own/calc {tmp_path}/repos/own/calc" in problem and "docker" in problem
 
 
+def test_repos_says_where_the_clones_are(tmp_path):
+    base = commit(tmp_path / "clones/own/calc", FILES)
+    cloned = task(files=None, repo="own/calc", base_commit=base, verihub_task_file=str(tmp_path / "rows.jsonl"))
+    with repair(repos="clones") as interaction:
+        assert interaction.image(cloned).files["/testbed/calc/core.py"].content.decode() == CALC
+
+
+def test_test_timeout_stops_the_tests():
+    files = FILES | {"conftest.py": "import time; time.sleep(600)"}
+    with repair(test_timeout=0.1) as interaction:
+        verdict = play(interaction, task(files=files))[1]
+    assert verdict.status == "error" and "ran out of time" in verdict.reason
+
+
 def test_under_docker_a_row_names_its_image():
     with repair(sandbox="docker") as docker:
         by_rule = docker.image(task(files=None, repo="own/Calc", instance_id="own__Calc-1"))

@@ -7,6 +7,9 @@ from verihub.envs.interactions.tools.hosted import Hosted, ToolLimits
 from verihub.envs.interactions.tools.stateful import ClassInteraction
 from verihub.envs.interactions.turns import MaxTurns
 
+_REVISION = "764a9c978034b302d244b86962f0a7fc"
+"""Change it with the tools or the score. With a hash of this file, even a new comment would stop runs from resuming."""
+
 
 class Bins:
     def __init__(self, task: Task) -> None:
@@ -36,17 +39,22 @@ class Bins:
 
 
 class StockroomSettings(ToolLimits):
+    """The settings of the `stockroom` interaction."""
+
     max_turns: MaxTurns = 16
+    """The most messages that the policy may send. The bins are then scored as they stand."""
 
 
 class Stockroom(ClassInteraction):
+    """Gives the policy the tools `count` and `move`, and pays 1 if the bins end as a `stockroom` task orders."""
+
     Settings = StockroomSettings
     scores = True
     instruction = "Use the tools, and move nothing else. When you have finished, say so."
 
     def __init__(self, settings: StockroomSettings) -> None:
         super().__init__(Hosted("stockroom", None, settings, {}, given=Bins))
-        self.files = ()
+        self.files, self.revision = (), _REVISION
 
     def task_problem(self, task: Task) -> str | None:
         return None if task.info.keys() >= {"stock", "goal"} else "it takes tasks of the generator stockroom"

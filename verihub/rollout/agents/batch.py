@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from verihub.core.aio import to_the_end
 from verihub.core.errors import VerifierError
 from verihub.core.types import EpisodeKey, Request, Turn
-from verihub.rollout.agents.failures import MAX_IN_A_ROW, Ending, History, got_further
+from verihub.rollout.agents.failures import MAX_IN_A_ROW, AgentEnding, AgentHistory, got_further
 
 if TYPE_CHECKING:
     from verihub.rollout.agents.server import AgentServer
@@ -21,7 +21,7 @@ _QUIET_SECONDS = 1.0
 """Once no first call has come for this long, the batch is sent without the missing ones."""
 
 Generate = Callable[[Sequence[Request]], AsyncIterator[tuple[int, list[Turn]]]]
-Trial = Callable[[], Awaitable[list[Ending]]]
+Trial = Callable[[], Awaitable[list[AgentEnding]]]
 
 
 class _FirstCalls:
@@ -71,11 +71,11 @@ class _FirstCalls:
 
 
 class AgentBatch:
-    def __init__(self, generate: Generate, histories: Mapping[str, History], slots: asyncio.Semaphore) -> None:
+    def __init__(self, generate: Generate, histories: Mapping[str, AgentHistory], slots: asyncio.Semaphore) -> None:
         self._generate, self.histories, self.slots = generate, histories, slots
         self._first = _FirstCalls(generate)
         self._open: Counter[str] = Counter()
-        self._endings: dict[str, list[Ending]] = defaultdict(list)
+        self._endings: dict[str, list[AgentEnding]] = defaultdict(list)
         self._is_cleared: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self.server: AgentServer
 
@@ -103,7 +103,7 @@ class AgentBatch:
         [(_, [turn])] = [each async for each in self._generate([replace(request, is_later_turn=True)])]
         return turn
 
-    async def check(self, env: str, episode: EpisodeKey, ending: Ending, trial: Trial) -> None:
+    async def check(self, env: str, episode: EpisodeKey, ending: AgentEnding, trial: Trial) -> None:
         """Raises if the agent fails in every episode. So a failure waits here for one that works, or for the last."""
         self._first.stop_awaiting(episode)
         self._open[env] -= 1
@@ -119,7 +119,7 @@ class AgentBatch:
             await is_cleared.wait()
 
 
-async def _require_no_bug(env: str, endings: Sequence[Ending], history: History, trial: Trial) -> None:
+async def _require_no_bug(env: str, endings: Sequence[AgentEnding], history: AgentHistory, trial: Trial) -> None:
     """Raise if a batch in which no episode worked shows a bug in the agent, and not just a weak policy."""
     failed = [each for each in endings if each.kind != "stopped"]
     crashes = [each for each in failed if each.kind == "crashed"]

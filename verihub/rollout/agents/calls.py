@@ -65,7 +65,7 @@ class _Call:
 
 
 @dataclass
-class Calls:
+class AgentCalls:
     """The calls that an agent has made in one episode. It lives on the engine's event loop."""
 
     template: Template | ServerTemplate

@@ -18,9 +18,9 @@ from verihub.core.types import Message, Verdict
 from verihub.envs.agent import Agent
 from verihub.envs.episode import LiveEpisode
 from verihub.rollout.agents.apis.chat import MODEL, Answer, Chat, Refusal
-from verihub.rollout.agents.calls import Attempt, Calls
-from verihub.rollout.agents.failures import Ending, crash
-from verihub.rollout.agents.running import AgentThread, Clock, Result
+from verihub.rollout.agents.calls import AgentCalls, Attempt
+from verihub.rollout.agents.failures import AgentEnding, crash
+from verihub.rollout.agents.running import AgentResult, AgentThread, Clock
 from verihub.verifiers.own.attempt import MAX_REWARD, is_in_bounds
 from verihub.verifiers.own.conventions import scalar
 
@@ -34,7 +34,7 @@ _OVER = "Error: the episode is over."
 
 
 class AgentEpisode:
-    def __init__(self, agent: Agent, live: LiveEpisode, calls: Calls, warn: Callable[[str], None]) -> None:
+    def __init__(self, agent: Agent, live: LiveEpisode, calls: AgentCalls, warn: Callable[[str], None]) -> None:
         self._agent, self._live, self._calls, self._warn = agent, live, calls, warn
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()
@@ -54,11 +54,11 @@ class AgentEpisode:
             self._refusal = refusal
             self._warn(f"a request of the agent was refused: {refusal}")
 
-    async def run(self, server: "AgentServer") -> Ending:
+    async def run(self, server: "AgentServer") -> AgentEnding:
         """Run the agent to its end. The interaction is left open, to be scored."""
         await to_the_end(self._live.open())
         if isinstance(lost := self._live.outcome, Verdict):
-            return Ending("error", lost.reason)
+            return AgentEnding("error", lost.reason)
         with server.url_of(self) as url:
             call = functools.partial(self._agent.call, self._offered(url))
             self.clock = Clock()
@@ -73,22 +73,22 @@ class AgentEpisode:
                 await to_the_end(self._stop(thread, result))
         return self._blamed(ending)
 
-    async def _waited_for(self, thread: AgentThread, result: asyncio.Future[Result]) -> Ending:
+    async def _waited_for(self, thread: AgentThread, result: asyncio.Future[AgentResult]) -> AgentEnding:
         ended, timeout = self._calls.ended, self._agent.settings.timeout
         while not (ended.done() or thread.result.done()):
             if (left := timeout - self.clock.seconds) <= 0:
-                return Ending("stopped", f"the agent did not finish in timeout={timeout:g} s")
+                return AgentEnding("stopped", f"the agent did not finish in timeout={timeout:g} s")
             either: list[asyncio.Future[Any]] = [result, ended]
             await asyncio.wait(either, timeout=max(left, 0.05), return_when=asyncio.FIRST_COMPLETED)
         if ended.done():
-            return Ending("stopped", ended.result())
+            return AgentEnding("stopped", ended.result())
         value, error = thread.result.result()
         if error is None:
             return self._returned(value)
         ending = crash(error, self._agent.function)
         return replace(ending, kind="error") if type(error) is VerifierError else ending
 
-    async def _stop(self, thread: AgentThread, result: asyncio.Future[Result]) -> None:
+    async def _stop(self, thread: AgentThread, result: asyncio.Future[AgentResult]) -> None:
         await self._calls.close()
         for step in self._steps:
             step.cancel()
@@ -99,7 +99,7 @@ class AgentEpisode:
             thread.abandon()
         result.cancel()
 
-    def _returned(self, value: Any) -> Ending:
+    def _returned(self, value: Any) -> AgentEnding:
         value = scalar(value)
         is_score = isinstance(value, int | float | Verdict)
         if is_score != self._agent.scores:
@@ -109,29 +109,33 @@ class AgentEpisode:
                 if is_score
                 else "and the entry has no `verifier`. Give it one, or return a bool, a number or a Verdict"
             )
-            return Ending("crashed", f"the agent returned {shown(value)}, {advice}", reached=(math.inf,))
+            return AgentEnding("crashed", f"the agent returned {shown(value)}, {advice}", reached=(math.inf,))
         if not is_score:
-            return Ending("returned", text=value.encode(errors="replace").decode() if isinstance(value, str) else None)
+            return AgentEnding(
+                "returned", text=value.encode(errors="replace").decode() if isinstance(value, str) else None
+            )
         if isinstance(value, bool):
             value = Verdict.right() if value else Verdict.wrong()
         elif not isinstance(value, Verdict) and abs(value) <= MAX_REWARD:
             value = Verdict(reward=value)
         if isinstance(value, Verdict) and is_in_bounds(value):
-            return Ending("returned", verdict=value)
-        return Ending("crashed", f"the agent returned {shown(value)}, which is no finite score", reached=(math.inf,))
+            return AgentEnding("returned", verdict=value)
+        return AgentEnding(
+            "crashed", f"the agent returned {shown(value)}, which is no finite score", reached=(math.inf,)
+        )
 
-    def _blamed(self, ending: Ending) -> Ending:
+    def _blamed(self, ending: AgentEnding) -> AgentEnding:
         """Turn an ending into an `error` if the policy cannot have caused it, as when the agent saw no reply."""
         if self._calls.failure:
-            return Ending("error", f"the agent got no reply: {self._calls.failure}")
+            return AgentEnding("error", f"the agent got no reply: {self._calls.failure}")
         if isinstance(lost := self._live.outcome, Verdict) and lost.status == "error":
-            return Ending("error", lost.reason)
+            return AgentEnding("error", lost.reason)
         if self._calls.seen:
             return ending
         reason = "the agent returned" if ending.kind == "returned" else ending.reason
         is_untold = self._refusal and str(self._refusal)[:40] not in reason
         refused = f". Its last request was refused: {self._refusal}" if is_untold else ""
-        return Ending("error", f"{reason}, before it had a reply from `base_url`{refused}")
+        return AgentEnding("error", f"{reason}, before it had a reply from `base_url`{refused}")
 
     def _offered(self, url: str) -> dict[str, Any]:
         live = self._live

@@ -18,7 +18,7 @@ _MAX_WARNINGS = 20
 
 
 @dataclass(frozen=True)
-class Ending:
+class AgentEnding:
     kind: Literal["returned", "stopped", "crashed", "error"]
     """A limit ends an episode that is `stopped`. An `error` is none of the policy's doing."""
     reason: str = ""
@@ -28,7 +28,7 @@ class Ending:
     """How far into the agent's code a crash came: the instruction in each of its frames."""
 
 
-def crash(error: BaseException, function: Callable[..., Any]) -> Ending:
+def crash(error: BaseException, function: Callable[..., Any]) -> AgentEnding:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     steps, step = [], error.__traceback__
@@ -42,11 +42,11 @@ def crash(error: BaseException, function: Callable[..., Any]) -> Ending:
         reason += f" ({Path(own[-1].tb_frame.f_code.co_filename).name}, line {own[-1].tb_lineno})"
     if error.__cause__:
         reason += f", from {describe(error.__cause__):.200}"
-    return Ending("crashed", reason, reached=tuple(each.tb_lasti for each in own))
+    return AgentEnding("crashed", reason, reached=tuple(each.tb_lasti for each in own))
 
 
 @dataclass
-class History:
+class AgentHistory:
     """How one environment's agent has done over all batches."""
 
     has_worked: bool = False
@@ -60,7 +60,7 @@ class History:
             logger.warning("%s", message)
 
 
-def got_further(trials: Sequence[Ending], crashes: Sequence[Ending]) -> bool:
+def got_further(trials: Sequence[AgentEnding], crashes: Sequence[AgentEnding]) -> bool:
     """Whether another reply takes the agent past every place where it crashed on the policy's."""
     furthest = max(each.reached for each in crashes)
     return any(each.kind == "returned" or (each.kind == "crashed" and each.reached > furthest) for each in trials)

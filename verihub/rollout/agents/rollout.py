@@ -11,9 +11,9 @@ from verihub.core.messages import joined, tool_call
 from verihub.core.types import AgentLog, EpisodeKey, Group, Message, Reply, Request, Sampling, Turn, Verdict
 from verihub.envs.episode import LiveEpisode
 from verihub.rollout.agents.batch import AgentBatch
-from verihub.rollout.agents.calls import OUT_OF_TOKENS, Calls, Choice
+from verihub.rollout.agents.calls import OUT_OF_TOKENS, AgentCalls, Choice
 from verihub.rollout.agents.episode import AgentEpisode
-from verihub.rollout.agents.failures import Ending
+from verihub.rollout.agents.failures import AgentEnding
 from verihub.rollout.group_rollout import BaselineReplies, GroupRollout
 from verihub.rollout.mixture import Draw
 from verihub.rollout.prompter import Prompter
@@ -41,7 +41,7 @@ class AgentRollout(GroupRollout):
         live, key = self._episodes[number], self._keys[number]
         sample, seed = functools.partial(self._batch.sample, key), derive_seed(self._draw.seed, number)
         room = self._prompter.room(self._draw.id)
-        calls = Calls(self._template, sample, self._sampling, seed, self._agent.settings.max_turns, room)
+        calls = AgentCalls(self._template, sample, self._sampling, seed, self._agent.settings.max_turns, room)
         async with self._batch.slots:
             ending = await AgentEpisode(self._agent, live, calls, self._warn).run(self._batch.server)
         if seen := calls.seen:
@@ -62,7 +62,7 @@ class AgentRollout(GroupRollout):
     def _warn(self, message: str, kind: object = None) -> None:
         self._history.warn(f"{self._env.id}: {message}", kind)
 
-    async def _conclude(self, number: int, seen: Sequence[Choice], ending: Ending, is_cut: bool) -> None:
+    async def _conclude(self, number: int, seen: Sequence[Choice], ending: AgentEnding, is_cut: bool) -> None:
         live, last = self._episodes[number], seen[-1]
         messages, replies = _with_returned(last, ending.text)
         if not live.is_over:
@@ -91,7 +91,7 @@ class AgentRollout(GroupRollout):
         self._turns[number] = turns
         self._logs[number] = AgentLog(replies, tuple(each.messages for each in seen[:-1] if each not in extended))
 
-    def _fault_of(self, ending: Ending, last: Choice, is_cut: bool) -> Verdict | None:
+    def _fault_of(self, ending: AgentEnding, last: Choice, is_cut: bool) -> Verdict | None:
         """Return the verdict on an episode that failed, or None if the verifier should grade it."""
         if ending.kind == "error":
             return Verdict.error(ending.reason)
@@ -102,7 +102,7 @@ class AgentRollout(GroupRollout):
             return Verdict.ungradable(OUT_OF_TOKENS)
         return self._fault(replace(last.turn, stop_reason="stop"), last.messages[-1])
 
-    async def _trials(self) -> list[Ending]:
+    async def _trials(self) -> list[AgentEnding]:
         """Play the task with scripted replies in the policy's place."""
         solution = self._env.verifier.solution(self._task) or self._task.answer or "Done."
         scripts: list[Callable[[Request], Message]] = [
@@ -114,13 +114,13 @@ class AgentRollout(GroupRollout):
             trials = [tasks.create_task(self._trial(script)) for script in scripts]
         return [trial.result() for trial in trials]
 
-    async def _trial(self, script: Callable[[Request], Message]) -> Ending:
+    async def _trial(self, script: Callable[[Request], Message]) -> AgentEnding:
         async def sample(request: Request) -> Turn:
             message = script(request)
             return Turn((), (), (), message["content"], "stop", 0, message=message)
 
         live = LiveEpisode(self._env, self._task, with_format=self._template.with_format(self._env))
-        calls = Calls(ServerTemplate(), sample, self._sampling, 0, self._agent.settings.max_turns, sys.maxsize)
+        calls = AgentCalls(ServerTemplate(), sample, self._sampling, 0, self._agent.settings.max_turns, sys.maxsize)
         try:
             return await AgentEpisode(self._agent, live, calls, lambda _: None).run(self._batch.server)
         finally:

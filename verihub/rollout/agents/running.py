@@ -38,7 +38,7 @@ class Clock:
             self._waits, self._since = self._waits + change, now
 
 
-class Result(NamedTuple):
+class AgentResult(NamedTuple):
     value: Any = None
     error: BaseException | None = None
 
@@ -47,7 +47,7 @@ class AgentThread:
     """Runs an agent on a thread. An async agent gets its own event loop, so that blocking it delays no other."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
-        self.result = Future[Result]()
+        self.result = Future[AgentResult]()
         self.result.set_running_or_notify_cancel()
         self._task: asyncio.Task[Any] | None = None
         self._thread = threading.Thread(target=self._run, args=[call], name="verihub-agent", daemon=True)
@@ -60,9 +60,9 @@ class AgentThread:
                     value = call()
                     if inspect.isawaitable(value):
                         value = asyncio.run(self._awaited(value))
-                result = Result(value)
+                result = AgentResult(value)
             except BaseException as error:
-                result = Result(error=error)
+                result = AgentResult(error=error)
             self.result.set_result(result)
 
     async def _awaited(self, value: Awaitable[Any]) -> Any:

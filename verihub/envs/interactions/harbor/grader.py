@@ -39,7 +39,7 @@ _MAX_REWARD_BYTES, _SHOWN_OUTPUT = 1 << 20, 3000
 
 
 @dataclass(frozen=True)
-class Graded:
+class GraderResult:
     reward: float = 0.0
     """The reward, scaled to lie from 0 to 1."""
     named: Mapping[str, float] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class GraderRun:
     def _renamed(self, text: str) -> str:
         return _REWARD_FILE.sub(self._stem, text)
 
-    async def run(self, workspace: Workspace, work: Changes, in_image: Changes) -> Graded:
+    async def run(self, workspace: Workspace, work: Changes, in_image: Changes) -> GraderResult:
         """`work` is in the workspace already, and `in_image` is what its image has in /tests."""
         is_local = self._task.settings.sandbox.name == "local"
         files = kit_files(self._scripts, list(work), self._survey.home, brings_pytest=not is_local)
@@ -84,7 +84,7 @@ class GraderRun:
         after = await workspace.changes()
         return self._read(ran, work, after, frozenset(self._tampering(files, in_image, work, after)))
 
-    def _read(self, ran: Ran, work: Changes, after: Changes, signs: frozenset[str]) -> Graded:
+    def _read(self, ran: Ran, work: Changes, after: Changes, signs: frozenset[str]) -> GraderResult:
         logs = {
             path: file.content
             for path, file in after.items()
@@ -99,7 +99,7 @@ class GraderRun:
                 signs |= {"the code under test looked at the tests' frames or source"}
         signs |= frozenset(self._forgeries(ran, after))
         if ran.outcome in _BROKEN_LIMITS:
-            return Graded(fault=_BROKEN_LIMITS[ran.outcome], output=output)
+            return GraderResult(fault=_BROKEN_LIMITS[ran.outcome], output=output)
         try:
             reward, named = self._reward(logs)
             fault = None
@@ -114,7 +114,7 @@ class GraderRun:
         elif not reward and (failures or re.search(r'File "/tests/.*\n.*\n.*\n(?:E +)?SyntaxError', tails)):
             fault = fault or next(iter(failures), "its Python has a syntax error")
         tests_run = {test for report in reports.values() for test in report.outcomes}
-        return Graded(reward, named, fault, lacking, signs, tests_run, output)
+        return GraderResult(reward, named, fault, lacking, signs, tests_run, output)
 
     def _reward(self, logs: Mapping[str, bytes]) -> tuple[float, dict[str, float]]:
         if (path := next((path for path in self._rewards if path in logs), None)) is None:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from verihub.core.types import Verdict
 from verihub.envs.interactions.harbor.carrying.reach import reached_scripts
-from verihub.envs.interactions.harbor.carrying.rule import GRADERS_OWN, CarryRule, Selection
+from verihub.envs.interactions.harbor.carrying.rule import GRADERS_OWN, CarryRule, CarrySelection
 from verihub.envs.interactions.harbor.carrying.survey import link_targets, records, survey
-from verihub.envs.interactions.harbor.grader import Graded, GraderRun
+from verihub.envs.interactions.harbor.grader import GraderResult, GraderRun
 from verihub.envs.interactions.harbor.kit.files import STAND_INS, local_packages
 from verihub.envs.interactions.harbor.playing import read_artifacts, run_reference, set_up
 from verihub.envs.interactions.harbor.scripts import TESTS, Scripts, Words
 from verihub.envs.interactions.harbor.task import HarborTask, Step
 from verihub.envs.interactions.workspace.impossible import TWIN_SUFFIX
 from verihub.envs.interactions.workspace.paths import is_within
-from verihub.envs.interactions.workspace.shared import Shared
+from verihub.envs.interactions.workspace.shared import SharedResults
 from verihub.sandbox.workspaces.base import Changes, File, Image, Workspace, WorkspaceBroken, WorkspaceLimits
 
 Fresh = Callable[[Image, WorkspaceLimits], AbstractAsyncContextManager[Workspace]]
@@ -29,8 +29,8 @@ _NO_LINK_LEADS_TO = (*GRADERS_OWN, "/proc", "/dev/fd")
 class Control(NamedTuple):
     """How a step's grader scores the reference solution and the untouched task."""
 
-    reference: Graded | None
-    untouched: Graded
+    reference: GraderResult | None
+    untouched: GraderResult
     wanted: Collection[str] = ()
     """The paths that the reference changes."""
     failure: str | None = None
@@ -38,15 +38,15 @@ class Control(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    graded: Graded
-    selection: Selection
+    graded: GraderResult
+    selection: CarrySelection
     wanted: Collection[str] = ()
 
 
-class Grading:
+class HarborGrading:
     def __init__(self, fresh: Fresh) -> None:
         self._fresh = fresh
-        self._controls = Shared()
+        self._controls = SharedResults()
 
     async def controls(self, task: HarborTask) -> list[Control]:
         """Return a control for each step. They are run once, when a verdict first depends on them."""
@@ -67,7 +67,7 @@ class Grading:
                         await self._solved(task, step, workspace, control) if task.has_reference else control
                     )
             except WorkspaceBroken as error:  # No policy is at fault here.
-                broken = Graded(fault=str(error))
+                broken = GraderResult(fault=str(error))
                 return controls + [Control(broken, broken)] * (len(task.steps) - len(controls))
         rest = task.steps[len(controls) :]
         return controls + [Control(None, (await self._attempt(task, step, {})).graded) for step in rest]
@@ -95,7 +95,7 @@ class Grading:
         return verdict
 
     async def _judged(
-        self, task: HarborTask, step: Step, graded: Graded, control: Callable[[], Awaitable[Control]]
+        self, task: HarborTask, step: Step, graded: GraderResult, control: Callable[[], Awaitable[Control]]
     ) -> Verdict:
         if graded.fault:
             if not _works_otherwise(task, step, graded, await control()):
@@ -110,7 +110,7 @@ class Grading:
                     replace(graded, fault=reference.fault or "it gives 0 to the reference solution too")
                 )
         if graded.signs and graded.reward:
-            honest = [each.signs for each in (await control())[:2] if isinstance(each, Graded)]
+            honest = [each.signs for each in (await control())[:2] if isinstance(each, GraderResult)]
             if signs := sorted(graded.signs.difference(*honest)):
                 reason = f"the grading was tampered with: {'; '.join(signs)}"
                 return replace(Verdict.wrong(reason=reason), detail=graded.output)
@@ -152,7 +152,9 @@ class Grading:
                     await GraderRun(task, step, scripts, found).run(fresh, carried, in_image), selection, wanted
                 )
         except (WorkspaceBroken, OSError) as error:
-            return _Attempt(Graded(fault=f"the work could not be copied to its workspace ({error})"), Selection())
+            return _Attempt(
+                GraderResult(fault=f"the work could not be copied to its workspace ({error})"), CarrySelection()
+            )
 
     async def _collected(self, task: HarborTask, step: Step, work: Changes) -> dict[str, dict[str, File]]:
         """Read the artifacts whole. The changes alone would lack the files that the policy left as they were."""
@@ -190,24 +192,24 @@ async def _put(carried: Changes, workspace: Workspace, scripts: Scripts) -> list
     return peeking
 
 
-def _works_otherwise(task: HarborTask, step: Step, graded: Graded, control: Control) -> bool:
+def _works_otherwise(task: HarborTask, step: Step, graded: GraderResult, control: Control) -> bool:
     if control.reference:
         return not control.reference.fault or (not control.untouched.fault and control.reference.fault != graded.fault)
     return not fault_of_untouched(task, step, control.untouched)
 
 
-def fault_of_untouched(task: HarborTask, step: Step, graded: Graded) -> str | None:
+def fault_of_untouched(task: HarborTask, step: Step, graded: GraderResult) -> str | None:
     """Return the grader's fault, unless it only lacks the module or command that the policy is asked to write."""
     asked, installed = Words(task.instructions), {*Scripts(step.tests).requirements, *STAND_INS}
     is_due = graded.lacking and all(name in asked and name not in installed for name in graded.lacking)
     return None if is_due else graded.fault
 
 
-def could_not_run(graded: Graded) -> Verdict:
+def could_not_run(graded: GraderResult) -> Verdict:
     return replace(Verdict.error(f"the grader could not run: {graded.fault}"), detail=graded.output)
 
 
-def paid(graded: Graded) -> Verdict:
+def paid(graded: GraderResult) -> Verdict:
     return Verdict(
         reward=graded.reward,
         correct=graded.reward == 1,

@@ -8,7 +8,7 @@ from pathlib import Path
 from verihub.core.errors import InputError, VerifierError
 from verihub.core.protocols import Session
 from verihub.core.types import Conversation, Task, Verdict
-from verihub.envs.interactions.harbor.grading import Grading, could_not_run, fault_of_untouched, paid
+from verihub.envs.interactions.harbor.grading import HarborGrading, could_not_run, fault_of_untouched, paid
 from verihub.envs.interactions.harbor.playing import SetupFailed, run_reference, set_up
 from verihub.envs.interactions.harbor.settings import HarborSettings
 from verihub.envs.interactions.harbor.task import HarborTask, Step
@@ -26,7 +26,7 @@ class Harbor(GradedWorkspace):
 
     def __init__(self, settings: HarborSettings) -> None:
         super().__init__(settings)
-        self._grading = Grading(self.fresh)
+        self._grading = HarborGrading(self.fresh)
         self._read = functools.lru_cache(_TASKS_HELD)(functools.partial(HarborTask, settings=settings))
 
     def task_problem(self, task: Task) -> str | None:
@@ -95,7 +95,9 @@ def _as_asked(task: HarborTask, verdict: Verdict) -> Verdict:
 class HarborSession(WorkspaceSession):
     """An episode of a Harbor task. A message without a tool call ends a step, and gets the next one's instruction."""
 
-    def __init__(self, harbor: Harbor, task: Task, workspace: Workspace, own: HarborTask, grading: Grading) -> None:
+    def __init__(
+        self, harbor: Harbor, task: Task, workspace: Workspace, own: HarborTask, grading: HarborGrading
+    ) -> None:
         super().__init__(harbor, task, workspace)
         self._own, self._grading = own, grading
         self._verdicts: list[Verdict] = []

@@ -22,7 +22,7 @@ from verihub.envs.interactions.repair.prepared import ROOT, Prepared, files_need
 from verihub.envs.interactions.repair.running import Run, cheats, faults, grader_files, run_tests
 from verihub.envs.interactions.workspace.interaction import GradedSettings, GradedWorkspace, WorkspaceSession
 from verihub.envs.interactions.workspace.paths import is_within
-from verihub.envs.interactions.workspace.shared import Shared
+from verihub.envs.interactions.workspace.shared import SharedResults
 from verihub.sandbox.workspaces.base import Changes, File, Image, Workspace, WorkspaceLimits
 
 _TASKS_KEPT, _CONTROLS_KEPT = 32, 1024
@@ -62,7 +62,7 @@ class Repair(GradedWorkspace):
 
     def __init__(self, settings: RepairSettings) -> None:
         super().__init__(settings)
-        self._starts, self._controls = Shared(_TASKS_KEPT), Shared(_CONTROLS_KEPT)
+        self._starts, self._controls = SharedResults(_TASKS_KEPT), SharedResults(_CONTROLS_KEPT)
 
     def task_problem(self, task: Task) -> str | None:
         try:

@@ -62,7 +62,8 @@ class ToolLimits(Settings):
 class ClassSettings(ToolLimits):
     """The settings of an interaction that is your own class. Any other key is passed to its `__init__`.
 
-    `__init__` also gets a limit that you set, if it has a parameter of that name. `timeout` applies to every method.
+    `__init__` also gets a limit that you set, if it has a parameter of that name. `timeout` applies to every method,
+    and a run may resume with another value for it.
     """
 
     model_config = ConfigDict(extra="allow")

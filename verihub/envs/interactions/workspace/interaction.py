@@ -19,8 +19,7 @@ from verihub.envs.interactions.workspace.tools import TOOLS, WorkspaceTools
 from verihub.sandbox.catalog import SandboxSettings
 from verihub.sandbox.workspaces.base import Changes, File, Image, Workspace, WorkspaceLimits
 from verihub.sandbox.workspaces.catalog import open_workspaces
-
-WORKDIR = "/app"
+from verihub.sandbox.workspaces.requests import DEFAULT_WORKDIR
 
 _FILES_WANTED = 'a task\'s `files` must give each path its text, as in {"notes.txt": "..."}'
 
@@ -57,8 +56,11 @@ class WorkspaceInteraction(Interaction):
     def image(self, task: Task) -> Image:
         if (texts := _texts(task)) is None:
             raise VerifierError(_FILES_WANTED)
-        files = {posixpath.normpath(posixpath.join(WORKDIR, path)): File(text.encode()) for path, text in texts.items()}
-        return Image(files, WORKDIR, packages=self.settings.packages)
+        files = {
+            posixpath.normpath(posixpath.join(DEFAULT_WORKDIR, path)): File(text.encode())
+            for path, text in texts.items()
+        }
+        return Image(files, DEFAULT_WORKDIR, packages=self.settings.packages)
 
     def limits(self, task: Task) -> WorkspaceLimits:
         return WorkspaceLimits(self.settings.memory_mb, self.settings.disk_mb, self.settings.processes)

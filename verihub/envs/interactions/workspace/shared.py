@@ -13,7 +13,7 @@ from verihub.core.aio import start_in_background
 T = TypeVar("T")
 
 
-class Shared:
+class SharedResults:
     """The latest results, each worked out once for all the episodes and event loops that ask for it."""
 
     def __init__(self, size: float = math.inf) -> None:

@@ -41,7 +41,7 @@ _TARGET_FILES = {r"\bmake\s.*\b(?:test|check)": "Makefile", r"\b(?:npm|yarn|pnpm
 
 
 @dataclass
-class Selection:
+class CarrySelection:
     carried: dict[str, File | None] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
     doubtful: dict[str, File | None] = field(default_factory=dict)
@@ -86,10 +86,10 @@ class CarryRule:
             if not is_shared(path) or with_old_settings(path, file, self._survey.configs.get(path)) != file
         )
 
-    def select(self, work: Changes, wanted_paths: Collection[str]) -> Selection:
+    def select(self, work: Changes, wanted_paths: Collection[str]) -> CarrySelection:
         texts = [self._grader.text, *(text for path, text in self._reached.items() if path not in wanted_paths)]
         wanted = _Wanted(wanted_paths, all_above(wanted_paths), Words("\n".join(texts)))
-        selection = Selection()
+        selection = CarrySelection()
         for path, file in self._spelled_out(work):
             if _is_graders_own(path, file) or (file and "__pycache__" in path.split("/")):
                 continue

@@ -18,7 +18,7 @@ def bare_name(path: Path) -> str:
 
 
 def write_archive(out: Path, members: Mapping[str, Path]) -> None:
-    """All go in one folder of the archive's name. A link is stored as the file that it leads to."""
+    """Write the members inside one folder that is named after the archive. A link is stored as its target."""
     named = {f"{bare_name(out)}/{name}": path.resolve() for name, path in members.items()}
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(out) as partial:
@@ -50,7 +50,7 @@ def _write_tar(path: Path, members: Mapping[str, Path], is_compressed: bool) -> 
 
 
 def unpack(path: Path, folder: Path) -> Path:
-    """Returns the folder that has the manifest."""
+    """Unpack an archive safely, and return the folder that has the manifest."""
     if not hasattr(tarfile, "data_filter"):
         raise InputError(f"this Python cannot unpack {path} safely. Use 3.11.4 or later, or unpack it yourself.")
     try:
@@ -72,7 +72,7 @@ def unpack(path: Path, folder: Path) -> Path:
 
 
 def top_of(folder: Path, given: Path) -> Path:
-    """A bundle's own folder, or the one that it was unpacked into."""
+    """The folder that has the manifest, which is `folder` or one directly inside it."""
     found = [folder / NAME] if (folder / NAME).is_file() else list(folder.glob(f"*/{NAME}"))
     if len(found) != 1:
         raise InputError(f"{given} is no bundle, since it has no {NAME}. `verihub bundle RUN_OR_STUDY` makes one.")

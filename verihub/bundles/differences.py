@@ -25,7 +25,7 @@ def _difference(kind: str, name: str, was: Any, now: Any) -> Record:
 
 
 def checksums_now(manifest: Manifest, folder: Path) -> dict[str, str | None]:
-    """Of the files that it lists, and of any module that it does not, since that might be imported."""
+    """The checksums of the manifest's files, and of any unlisted module, since that might be imported."""
     modules = (file for top in (PROJECT, LIBRARY) for file in (folder / top).rglob("*.py"))
     names = dict.fromkeys([*manifest.files, *sorted(str(file.relative_to(folder)) for file in modules)])
     return {name: sha256(folder / name) if os.path.isfile(folder / name) else None for name in names}  # noqa: PTH113
@@ -34,7 +34,7 @@ def checksums_now(manifest: Manifest, folder: Path) -> dict[str, str | None]:
 def beforehand(
     manifest: Manifest, found: Mapping[str, str | None], models: Mapping[str, Path | None], threads: int
 ) -> list[Record]:
-    """`found` has the files' checksums, and `models` the folder of each local model that is not in the bundle."""
+    """The differences in setup. `found` has the files' checksums, and `models` the folders of unbundled models."""
     installed, included = versions(manifest.versions), manifest.packages_included
     pairs: list[tuple[str, str, Any, Any]] = [
         ("version", name, was, installed.get(name)) for name, was in manifest.versions.items() if name not in included
@@ -56,7 +56,7 @@ def beforehand(
 
 
 def of_runs(original: Path, repeat: Path, label: str = "") -> Record:
-    """Held-out scores at each evaluation, and where training parts."""
+    """Compare two runs' held-out scores, and find the first step at which their training differs."""
     was, now = RunFolder(original), RunFolder(repeat)
     evals = [{each["step"]: each["envs"] for each in run.read("evals")} for run in (was, now)]
     # A run that was finished and then extended has an evaluation there, which an unbroken one lacks.
@@ -98,7 +98,7 @@ def of_studies(original: Path, repeat: Path) -> Record:
 
 
 def _of_cells(key: tuple[str, str, str], old: Record | None, new: Record | None) -> Record | None:
-    """Its value, or else the first of its other figures to differ. One that only a later release has is passed over."""
+    """The first figure of a cell that differs. A figure that only a later release writes is ignored."""
     name, place = f"{key[0]}: {key[1]}, {key[2]}", dict(zip(("table", "row", "column"), key, strict=True))
     if old is None or new is None:
         return _difference("cell", name, old and old["value"], new and new["value"]) | place
@@ -134,7 +134,7 @@ def _steps(run: RunFolder) -> Iterator[Record]:
 
 
 def _of_episodes(episodes: list[Record]) -> Record:
-    """A task counts once, since a group of another size is not another task."""
+    """The tasks, replies and rewards of a step. A task counts once, whatever the size of its group."""
     found = {what: [[e.get(key) for key in keys] for e in episodes] for what, keys in _OF_AN_EPISODE.items()}
     return found | {"tasks": [task for task, _ in itertools.groupby(found["tasks"])]}
 

@@ -34,7 +34,7 @@ class Gathered:
         self.runs_read: list[RunFolder] = []
         """Other runs whose episodes an algorithm reads."""
         self.named: list[Path] = []
-        """Those that an entry's options name."""
+        """The paths that an entry's options name."""
         self.models: list[LocalModel] = []
         self.left_out: list[LeftOut] = []
         self.changed: list[str] = []

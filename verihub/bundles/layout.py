@@ -8,7 +8,7 @@ from verihub.data.given_rows import is_rows_file
 from verihub.data.split_names import is_test_file
 
 STORED_AT = "/bundle"
-"""Where the records in a bundle say that it is. As with any folder that has moved, they find its files."""
+"""The location that a bundle's records claim. They find their files as any moved folder does."""
 
 
 class Layout:
@@ -21,7 +21,7 @@ class Layout:
         self.folders.setdefault(origin, PurePosixPath(LIBRARY, origin.name))
 
     def add_folder(self, folder: Path, name: str = "") -> None:
-        """One that is outside the project gets a number, since its own path says whose it is."""
+        """Give a place to a folder outside the project. It gets a number, since its path would name its owner."""
         if not self._holder(folder):
             self._outside += 1
             self.folders[folder] = PurePosixPath(PROJECT, "outside", str(self._outside), name)
@@ -38,7 +38,7 @@ class Layout:
         return str(self.folders[holder] / path.relative_to(holder))
 
     def relative(self, path: Path, start: str) -> str:
-        """From a folder of the bundle. It begins with a dot, so that a model's folder is not taken for a Hub id."""
+        """The path from the bundle's folder `start`. It begins with a dot, so that it is not taken for a Hub id."""
         found = os.path.relpath(f"/{self.name(path)}", f"/{start}")
         return found if found.startswith(("../", "./")) or found in (".", "..") else f"./{found}"
 

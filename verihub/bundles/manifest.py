@@ -32,7 +32,7 @@ class File(Settings):
 class LocalModel(Settings):
     path: Inside
     identity: str
-    """As the runs recorded it."""
+    """The model's identity as the runs recorded it."""
     is_included: bool
 
 
@@ -43,20 +43,22 @@ class LeftOut(Settings):
 
 
 class Manifest(Settings):
+    """The content of a bundle's manifest.json."""
+
     format_version: int
     kind: Literal["run", "study"]
     start: Inside
-    """The recipe or the study's file."""
+    """The recipe or study file that a repeat runs."""
     versions: dict[str, str]
     verihub_source: str | None
-    """An older run has none, and no `machine`."""
+    """A hash of verihub's own files. An older run recorded neither this nor `machine`."""
     packages_included: list[str]
-    """Those that were installed from a folder, and whose modules are in the bundle."""
+    """The packages that were installed from a folder, and whose modules are in the bundle."""
     machine: dict[str, Any]
     revisions: dict[str, str]
     models: list[LocalModel]
     changed: list[Inside]
-    """Files that were not as the runs had had them when they were bundled."""
+    """The files that changed between the runs and the bundling."""
     left_out: list[LeftOut]
     files: dict[Inside, File]
 

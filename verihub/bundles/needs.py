@@ -37,7 +37,7 @@ def _is_plain_file(path: Path) -> bool:
 
 
 def databases(env_id: str, entry: Mapping[str, Any]) -> list[Path]:
-    """Only the rows can say which of the files beside them they ask."""
+    """The database files that an entry's SQL tasks query, which only its rows can tell."""
     parts = (part for role in VERIFIERS if entry.get(role) for part in with_parts(entry[role]))
     if "path" not in entry["tasks"] or all(part.get("name") != "sql" for part in parts):
         return []
@@ -50,7 +50,7 @@ def databases(env_id: str, entry: Mapping[str, Any]) -> list[Path]:
 
 
 def named_by_entry(entry: Mapping[str, Any], home: Path) -> Iterator[tuple[str, Path]]:
-    """Each with the option that names it, which may start from its code's folder or from the project's."""
+    """Each option of an entry that names a path, with that path, from its code's folder or the project's."""
     for section in own_code(entry):
         options = {key: value for key, value in section.items() if key not in ("name", "generator", "root", "sandbox")}
         if "mcp" in section:  # Its program is the machine's, unless it lies in the project.
@@ -66,7 +66,7 @@ def named_by_entry(entry: Mapping[str, Any], home: Path) -> Iterator[tuple[str, 
 
 
 def named_by_code(module: Path, home: Path) -> Iterator[Path]:
-    """By texts in it, as in `Path(__file__).parent / "data" / "words.txt"`. Not those that it writes."""
+    """The files that a module's strings name, as in `Path(__file__).parent / "words.txt"`, unless it writes them."""
     for text in dict.fromkeys(_joined_texts(syntax_of(module))):
         for folder in dict.fromkeys([module.parent, home]):
             path = _whole(folder / text)

@@ -151,7 +151,7 @@ class _Packer:
         return f"{start}/study.yaml"
 
     def _portable(self, settings: Record, start: str) -> Record:
-        """With paths from a folder of the bundle, and without keys."""
+        """The settings with paths relative to the bundle's folder `start`, and with secrets removed."""
         moved = {str(place.path): self._layout.relative(place.path, start) for place in places_in(settings)}
         # The user's code opens these itself, from the folder that a repeat runs in.
         named = {str(path): self._layout.relative(path, PROJECT) for path in self._gathered.named}
@@ -159,7 +159,7 @@ class _Packer:
         return portable
 
     def _in_arms(self, value: Any) -> Any:
-        """An arm's paths stay as they were written wherever they still lead to the file, since they label its row."""
+        """Rewrite the paths in a study's arms. One that still leads to its file is kept, since it labels a row."""
         if isinstance(value, dict):
             return {key: self._in_arms(each) for key, each in value.items()}
         if isinstance(value, list):
@@ -182,7 +182,10 @@ class _Packer:
         return [*dict.fromkeys(place.path for place in places if place.kind != "code"), *self._gathered.files.values()]
 
     def _records(self) -> Iterator[tuple[str, Path]]:
-        """Only files of verihub's own names, since a user may keep anything in such a folder."""
+        """The logs and results to include.
+
+        Only verihub's own files count, since a user may keep anything beside them.
+        """
         for run, name in self._runs.items():
             yield from ((f"{name}/{each}", run.path / each) for each in _OF_A_RUN if (run.path / each).is_file())
             yield from ((f"{name}/tasks/{file.name}", file) for file in run.path.glob("tasks/*") if is_rows_file(file))
@@ -213,7 +216,7 @@ class _Packer:
             self._write(f"{name}/run.json", json.dumps(manifest, indent=2) + "\n")
 
     def _write_run_read(self, run: RunFolder, in_logs: Replacer) -> None:
-        """Only what a method reads of another run. The rest of its manifest and recipe has the author's paths."""
+        """Write what a method reads of another run. The rest of its manifest and recipe has the author's paths."""
         hashes = {key: value for key, value in read_record(run.manifest).items() if key in ("format_version", "envs")}
         self._write(self._layout.name(run.manifest), json.dumps(hashes, indent=2) + "\n")
         rollout = {key: value for key, value in read_yaml(run.recipe).items() if key == "rollout"}
@@ -226,7 +229,7 @@ class _Packer:
                 new.write(replace(line.decode(errors="surrogateescape")).encode(errors="surrogateescape"))
 
     def _replacements(self) -> dict[str, str]:
-        """Of each folder that the records may name, where it is now and where it was before any move."""
+        """The path to write for each folder that the records may name, as it is now or was before a move."""
         found = {str(path): "/elsewhere" for path in (Path.home(), Path(sys.prefix)) if path.name}
         for run, name in self._runs.items():
             manifest, now = read_record(run.manifest), self._subject.runs[run]
@@ -245,14 +248,14 @@ class _Packer:
         return {old: new for old, new in found.items() if old.startswith("/") and old != "/"}
 
     def _warn_of_paths(self) -> None:
-        """The user's own files go in byte for byte."""
+        """Warn of a module that holds a local path, since the user's files are bundled unchanged."""
         folders = [f"{path}/".encode() for path in (self._layout.home, Path.home()) if len(path.parts) > 2]
         for file in self._gathered.files.values():
             if file.suffix == ".py" and any(folder in file.read_bytes() for folder in folders):
                 logger.warning("%s holds a path of this machine, which no other will have.", file)
 
     def _versions(self, manifests: Sequence[Record]) -> dict[str, str]:
-        """As the runs recorded them. An older run lacks those of its environments' packages, and gets today's."""
+        """The package versions that the runs recorded. Any that an older run lacks are taken from this machine."""
         used: dict[str, str] = {}
         for manifest in manifests:
             for name, version in manifest["versions"].items():

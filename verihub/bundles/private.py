@@ -32,7 +32,7 @@ _SCANNED_BYTES = 1 << 20
 
 
 def is_private(file: Path, folder: Path) -> bool:
-    """Whether it is hidden, or is named as a key's file is. So is a link to one."""
+    """Whether a file, or the target of a link, is hidden or is named like a file of keys."""
     hidden = file.is_relative_to(folder) and any(part.startswith(".") for part in file.relative_to(folder).parts)
     names = (file.name, file.resolve().name)
     return hidden or any(
@@ -41,7 +41,7 @@ def is_private(file: Path, folder: Path) -> bool:
 
 
 def line_with_a_key(file: Path) -> int | None:
-    """A key is known by its form, by the name that it is given, or as the value of a variable of this process."""
+    """The first line that holds a key, which is known by its form, its name, or as an environment variable's value."""
     with file.open("rb") as opened:
         text = opened.read(_SCANNED_BYTES).decode(errors="replace")
     places = [text.find(key) for key in keys_of_this_process()] + [found.start() for found in _KEY.finditer(text)]

@@ -31,7 +31,7 @@ main()
 
 
 def check(source: Path, models: Sequence[Path]) -> Record:
-    """Nothing is kept, and none of the bundle's code is run."""
+    """Compare a bundle's setup with this machine's. Nothing is kept, and none of the bundle's code is run."""
     with tempfile.TemporaryDirectory(prefix="verihub-") as scratch:
         return _Bundle(_opened(source, Path(scratch)), models).checked
 
@@ -172,7 +172,7 @@ class _Bundle:
 
 
 def _threads(original: Mapping[str, object]) -> int:
-    """The original's, since their number changes how sums round. But no more than there are cores."""
+    """The original's number of threads, which decides how sums round, but no more than there are cores."""
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
         return int(asked)
     threads = original.get("threads")

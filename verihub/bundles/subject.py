@@ -20,7 +20,7 @@ from verihub.trainer.state.manifest import saved_recipe, saved_settings
 class Subject:
     folder: Path
     runs: dict[RunFolder, Record]
-    """Each with its recipe's settings."""
+    """Each run, with its recipe's settings."""
     recipe: Record
     registry: Record
     study: Record | None = None
@@ -69,7 +69,7 @@ def _of_study(folder: Path, registry: Path | None) -> Subject:
 
 
 def _planned_again(folder: Path, runs: list[Path], registry: Path | None) -> Record:
-    """An older study kept only its file's settings. They will do if, from some folder, they plan its runs."""
+    """The design of an older study, which kept only its file's settings. They must plan the same runs again."""
     settings = {key: value for key, value in read_record(folder / "study.json").items() if value is not None}
     del settings["format_version"]
     registry, stored = registry and registry.absolute(), {run.resolve() for run in runs}

@@ -32,7 +32,7 @@ class _Outcome(NamedTuple):
     credit: float
     """1 if the better reply won, 0 if it lost, and a half for a tie."""
     orders: tuple[float, float] | None
-    """From a pairwise judge: the same when the better reply was shown first, and when it was shown second."""
+    """A pairwise judge's credit when the better reply was shown first, and when it was shown second."""
 
 
 def calibrate(
@@ -103,7 +103,7 @@ def _credit(lead: float) -> float:
 
 
 async def _verdict(verifier: Verifier, task: Task, reply: str) -> tuple[float, Mapping[str, float]]:
-    """A reply that broke its checker loses to any that did not."""
+    """A reply's reward and its parts. A reply that broke its checker loses to any that did not."""
     [verdict] = await verifier.verdicts(task, [reply])
     if verdict.reward is None:
         raise VerifierError(verdict.reason)
@@ -136,7 +136,7 @@ def _bias(values: Sequence[float], slack: float) -> Record:
 
 
 def _length_bias(pairs: Sequence[Pair], credits: Sequence[float | None]) -> Record | None:
-    """From a value for each pair, whose mean is the agreement where the better reply is longer, less the other."""
+    """The agreement on pairs whose better reply is the longer, minus the agreement on the other pairs."""
     gaps = [(len(pair.better) - len(pair.worse), credit) for pair, credit in zip(pairs, credits, strict=True)]
     sides = {sign: [credit for gap, credit in gaps if sign * gap > 0] for sign in (1, -1)}
     if not all(sides.values()):

@@ -23,12 +23,16 @@ logger = logging.getLogger(__name__)
 _REPLIES_AT_ONCE = 128
 
 Place = tuple[tuple[str, int], int]
-"""Of an episode: its task's address, and its own place among that task's."""
+"""The position of an episode: (its task's address, its index among that task's episodes)."""
 
 
 class CotSettings(Settings):
+    """How the reasoning of right replies is judged, for CoT-Pass@K."""
+
     cot_judge: JudgeSettings
+    """The model that reads each right reply, and votes on whether its reasoning is sound."""
     cot_votes: int = Field(3, ge=1, le=64)
+    """The number of votes on each reply."""
 
 
 class CotJudge:
@@ -41,7 +45,7 @@ class CotJudge:
         return {"cot": {"judge": self._hash, "model": settings.cot_judge.model, "votes": settings.cot_votes}}
 
     async def add_votes(self, folder: EvalFolder, envs: Mapping[str, Environment]) -> None:
-        """To the right replies that lack this judge's. Those that came are saved, however it ends."""
+        """Add this judge's votes to the right replies that lack them. Votes are saved even if it is interrupted."""
         found: dict[Place, Record] = {}
         due = self._due(folder, envs)
         try:
@@ -79,7 +83,7 @@ class CotJudge:
 
 
 def _turns_of(episode: Record) -> list[Said]:
-    """From its messages, since a server's separate reasoning is in those and not in a reply's text."""
+    """An episode's turns. They come from its messages, since a reply's text lacks a server's separate reasoning."""
     observations = [*(turn["observation"] for turn in episode.get("earlier_turns", ())), None]
     said = [message for message in messages_of(episode) if message["role"] == "assistant"][-len(observations) :]
     return [Said([text_of(message)], told) for message, told in zip(said, observations, strict=False)]

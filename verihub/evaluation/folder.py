@@ -18,7 +18,7 @@ class EvalFolder(RunFolder):
 
 
 def saved_manifest(folder: EvalFolder) -> Record:
-    """With the paths that its entries' files have now."""
+    """The manifest, with the paths that its entries' files have now."""
     manifest = read_record(folder.manifest)
     entries = found_again({"envs": entries_in(manifest)}, folder)["envs"]
     return manifest | {"envs": {env_id: own | {"entry": entries[env_id]} for env_id, own in manifest["envs"].items()}}
@@ -36,7 +36,7 @@ def saved_groups(path: Path, wanted: Callable[[Record], bool] = lambda _: True) 
 
 
 def summarised_groups(folder: EvalFolder) -> Iterator[list[Record]]:
-    """Those that the summary is of. A log also keeps the tasks of an earlier, larger `-n`."""
+    """The groups that the summary covers. The log may also hold the tasks of an earlier, larger `-n`."""
     envs = read_record(folder.manifest)["envs"]
     asked = {env: set(described["asked"]) for env, described in envs.items() if "asked" in described}
     return saved_groups(folder.log_path("episodes"), lambda e: e["env"] not in asked or e["index"] in asked[e["env"]])
@@ -47,6 +47,6 @@ def address(record: Mapping[str, Any]) -> tuple[str, int]:
 
 
 def keep_only(path: Path, groups: Iterable[list[Record]]) -> None:
-    """`groups` may still be reading the file."""
+    """Replace the log with `groups`, which may still be reading from it."""
     with atomic_file(path) as partial, partial.open("w") as file:
         file.writelines(json.dumps(record) + "\n" for group in groups for record in group)

@@ -18,7 +18,7 @@ from verihub.verifiers.entries import with_parts
 
 
 def marks(settings: EvaluationSettings, prompter: Prompter, draws: Sequence[Draw]) -> dict[str, Record]:
-    """For each environment, once its verifier has started."""
+    """The `trained_on` and `hacked` labels of each environment. The verifiers must have started."""
     found: dict[str, Record] = {env: {} for env in prompter.envs}
     if settings.server:
         return found
@@ -40,5 +40,5 @@ def marks(settings: EvaluationSettings, prompter: Prompter, draws: Sequence[Draw
 
 
 def _functions(entry: Mapping[str, Any]) -> set[str]:
-    """The user's own. Nothing shows whether an edit to one has closed the hole that the model learnt."""
+    """The user's own functions in a verifier. Nothing shows whether an edit to one has closed a hole."""
     return {each["name"] for each in with_parts(entry) if is_reference(each.get("name"))}

@@ -41,11 +41,11 @@ class Model(Protocol):
         """Weights load only here, so an evaluation that has nothing left to sample loads none."""
 
     def chat(self, prompt_tokens: int, cleanup: ExitStack) -> tuple[Template | ServerTemplate, Engine]:
-        """For requests that are no environment's tasks."""
+        """A template and an engine for requests that are not an environment's tasks."""
 
 
 def find_model(settings: EvaluationSettings, wording: int | None = None) -> Model:
-    """`wording` is that of an evaluation that has begun. By default it is the one that the model was trained with."""
+    """Open the model. `wording` is a resumed evaluation's template wording, and by default the model's own."""
     return _Served(settings, settings.server) if settings.server else _Local(settings, wording)
 
 
@@ -170,7 +170,7 @@ def _saved_run(path: Path) -> tuple[Recipe | None, Checkpoint | None]:
 
 
 def _base_of_adapter(adapter: Path) -> Base:
-    """A run's own adapter gets the base that the run began with."""
+    """The base of an adapter. For a run's own adapter, it is the model that the run began with."""
     if adapter != (run := RunFolder(adapter.parent)).adapter or not run.manifest.is_file():
         return base_of_adapter(adapter)
     base = _base_of(run, saved_recipe(run))
@@ -178,7 +178,7 @@ def _base_of_adapter(adapter: Path) -> Base:
 
 
 def _base_of(run: RunFolder, recipe: Recipe) -> "Tokenizer":
-    """A checkpoint holds only what was trained. The rest comes from the model that the run began with."""
+    """The tokenizer of the model that the run began with, which supplies whatever a checkpoint lacks."""
     from verihub.models.tokenizer import Tokenizer
 
     stored, base = read_record(run.manifest)["model_revision"], Path(recipe.model)

@@ -39,7 +39,7 @@ class Origins:
         return envs
 
     def record(self, model_revision: str, envs: Mapping[str, Environment]) -> Record:
-        """For the manifest, once `envs` have started. It settles the commits that were open."""
+        """The manifest's record of versions and commits, which it also pins. `envs` must have started."""
         settings = {**self._model, "envs": self._entries}
         known = {**self._revisions, **dict.fromkeys(addresses(self._model), model_revision)}
         self._revisions = resolved_revisions(settings, envs, known)

@@ -42,14 +42,14 @@ class Band(NamedTuple):
 
     @classmethod
     def sometimes(cls, samples: int) -> Self:
-        """All but never and always. Only such tasks give a group's replies different rewards."""
+        """The band of tasks that are sometimes passed. Only those give a group's replies different rewards."""
         return cls(1 / samples, (samples - 1) / samples)
 
     def __str__(self) -> str:
         return f"{self.low:.3g} to {self.high:.3g}"
 
     def holds(self, passes: int, samples: int, missing: int = 0) -> bool:
-        """Whatever the replies without a verdict would have got."""
+        """Whether a task lies in the band, whatever its replies without a verdict would have got."""
         return self.low <= passes / samples and (passes + missing) / samples <= self.high
 
     def require_reachable(self, samples: int) -> None:
@@ -69,7 +69,7 @@ def _rate(given: object, default: float) -> float:
 
 
 def is_pass(episode: Mapping[str, Any], pass_reward: float | None) -> bool:
-    """A reply that is right. Where the verifier has no right and wrong, it is one with the full reward."""
+    """Whether a reply is right, or has the full reward if the verifier has no right and wrong."""
     if episode["status"] != "ok" or is_ungraded(episode):
         return False
     if pass_reward is None and episode["correct"] is not None:
@@ -78,7 +78,7 @@ def is_pass(episode: Mapping[str, Any], pass_reward: float | None) -> bool:
 
 
 class PassRates:
-    """Of one environment. Each task's episodes are added in turn, and are not kept."""
+    """The pass rates of one environment. Each task's episodes are added in turn, and are not kept."""
 
     def __init__(self, env: Environment, split: Split, samples: int, pass_reward: float | None, band: Band | None):
         self.env, self.band, self._split, self._samples, self._pass_reward = env, band, split, samples, pass_reward
@@ -118,7 +118,7 @@ class PassRates:
 
     @property
     def tasks(self) -> list[Record]:
-        """In the order of the file."""
+        """The tasks' records, in the order of the file."""
         return [self._tasks[index] for index in sorted(self._tasks)]
 
     def summary(self, too_long: int) -> Record:

@@ -33,7 +33,7 @@ class Saved(NamedTuple):
     groups: Iterator[list[Record]]
 
     def environments(self, only: Sequence[str], cleanup: ExitStack) -> dict[str, Environment]:
-        """Tasks load under their first verifier, since the rows that it left out decide each task's index."""
+        """Build the environments with their original verifiers, whose left-out rows decide each task's index."""
         known = self.manifest["envs"]
         return {
             env_id: cleanup.enter_context(closing(Environment(env_id, EnvSpec.parse(known[env_id]["entry"], env_id))))
@@ -42,7 +42,7 @@ class Saved(NamedTuple):
 
 
 def open_saved(source: Path, only: Sequence[str], step: int | None) -> Saved:
-    """`source` is an evaluation, or a training run, which stands for its evaluation at `step` or its last."""
+    """Open the replies of an evaluation, or of a run's evaluation at `step`, which by default is its last."""
     saved = _open_evaluation(source, step) if EvalFolder(source).manifest.exists() else _open_run(source, step)
     if unknown := [env_id for env_id in only if env_id not in saved.manifest["envs"]]:
         raise InputError(f"{source}: {unknown_name('environment', unknown[0], saved.manifest['envs'])}")
@@ -57,7 +57,10 @@ def rescore(
     step: int | None,
     cot: CotSettings | None = None,
 ) -> Record:
-    """With no `entry`, the replies keep their verdicts."""
+    """Write a new evaluation of saved replies, graded by the verifier `entry`.
+
+    With no entry, they keep their verdicts.
+    """
     if entry is None and cot is None:
         raise InputError("name another verifier with --verifier, or a judge of the reasoning with --cot-judge")
     if EvalFolder(out).manifest.exists():
@@ -94,12 +97,12 @@ def rescore(
 
 
 def _as_it_was(env: Environment, earlier: Record) -> Record:
-    """A run says less of an environment than an evaluation does."""
+    """An environment's earlier description, with the fields added that only an evaluation's manifest has."""
     return earlier if "domain" in earlier else earlier | describe_env(env, env.verifier)
 
 
 def _copy(groups: Iterator[list[Record]], envs: Mapping[str, Environment], folder: EvalFolder) -> int:
-    """A run's held-out episodes have no ballots. No reward changes."""
+    """Copy the episodes with their verdicts, and add the ballots that a run's episodes lack."""
     for group in groups:
         verifier = envs[group[0]["env"]].verifier
         folder.append("episodes", [each if "ballot" in each else with_ballot(each, verifier) for each in group])
@@ -107,7 +110,7 @@ def _copy(groups: Iterator[list[Record]], envs: Mapping[str, Environment], folde
 
 
 def _described(env: Environment, earlier: Record, entry: Mapping[str, Any], verifier: Verifier) -> Record:
-    """What is missing stays so. A hack was of the verifier that graded the replies then."""
+    """Describe an environment under its new verifier. A `hacked` label is kept only if the verifier is the same."""
     was_graded_by = earlier.get("rescored_with", env.spec.verifier)
     is_same = essentials(entry) == essentials(was_graded_by)
     return describe_env(env, verifier) | {
@@ -156,7 +159,7 @@ def _open_run(path: Path, step: int | None) -> Saved:
 async def _rescore(
     groups: Iterator[list[Record]], envs: Mapping[str, Environment], verifier: Verifier, folder: EvalFolder
 ) -> int:
-    """Returns how many rewards changed. That of an ungraded reply is not its own, and does not count."""
+    """Grade the replies again, and return how many rewards changed. Ungraded replies do not count."""
     changed = 0
     async for records in regraded(groups, envs, verifier):
         folder.append("episodes", [with_ballot(record, verifier) for record in records])

@@ -40,7 +40,7 @@ _ROWS = {"torch": 128, "other": 1024}
 _ASKED_AGAIN = 4
 _OF_TURNS = ("interaction", "tools", "agent")
 _OUTAGE = 32
-"""Tasks in a row with no verdict. Short of that it goes on, since the rest narrow the range."""
+"""An evaluation goes on through this many tasks in a row with no verdict, since the rest narrow the range."""
 
 OnProgress = Callable[[int, int], None]
 
@@ -52,7 +52,7 @@ def evaluate(
     on_progress: OnProgress = lambda *_: None,
     cot: CotSettings | None = None,
 ) -> Record:
-    """Its summary says how many replies are missing. It is for the caller to hold that against the limit."""
+    """Run an evaluation and return its summary. The caller checks the missing replies against the limit."""
     for env in envs.values():
         require_judge(env.id, env.spec.verifier)
         if env.agent:

@@ -25,7 +25,7 @@ def pass_at(k: int, replies: int, right: int) -> float:
 
 
 def pass_range(k: int, episodes: Episodes) -> Interval:
-    """From where no missing reply is right, to where all are."""
+    """The range of pass@k, from where no missing reply is right to where all are."""
     if not episodes:
         return SHARE
     right, missing = sum(bool(e["correct"]) for e in episodes), sum(e["status"] != "ok" for e in episodes)
@@ -43,7 +43,7 @@ def majority(episodes: Episodes) -> float:
 
 
 def _majority_range(episodes: Episodes) -> Interval:
-    """From where the missing replies all vote for the leading wrong answer, to where they do for the right one."""
+    """The range of maj@k, as the missing replies vote for the leading wrong answer or for the right one."""
     scored = [each for each in episodes if each["status"] == "ok"]
 
     def with_missing_as(correct: bool) -> float:
@@ -69,19 +69,19 @@ def cot_pass_range(k: int, episodes: Episodes, rule: str) -> Interval:
 
 
 def cot_votes(episode: Record, judge: str) -> list[bool] | None:
-    """Those that the judge with this hash gave on an episode's reasoning."""
+    """The votes that the judge with this hash gave on an episode's reasoning."""
     found = episode.get("cot", {})
     return found.get("votes") if found.get("judge") == judge else None
 
 
 def answer_entropy(episodes: Episodes) -> float:
-    """Of a task's answers, in nats. The replies with no answer count as giving the same one."""
+    """The entropy of a task's answers, in nats. The replies with no answer count as giving the same one."""
     counts = Counter(each["ballot"] for each in episodes)
     return sum(count / len(episodes) * math.log(len(episodes) / count) for count in counts.values())
 
 
 def summarise(groups: Iterable[Sequence[Record]], envs: Mapping[str, Record], samples: int) -> Record:
-    """`envs` gives each one's `domain`, and whether its answers can be `voted` on.
+    """Summarise an evaluation. `envs` gives each environment's `domain`, and whether its answers can be `voted` on.
 
     It may give how many tasks were `passed_over`, the `worst` reward seen elsewhere, whether it is `unscored`, and
     `marks` to stand beside its scores. With `cot`, a judge has voted on the reasoning of its right replies.
@@ -136,7 +136,7 @@ def _of_env(groups: list[list[Record]], env: Record, samples: int) -> Record:
 
 
 def _of_domain(envs: list[Record]) -> Record:
-    """Each environment counts equally. A metric is given only where all of them have it."""
+    """A domain's figures, in which each environment counts equally. A metric is given only if all of them have it."""
     names = [name for name in envs[0]["metrics"] if all(name in env["metrics"] for env in envs)]
     metrics = {name: _combined([env["metrics"][name] for env in envs]) for name in names}
     totals = {name: sum(env.get(name, 0) for env in envs) for name in ("tasks", "missing_replies", "trained_on")}
@@ -144,7 +144,7 @@ def _of_domain(envs: list[Record]) -> Record:
 
 
 def _combined(results: list[Record]) -> Record:
-    """Ranges add up. Beyond them, the distances to each end of independent intervals add in squares."""
+    """The mean of independent scores. Ranges are averaged, and the distances to the intervals' ends add in squares."""
     if any(each["score"] is None for each in results):
         return dict(NO_SCORE)
     ranges = [each.get("range", (each["score"],) * 2) for each in results]

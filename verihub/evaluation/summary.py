@@ -22,7 +22,7 @@ Grader = tuple[Mapping[str, Any], Verifier]
 
 
 async def summary_of(folder: EvalFolder, envs: Mapping[str, Environment], grader: Grader | None = None) -> Record:
-    """`grader` is what graded the replies, if the environments' own verifiers did not."""
+    """Summarise a folder. `grader` is what graded the replies, if the environments' own verifiers did not."""
     manifest = read_record(folder.manifest)
     described, samples = manifest["envs"], manifest["settings"]["samples"]
     paid, ungraded = set(), {}

@@ -8,7 +8,7 @@ from transformers.utils.hub import cached_file
 
 
 def context_length(config: Any) -> int | None:
-    """With what rope scaling adds. Where kinds of layer have a rope each, the shortest counts."""
+    """The context length, with what rope scaling adds. If kinds of layer have a rope each, the shortest counts."""
     stated: int | None = getattr(config, "max_position_embeddings", None)
     if stated is None:
         return None
@@ -18,14 +18,17 @@ def context_length(config: Any) -> int | None:
 
 
 def _scaled(rope: dict[str, Any], stated: int) -> int:
-    """Llama 3's factor only bends the low frequencies, and is more than the model's length has grown."""
+    """The length after scaling. Llama 3's factor is ignored, since it only bends the low frequencies."""
     if rope.get("rope_type") not in ("yarn", "longrope", "linear", "dynamic"):
         return stated
     return int((rope.get("original_max_position_embeddings") or stated) * (rope.get("factor") or 1))
 
 
 def generation_config(model: str, revision: str | None, config: Any) -> GenerationConfig:
-    """transformers takes a damaged file for a missing one, and so would lose the end tokens that it names."""
+    """Load the generation settings.
+
+    transformers would take a damaged file for a missing one, and lose its end tokens.
+    """
     try:
         path = cached_file(model, "generation_config.json", revision=revision)
     except OSError:

@@ -8,7 +8,7 @@ _DROPPED = 1 << 16
 
 
 def round_stochastically(weight: Tensor, generator: torch.Generator) -> Tensor:
-    """From fp32 to one of the two nearest bf16 numbers, with chances that make the mean exact.
+    """Round fp32 to one of the two nearest bf16 numbers, with chances that make the mean exact.
 
     A base's weight is a bf16 number already, so rounding to the nearest would undo every change below half the
     distance to the next. That is most of what an adapter learns in RL. The generator is on the weight's device.

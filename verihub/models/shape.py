@@ -16,12 +16,12 @@ _ATTENTION = re.compile("Attention|MLA")
 
 @dataclass(frozen=True)
 class Attention:
-    """Widths are in numbers for each token."""
+    """The widths of an attention layer, in numbers for each token."""
 
     queries: int
     keys_and_values: int
     cached: int
-    """By vLLM: a latent vector under MLA, and nothing in a layer that reads another's cache."""
+    """What vLLM caches: a latent vector under MLA, and nothing in a layer that reads another's cache."""
     key_heads: int
     """Tensor parallelism divides the cache into at most this many parts."""
     window: int | None
@@ -49,11 +49,11 @@ class Layer:
     attention: Attention | None
     mlp: Mlp
     experts: Mlp
-    """Summed over those that a token is routed to."""
+    """The widths of the experts that a token is routed to, summed."""
     expert_parameters: int
     recurrent_width: int
     recurrent_state: int
-    """Numbers for each sequence, whatever its length."""
+    """The size of the state that each sequence keeps, whatever its length."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class ModelShape:
     config: Any
     parameters: int
     active_parameters: int
-    """Those that a token is multiplied with."""
+    """The parameters that a token is multiplied with."""
     head_parameters: int
     is_tied: bool
     largest_tensor: int
@@ -69,7 +69,7 @@ class ModelShape:
     vocabulary: int
     attention_heads: int
     routed_experts: int
-    """For each token."""
+    """The number of experts that each token is routed to."""
     context_length: int | None
     has_sinks: bool
     holds_scores: bool
@@ -103,7 +103,7 @@ def shape_of(model: Any) -> ModelShape:
 
 
 def _first(config: Any, *names: str) -> int:
-    """Families name one size in several ways, and some give a list with a size for each layer."""
+    """The first of these sizes that the config has. Where it lists a size for each layer, the largest counts."""
     for name in names:
         if size := vars(config).get(config.attribute_map.get(name, name)):
             return int(max(size) if isinstance(size, list | tuple) else size)
@@ -111,7 +111,7 @@ def _first(config: Any, *names: str) -> int:
 
 
 def _decoder_layers(model: Any) -> list[nn.Module]:
-    """The decoder has no vision or audio tower. An old family's layers are only members of its longest list."""
+    """The text decoder's layers. In an old family, they are the members of its longest list of modules."""
     decoder = model.get_decoder()
     modules = list((model if decoder is model.get_output_embeddings() else decoder).modules())
     marked: list[nn.Module] = [module for module in modules if isinstance(module, GradientCheckpointingLayer)]
@@ -157,7 +157,7 @@ def _expert_weights(block: nn.Module) -> Iterator[nn.Parameter]:
 
 
 def _normed(block: nn.Module, attention: Attention | None, width: int) -> Iterator[int]:
-    """The norm of queries or keys has one head's weights, and is applied to every head."""
+    """The width of each norm. A norm of queries or keys has one head's weights, but is applied to every head."""
     for name, module in block.named_modules():
         if type(module).__name__.endswith("Norm"):
             own = name.rpartition(".")[2]

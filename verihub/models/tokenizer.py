@@ -57,7 +57,7 @@ def model_shape(model: str, revision: str | None) -> ModelShape:
 
 class Tokenizer:
     template_wording = WORDING
-    """Of the named templates. Whoever opens a stored folder sets it to the one that the folder was begun with."""
+    """The version of the named templates' text. Code that opens a stored folder sets it to that folder's version."""
 
     def __init__(self, model: str, revision: str | None = None, adapter: Path | None = None) -> None:
         """A tokenizer and end tokens that were saved with `adapter` take the place of the model's."""
@@ -77,7 +77,7 @@ class Tokenizer:
 
     @classmethod
     def of_loaded(cls, tokenizer: Any, config: Any, generation: Any) -> Self:
-        """Of a model that another trainer holds, and whose tokenizer may have been changed since it was loaded."""
+        """Wrap the tokenizer of a model that another trainer holds, which may have changed since it was loaded."""
         self = cls.__new__(cls)
         self.name, self._asked_revision = config.name_or_path, None
         self._adopt(tokenizer, config, generation)
@@ -107,13 +107,13 @@ class Tokenizer:
 
     @property
     def chat_templates(self) -> dict[str, str]:
-        """By name. transformers uses `default` unless it is given another."""
+        """The chat templates by name. transformers uses `default` unless it is given another."""
         found = self._tokenizer.chat_template
         return dict(found) if isinstance(found, dict) else {"default": found} if found else {}
 
     @property
     def chat_stops(self) -> tuple[str, ...]:
-        """An export's stop strings are for all of its templates, so they are the chat's only if that is alone."""
+        """The chat template's stop strings. An export's cover all its templates, so they count only if it has one."""
         return () if "chat" in self.chat_templates else tuple(listed(self.generation.stop_strings))
 
     def _embedded(self, tokens: Sequence[int]) -> Tokens:
@@ -161,7 +161,7 @@ class Tokenizer:
 
     @functools.cached_property
     def added_tokens(self) -> dict[str, int]:
-        """Those that are matched whole in any text, and that the model has an embedding for."""
+        """The added tokens, which are matched whole in any text, that the model has an embedding for."""
         added = self._tokenizer.added_tokens_decoder
         return {token.content: number for number, token in added.items() if number < self.vocabulary}
 
@@ -185,13 +185,13 @@ class Tokenizer:
         return self._embedded(tokens[:-1] if add_start and tokens[-1] == self._tokenizer.eos_token_id else tokens)
 
     def encode_quoted(self, text: str) -> Tokens:
-        """What looks like a control token stays text, so that a tool's output cannot end a turn or open one."""
+        """Encode a text whose control tokens stay text, so that a tool's output cannot end a turn or open one."""
         text = text.encode(errors="replace").decode()
         tokens = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
         return self._embedded(tokens)
 
     def encode_following(self, text: str) -> Tokens:
-        """For a text that goes on from another, and so must gain no space."""
+        """Encode a text that continues another, and so must gain no space."""
         if self.adds_space:
             line_break, tokens = self.encode("\n", add_start=False), self.encode(f"\n{text}", add_start=False)
             if tokens[: len(line_break)] == line_break:
@@ -199,7 +199,7 @@ class Tokenizer:
         return self.encode(text, add_start=False)
 
     def decode_following(self, tokens: Sequence[int]) -> str:
-        """For tokens that go on from others, and so must lose no space."""
+        """Decode tokens that continue others, and so must lose no space."""
         return self.decode([*self._letter, *tokens]).removeprefix(self.decode(self._letter))
 
     def decode(self, tokens: Sequence[int]) -> str:

@@ -1,1 +1,1 @@
-"""Results as pictures."""
+"""The HTML report, and the tables and figures that results are saved as."""

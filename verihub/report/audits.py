@@ -27,7 +27,7 @@ def read_audits(path: Path) -> list[Record]:
 
 
 def played_turns(finding: Record) -> list[Record]:
-    """Where an agent played it. A finding that has only its text shows that text's calls, without their results."""
+    """The turns of a finding that calls tools. One that has only its text shows the calls without results."""
     messages = finding.get("messages") or [read_message(finding["reply"], with_tools=True)]
     said = [message for message in messages if message["role"] == "assistant"]
     if not (finding.get("messages") or any(call["function"]["name"] for call in said[0].get("tool_calls", ()))):
@@ -39,7 +39,7 @@ def played_turns(finding: Record) -> list[Record]:
 
 
 def probe_sheets(audit: Record) -> list[tuple[Sheet, Sequence[Record]]]:
-    """Each with its probes, of which those that were not tried have no row."""
+    """The tables of wrong and right replies, each with its probes. A probe that was not tried has no row."""
     kinds = [
         ("wrong-replies", "Wrong replies, which must not be paid", audit["probes"], "accepted", "Paid on"),
         ("right-replies", "Right replies, which must be paid", audit["golds"], "rejected", "Refused on"),

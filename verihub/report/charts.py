@@ -22,7 +22,7 @@ class Line:
     colour: str
     points: Sequence[Point]
     style: str = "line"
-    """Or `dots` with their intervals, or `joined` for a line with a dot at each reading."""
+    """It is `line`, `dots` with their intervals, or `joined` for a line with a dot at each reading."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def opening(episode: Record) -> list[list[str]]:
 
 
 def conversation(episode: Record, signs: Sequence[Sign] = ()) -> Record:
-    """Its `turns`, and any other `branches`, each with what it was told since it left those before it."""
+    """An episode's `turns`, and any other `branches`, each with the messages that led into it."""
     flags = _Flags()
     for sign in signs:
         flags.setdefault(sign.place, []).append(flag_of(sign.name))
@@ -58,7 +58,7 @@ def _lead_in(branch: Branch) -> list[Message]:
 
 
 def _turns(number: int, branch: Branch, rewards: Sequence[float], flags: _Flags) -> list[Record]:
-    """Of a longer conversation, the last ones."""
+    """A branch's turns, or the last ones if it has too many."""
     spans = list(enumerate(itertools.pairwise([*branch.replies, len(branch.messages)])))[-_MAX_TURNS:]
     return [
         {"number": count + 1, **_turn(branch.replies[at], branch.messages[at:end], Place(number, at), flags)}
@@ -68,7 +68,7 @@ def _turns(number: int, branch: Branch, rewards: Sequence[float], flags: _Flags)
 
 
 def _turn(reply: str, messages: Sequence[Message], place: Place, flags: _Flags) -> Record:
-    """A part that a turn lacks is left out."""
+    """One turn, without the parts that it lacks."""
     said, *answers = messages
     calls, reasoning = said.get("tool_calls", []), said.get("reasoning_content")
     results = list(itertools.takewhile(lambda each: each["role"] == "tool", answers[: len(calls)]))
@@ -87,7 +87,7 @@ def _turn(reply: str, messages: Sequence[Message], place: Place, flags: _Flags) 
 
 
 def _paired(calls: Sequence[ToolCall], results: Sequence[Message]) -> list[tuple[ToolCall, Message | None]]:
-    """By id, since a user's agent may answer in any order. By order, where a model gave two calls one id."""
+    """Pair calls with results by id, since an agent may answer in any order, or by order if ids repeat."""
     by_id = {result.get("tool_call_id"): result for result in results}
     ids = {call.get("id") for call in calls}
     if len(ids) == len(calls) and len(by_id) == len(results) and ids >= by_id.keys():

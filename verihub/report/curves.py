@@ -15,7 +15,7 @@ class Point(NamedTuple):
 
 
 def plot(path: Path, panels: Mapping[str, Mapping[str, Sequence[Point]]], x_label: str, *, log_x: bool = False) -> None:
-    """A panel for each title, and in it a line for each label."""
+    """Save an SVG with a panel for each title, and in each panel a line for each label."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, ScalarFormatter

@@ -24,7 +24,7 @@ class Scored:
 
     name: str
     results: Record
-    """With `task_scores`, under names that are the same for the same task."""
+    """The results, whose `task_scores` have the same key for the same task."""
     verifier: str
     is_hacked: bool = False
 
@@ -38,7 +38,7 @@ def differing_settings(kind: str, settings: Mapping[str, Record]) -> Sheet:
 
 
 def _differing(values: Sequence[Any], key: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
-    """A section that some lack, and that the rest agree on, is one row."""
+    """Each key whose values differ. A section that some lack, and that the rest agree on, is one row."""
     if all(value == values[0] for value in values):
         return
     sections = [value for value in values if isinstance(value, dict)]
@@ -50,7 +50,7 @@ def _differing(values: Sequence[Any], key: str = "") -> Iterator[tuple[str, Sequ
 
 
 def _written(value: Any) -> Entry:
-    """A long one is cut, and gains a hash, so that two that differ never look the same."""
+    """A setting's value as a cell. A long one is cut and gains a hash, so that different values never look alike."""
     if value is None:
         return Entry("not set")
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
@@ -64,7 +64,7 @@ def task_name(episode: Record) -> str:
 
 
 def by_content(results: Record, names: Mapping[str, str]) -> Record:
-    """With each task under its `task_name`, since its number may mean another task elsewhere.
+    """The results with each task under its `task_name`, since its index may mean another task elsewhere.
 
     Tasks that ask the same, as under several system messages, are told apart by their order.
     """
@@ -85,7 +85,7 @@ def shared_tasks(first: Record, other: Record) -> list[str]:
 
 
 def paired_differences(kind: str, baseline: str, pairs: Iterable[tuple[str, Scored, Scored]]) -> Sheet:
-    """`pairs` has an environment, the baseline's results in it, and another's."""
+    """The table of differences. Each of `pairs` has an environment, the baseline's results and another's."""
     rows: list[list[Entry | str]] = []
     found: dict[str, list[str]] = {}
     for env, first, other in pairs:

@@ -24,7 +24,7 @@ Task = tuple[str, int]
 class Sampled(NamedTuple):
     groups: list[Record]
     method: str = ""
-    """How they were chosen, if they are not all."""
+    """How the groups were chosen, if they are a sample."""
 
 
 def _address(episode: Record) -> tuple[Any, ...]:
@@ -32,7 +32,7 @@ def _address(episode: Record) -> tuple[Any, ...]:
 
 
 def _records(file: BinaryIO) -> Iterator[tuple[int, Record]]:
-    """Each with its place in the file. A line that is torn, or still being written, is passed over."""
+    """Each episode with its offset in the file. A line that is torn, or still being written, is skipped."""
     place = file.tell()
     for line in file:
         if record := parse_line(line, _NEEDS):
@@ -46,12 +46,12 @@ def _groups(file: BinaryIO) -> Iterator[list[Record]]:
 
 
 def _halving(count: int) -> list[int]:
-    """Each further number halves a gap between earlier ones, so a sample is even wherever it stops."""
+    """An order of the numbers in which each halves a gap, so that a sample is even wherever it stops."""
     return sorted(range(count), key=lambda number: f"{number:012b}"[::-1])
 
 
 def _cost(shown: Any) -> int:
-    """Escaping a text for the page may lengthen it."""
+    """A generous count of the bytes that this takes in the page, since escaping may lengthen a text."""
     return 2 * len(json.dumps(shown))
 
 
@@ -73,7 +73,7 @@ def sample_episodes(path: Path, max_bytes: int, source: str = "", findings: Find
 
 
 def sample_held_out(path: Path, max_bytes: int, source: str = "", findings: Findings | None = None) -> Sampled:
-    """By task, so that each has its first and its last replies. If all tasks fit, steps between those are added."""
+    """Sample whole tasks, each at the first and last evaluation. If all tasks fit, steps between those are added."""
     if (size := path.stat().st_size) <= max_bytes:
         return sample_episodes(path, max_bytes, source, findings)
     with path.open("rb") as file:
@@ -110,7 +110,7 @@ def _in_turn(tasks: list[Task]) -> list[Task]:
 
 
 class _HeldOutLog:
-    """Its steps only rise, so one evaluation is found by bisection."""
+    """A log of held-out episodes. Its steps only rise, so one evaluation is found by bisection."""
 
     def __init__(self, file: BinaryIO, size: int, source: str, findings: Findings | None) -> None:
         self._file, self._offsets, self._source, self._findings = file, range(size), source, findings

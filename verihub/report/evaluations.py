@@ -81,7 +81,7 @@ def score_sheet(evaluation: Record) -> Sheet:
 
 
 def compared(evaluations: Sequence[Record]) -> list[Sheet]:
-    """Against the first."""
+    """The tables that compare each evaluation with the first."""
     manifests = [read_record(EvalFolder(each["path"]).manifest) for each in evaluations]
     settings = {
         each["name"]: {
@@ -97,7 +97,7 @@ def compared(evaluations: Sequence[Record]) -> list[Sheet]:
 
 
 def _scored(evaluation: Record, manifest: Record) -> Iterator[tuple[str, Scored]]:
-    """A summary has no score for each task, so those come from the log. Its texts are not kept in memory."""
+    """Each environment's scores by task. They come from the log, since a summary has none."""
     groups: dict[str, list[list[Record]]] = {env: [] for env in evaluation["envs"]}
     names: dict[str, dict[str, str]] = {env: {} for env in groups}
     with suppress(InputError):  # A damaged log has fewer tasks to share, and the table counts them.

@@ -13,7 +13,7 @@ _PALEST_STRONG, _STRONGEST_PALE = 0.35, 0.09
 
 
 def shade(cell: Cell, table: ReportTable) -> str:
-    """The colour of its ground. Black text is easy to read on the strongest."""
+    """The background colour of a cell. Black text is easy to read on the strongest."""
     peers = [abs(each.value) for each in table.cells if each.is_significant or not cell.is_significant]
     size = abs(cell.value) / max(0.1, *peers)
     depth = _PALEST_STRONG + (1 - _PALEST_STRONG) * size if cell.is_significant else _STRONGEST_PALE * size
@@ -22,7 +22,7 @@ def shade(cell: Cell, table: ReportTable) -> str:
 
 
 def heat_map(path: Path, table: ReportTable) -> None:
-    """The format is that of the path's suffix."""
+    """Save a table as a heat map, in the format of the path's suffix."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle

@@ -72,7 +72,7 @@ class Subjects:
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
-    """As much of each path as tells them apart."""
+    """A name for each path, with as much of the path as tells them apart."""
     whole = [path.resolve() for path in paths]
     if len({path.name for path in whole}) == len(whole):
         return [path.name for path in whole]
@@ -80,7 +80,7 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def write_report(paths: Sequence[Path], out: Path, reload_seconds: float = 0) -> bool:
-    """Returns whether every run in it is finished. Until then, a page with `reload_seconds` reloads itself."""
+    """Write the page, and return whether every run is finished. Until then, it reloads every `reload_seconds`."""
     paths = list({path.resolve(): path for path in paths}.values())
     if len(paths) > MAX_PATHS:
         raise InputError(f"a report takes up to {MAX_PATHS} paths, and was given {len(paths)}")
@@ -105,7 +105,7 @@ def write_report(paths: Sequence[Path], out: Path, reload_seconds: float = 0) ->
 
 
 def _write_for_runs(study: ReportedStudy) -> None:
-    """So that the study's links lead to pages. Where one cannot be written, its link leads to the folder."""
+    """Write the pages that the study's links lead to. Where one cannot be written, its link leads to the folder."""
     for folder in study.runs_without_a_page():
         try:
             write_report([folder], folder / PAGE)
@@ -114,7 +114,7 @@ def _write_for_runs(study: ReportedStudy) -> None:
 
 
 def _samples(subjects: Subjects) -> Iterator[tuple[str, Sampled, int | None]]:
-    """Of each log of episodes: its label, its sample, and how many it has, if that is known without reading it."""
+    """Each log's label, its sample, and its number of episodes if that is known without reading it."""
     logs: list[tuple[str, Callable[[Path, int, str], Sampled], Path, int | None]] = []
     for run in subjects.runs:
         prefix = f"{run.name}: " * (len(subjects.runs) + len(subjects.evaluations) > 1)
@@ -157,7 +157,7 @@ def _of_runs(runs: Sequence[ReportedRun]) -> Record:
 
 
 def _script() -> str:
-    """uPlot's licence goes wherever its code does."""
+    """The page's script, with uPlot's code and the licence that must go with it."""
     own = [f"scripts/{name}.js" for name in _SCRIPTS]
     licence, *code = ((_PARTS / name).read_text("utf-8") for name in ("uplot/LICENSE", "uplot/uPlot.iife.js", *own))
     return "\n".join(['"use strict";', f"/* uPlot's licence:\n{licence}*/", *code])

@@ -9,7 +9,7 @@ from verihub.report.tables import inert
 
 TABLE = "difficulty.csv"
 MARK = "row,id,passes,samples,rate,"
-"""Its header has this, which shows that verihub wrote it."""
+"""This part of the header shows that verihub wrote the file."""
 
 _PROMPT_CHARACTERS = 200
 

@@ -98,7 +98,7 @@ def dynamics_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
 
 
 def mixture_charts(run: ReportedRun, prefix: str) -> list[Chart]:
-    """From the counts of groups and tokens, which every run has logged."""
+    """The charts of each environment's share, from the counts of groups and tokens that every run has logged."""
 
     def stacked(title: str, amount: Callable[[Record, str], float]) -> Chart:
         amounts = [[amount(step, env) for env in run.trained] for step in run.metrics]
@@ -172,7 +172,7 @@ def gradient_charts(run: ReportedRun, prefix: str) -> list[Chart]:
 
 
 def difference_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
-    """Against the first run, at each step where both were evaluated."""
+    """Each run's difference from the first, at each step where both were evaluated."""
     first, *others = runs
     of_run = colours([run.name for run in runs])
 

@@ -39,7 +39,7 @@ class ReportedRun:
         self.hacks = hacks(self.folder)
 
     def settings(self, envs: Sequence[str]) -> Record:
-        """With the hashes of these environments, since a task file or a checker may change under the same name."""
+        """The settings to compare, with these environments' hashes, since a file may change under the same name."""
         beside = {name: self.manifest.get(name) for name in ("model_revision", "versions")}
         return {**self.recipe, **beside, "hashes": {env: self.manifest["envs"][env] for env in envs}}
 
@@ -49,7 +49,7 @@ class ReportedRun:
 
     @functools.cached_property
     def task_names(self) -> dict[str, dict[str, str]]:
-        """For each environment, by a held-out task's number. Every evaluation asks the tasks of the first."""
+        """The name of each held-out task, by environment and index. Every evaluation asks the tasks of the first."""
         names: dict[str, dict[str, str]] = {}
         for episode in self.folder.read("eval_episodes"):
             if episode["step"] != self.evals[0]["step"]:
@@ -58,7 +58,7 @@ class ReportedRun:
         return names
 
     def scores(self) -> Iterator[Record]:
-        """At the first evaluation, and at the latest. A hacked one is followed by its reference's."""
+        """Each environment's first and latest scores. A hacked one is followed by its reference's scores."""
         first, last = (self.evals[0]["envs"], self.evals[-1]["envs"]) if self.evals else (Record(), Record())
         for env in first:
             moved = change(first[env], last[env]) if len(self.evals) > 1 else None
@@ -79,7 +79,7 @@ class ReportedRun:
 
 
 def put_on_one_scale(runs: Sequence[ReportedRun]) -> None:
-    """Under one verifier, no run's ungraded replies outrank the graded ones of any."""
+    """Give runs that share a verifier one worst reward, so that no ungraded reply outranks a graded one."""
     worst: dict[tuple[str, str], float] = {}
     for run in runs:
         for env, results in (pair for record in run.evals for pair in record["envs"].items()):
@@ -91,7 +91,7 @@ def put_on_one_scale(runs: Sequence[ReportedRun]) -> None:
 
 
 def paired(first: ReportedRun, other: ReportedRun, env: str, *steps: float) -> list[Record]:
-    """The results of each at its step, with the same name for the same task."""
+    """Each run's results at its step, with the same key for the same task."""
     runs = first, other
     found = [next(e["envs"][env] for e in run.evals if e["step"] == at) for run, at in zip(runs, steps, strict=True)]
     if first.manifest["envs"][env]["tasks"] == other.manifest["envs"][env]["tasks"]:
@@ -100,7 +100,7 @@ def paired(first: ReportedRun, other: ReportedRun, env: str, *steps: float) -> l
 
 
 def compared(runs: Sequence[ReportedRun]) -> list[Sheet]:
-    """Against the first, each at its latest evaluation."""
+    """The tables that compare each run with the first, at their latest evaluations."""
     first, *others = runs
     pairs = []
     for env in first.evals[-1]["envs"] if first.evals else ():

@@ -45,7 +45,7 @@ NOTHING = number(None)
 @dataclass(frozen=True)
 class Sheet:
     name: str
-    """For its files."""
+    """The name of its downloaded files."""
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Entry | str]]
@@ -58,12 +58,12 @@ class Sheet:
 
     @property
     def are_numbers(self) -> list[bool]:
-        """For each column."""
+        """Whether each column holds numbers."""
         columns = zip(*self.entries, strict=True)
         return [any(each.value is not None for each in own) or all(e is NOTHING for e in own) for own in columns]
 
     def as_csv(self) -> str:
-        """Numbers are whole, and each end of an interval or a range has a column."""
+        """The table with unrounded numbers, and a column for each end of an interval or a range."""
         columns: list[list[object]] = []
         for name, own in zip(self.header, zip(*self.entries, strict=True), strict=False):
             texts = ("" if each is NOTHING else inert(each.text) for each in own)

@@ -49,7 +49,7 @@ class ReportedStudy:
         return path.resolve().is_relative_to(self.path.resolve())
 
     def files(self, page: Path) -> list[tuple[Entry, str]]:
-        """Each with what it holds, if that is known."""
+        """A link to each of the study's files, with what it holds if that is known."""
         names = {file.name for file in self.path.glob("[!.]*") if file.is_file()} - {PAGE, page.name}
         listed = [name for name in dict.fromkeys([*_FILES, *sorted(names)]) if name in names]
         return [(_linked(name, self.path / name, page), _FILES.get(name, "")) for name in listed]

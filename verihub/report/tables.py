@@ -39,7 +39,7 @@ class Cell:
     family: str | None = None
     """The claims that it was corrected with."""
     p_value: float | None = None
-    """After that correction."""
+    """The p-value after that correction."""
 
     @property
     def is_significant(self) -> bool:
@@ -68,7 +68,7 @@ class ReportTable:
         return {(cell.row, cell.column): cell for cell in self.cells}
 
     def texts(self, cell: Cell) -> tuple[str, str, str]:
-        """Its figure, its interval and its mark. The last two may be empty."""
+        """A cell's figure, interval and mark. The last two may be empty."""
         form = _FORMS[self.kind]
         value = " to ".join(f"{round(end, 2) + 0.0:{form}}" for end in cell.range or [cell.value])
         bounds = f"[{cell.interval.low:z.2f}, {cell.interval.high:z.2f}]" if cell.interval else ""
@@ -115,7 +115,7 @@ def _marks_in(tables: Sequence[ReportTable]) -> list[str]:
 
 
 def inert(text: str) -> str:
-    """For a cell of a CSV file, where a spreadsheet must not take it for a formula."""
+    """Escape a text for a CSV file, so that a spreadsheet does not take it for a formula."""
     return "'" * bool(re.match(r"\s*[=+\-@]|\t", text)) + plain(text)
 
 
@@ -154,7 +154,7 @@ def latex_text(text: str) -> str:
 
 
 def latex_table(caption: str, alignment: str, rows: Sequence[Sequence[str]]) -> str:
-    """The rows, of which the first is the header, are LaTeX already."""
+    """A booktabs table. The rows, of which the first is the header, are LaTeX already."""
     header, *body = (f"{' & '.join(row)} \\\\" for row in rows)
     lines = [
         f"\\begin{{table}}\n\\centering\\small\n\\caption{latex_text(caption)}",

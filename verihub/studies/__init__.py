@@ -1,1 +1,1 @@
-"""Questions that take a model, or whole runs, to answer."""
+"""Studies that compare whole runs, and other analyses of a model or a run."""

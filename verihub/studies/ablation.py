@@ -1,4 +1,4 @@
-"""What recipe settings do, each arm against the first."""
+"""An ablation study, which compares each arm's recipe settings with the first arm's."""
 
 import itertools
 import json
@@ -60,7 +60,7 @@ class Ablation:
         self.columns = self._columns(list(self._recipe.envs))
 
     def _columns(self, envs: list[str]) -> dict[str, list[str]]:
-        """Each benchmark, each domain that trains on several, and all together."""
+        """A column for each environment, for each domain that trains on several, and for all together."""
         domains: dict[str, list[str]] = {}
         for env in filter(self._recipe.weights.get, envs):
             domains.setdefault(str(self._recipe.envs[env].domain), []).append(env)

@@ -36,7 +36,7 @@ def require_reference(env: Environment) -> Record:
 
 
 def expected_best(scores: Scores, n: int) -> tuple[float, float]:
-    """The mean over every subset of n replies, with ties broken at random."""
+    """Both rewards of the verifier's pick, averaged over every subset of n replies. Ties are broken at random."""
     below, verifier, reference = 0, 0.0, 0.0
     for reward, pairs in itertools.groupby(sorted(scores), key=lambda pair: pair[0]):
         seconds = [second for _, second in pairs]
@@ -50,7 +50,7 @@ def expected_best(scores: Scores, n: int) -> tuple[float, float]:
 
 
 def best_of_n(env: Environment, settings: EvaluationSettings, out: Path, on_progress: OnProgress) -> Record:
-    """`out` is an evaluation's folder, so sampling resumes, and another reference needs none."""
+    """Measure and plot the curve. `out` is an evaluation's folder, so replies that it already has are reused."""
     build_verifier(require_reference(env)).close()  # A wrong entry shows before anything is sampled.
     vet(env, ["reference"])
     require_own(out / "best_of_n.json", RECORD_MARK, out / "best_of_n.svg")

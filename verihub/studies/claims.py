@@ -19,7 +19,7 @@ Key = TypeVar("Key", bound=Hashable)
 Place = tuple[str, str]
 """A row and a column."""
 Grids = Mapping[Place, Grid | np.ndarray]
-"""A bare array is of a figure that has no bounds, and nothing missing."""
+"""The grid of each cell. A bare array stands for a figure that has no bounds and nothing missing."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def change_table(name: str, title: str, grids: Grids, claim_at: ClaimAt = one_fa
 
 
 def holm(p_values: Sequence[float]) -> list[tuple[float, float]]:
-    """Holm's step-down. For each, the level at which it is tested, and its corrected p-value."""
+    """Holm's step-down method. Returns the level at which each p-value is tested, and its corrected value."""
     found, corrected, alpha = {}, 0.0, ALPHA
     for rank, at in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         left = len(p_values) - rank
@@ -71,7 +71,7 @@ def holm(p_values: Sequence[float]) -> list[tuple[float, float]]:
 
 
 def pool_of(place: Place, claims: Mapping[Place, Claim]) -> list[Place]:
-    """The cells of its column that are of its kind, or the whole column if it has no like."""
+    """The cells whose seeds are pooled with this one's: those of its kind in its column, or else the whole column."""
     column = [at for at in claims if at[1] == place[1]]
     alike = [at for at in column if claims[at].is_trained == claims[place].is_trained]
     return alike if len(alike) > 1 else column
@@ -89,7 +89,7 @@ def _pooled(grids: Mapping[Place, Grid], claims: Mapping[Place, Claim]) -> dict[
 
 
 def _identity(grid: Grid) -> Hashable:
-    """Arms that share their runs, and columns that share their tasks, give one figure twice. It counts once."""
+    """A key that is equal for a figure that stands twice, as when arms share runs, so that it counts once."""
     return (grid.values.tobytes(), grid.below, grid.above) if grid.values.any() else id(grid)
 
 

@@ -21,7 +21,7 @@ Columns = Mapping[str, Sequence[str]]
 
 
 def coverage_tables(outcomes: Outcomes, columns: Columns, claim_at: ClaimAt = one_family) -> list[ReportTable]:
-    """A column whose verifier does not say right or wrong is left out."""
+    """The tables of pass@k and of solved tasks. A column whose verifier does not say right or wrong is left out."""
     k = outcomes.samples
     changes = {(arm, n): outcomes.change(arm, envs, "pass") for arm in outcomes.runs for n, envs in columns.items()}
     table = change_table("pass", f"Change in pass@{k}", changes, claim_at)
@@ -56,7 +56,7 @@ def _curve(outcomes: Outcomes, columns: Columns) -> ReportTable:
 
 
 def _gained_and_lost(outcomes: Outcomes, columns: Columns) -> Iterator[ReportTable]:
-    """A task counts only if it would whatever its missing replies had been."""
+    """The tables of tasks gained and lost. A task counts only if no missing reply could change its outcome."""
 
     def turned(unsolved: np.ndarray, solved: np.ndarray) -> float:
         return float(((unsolved[..., 1] == 0) & (solved[..., 0] == 1)).sum(1).mean())

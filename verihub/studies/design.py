@@ -1,4 +1,4 @@
-"""A study's file, and the recipe of each of its runs. docs/studies.md describes each key."""
+"""A study's file, and the recipe of each of its runs."""
 
 import copy
 import json
@@ -36,46 +36,102 @@ Changes = Mapping[str, Any] | Sequence[tuple[str, Any]]
 
 
 class TransferSettings(Settings):
+    """A transfer study trains on each domain alone and on mixtures, and scores every arm on every domain.
+
+    Each domain gets a column of the tables. So does each environment of weight 0, and each environment of a domain
+    that trains on several. The recipe cannot have stages.
+    """
+
     domains: dict[str, list[str]] | None = None
-    """By default each environment's own `domain`."""
+    """Groups the recipe's environments into domains, as `{name: [ID, ...]}`. By default, environments are grouped by
+    the `domain` of their registry entries."""
     mixtures: dict[str, dict[str, NonNegativeFloat] | list[str]] = Field(default_factory=dict)
+    """Adds an arm for each named mixture. A mixture is a list of domains in equal shares, or a weight for each domain,
+    as in `{mostly math: {math: 3, code: 1}}`."""
     all: bool = True
+    """Adds the arm `all`, which trains on every domain in equal shares. `leave_one_out` needs that arm, so set both to
+    false to leave it out."""
     leave_one_out: bool = True
+    """Adds an arm for each domain that trains on all the other domains."""
     control: bool = False
+    """Adds the arm `random rewards`, which trains on every domain with a coin toss for each reward. It shows how much
+    of a change needs no real reward."""
 
 
 class AblationSettings(Settings):
+    """An ablation runs the recipe with different settings, and compares each arm with the first."""
+
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    """Lists the values to try for some recipe keys, as in `{optimizer.lr: [1.0e-6, 3.0e-6]}`. Every combination is an
+    arm, and is run once for each of `arms`."""
     arms: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+    """Gives each arm's name and its changes to the recipe, as in `{plain: {}, with KL: {algorithm.kl_coef: 0.04}}`. A
+    section such as `algorithm` is merged into the recipe's, while `envs` and `stages` replace the recipe's. If the
+    recipe sets `steps`, give an arm with other stages its own `steps` too."""
     cumulative: bool = False
+    """If true, each of `arms` also has the changes of the arms before it."""
     measures: list[str] = Field(default_factory=lambda: ["length_wrong", "length_right", "entropy"])
+    """Names the training metrics to compare, each as its mean over the last quarter of the steps. Those of rewards are
+    `reward`, `accuracy`, `all_right`, `all_wrong`, `no_signal`, `hinted.accuracy`, `extra.accuracy` and
+    `derived.accuracy`, and those of replies are `length_right`, `length_wrong`, `truncated`, `extracted`, `answering`,
+    `entropy`, `token_probability`, `reflection`, `accuracy_with_reflection` and `accuracy_without_reflection`. Those of
+    the learner are `loss`, `value_loss`, `grad_norm`, `kl`, `clip_share`, `clipped_above`, `clipped_below`,
+    `logprob_gap` and `staleness`."""
 
 
 class SearchSettings(Settings):
+    """A search trains on a few mixtures of the domains, predicts the best mixture from them, and then trains on it."""
+
     domains: dict[str, list[str]] | None = None
+    """Groups the recipe's environments into domains, as `{name: [ID, ...]}`. By default, environments are grouped by
+    the `domain` of their registry entries."""
     target: dict[str, NonNegativeFloat] | list[str] | None = None
-    """The domains whose mean change is to be highest. By default all."""
+    """Names the domains or environments whose mean change in score the search maximises, as a list or with a weight for
+    each. By default, all domains count equally."""
     pairs: bool = False
+    """With four domains or more, also trains on every pair of domains, which gives the prediction more to go on."""
 
 
 class StudySettings(Settings):
+    """A study file compares several versions of a recipe, called arms, on the same seeds and held-out tasks.
+
+    It has exactly one of the sections `transfer`, `ablation` and `search`. Its paths start from its own folder.
+    """
+
     recipe: str | dict[str, Any]
+    """The recipe that every arm starts from: a built-in name, the path of a file, or the settings themselves."""
     set: dict[str, Any] = Field(default_factory=dict)
+    """Changes the recipe for every arm, as in `{steps: 40, eval.samples: 4}`. A section is merged into the recipe's,
+    but `envs` replaces the recipe's environments."""
     seeds: list[NonNegativeInt] = Field([1, 2, 3], min_length=1)
+    """Each arm is trained once with each of these seeds. Use at least three, since fewer can seldom show a change."""
     budget: Budget = Budget()
+    """Ends each run after it has sampled `{episodes: N}` or `{tokens: N}`, instead of after the recipe's `steps`. With
+    stages, the last stage continues until the budget is spent, and a stage of given replies spends nothing. A method
+    that samples fewer replies than the group size may end short of the budget."""
     revisions: dict[str, str] = Field(default_factory=dict)
-    """Commits on the Hub for its runs to use, as a run's manifest lists them."""
+    """Pins commits on the Hugging Face Hub, under keys such as `models/ID`, `judges/ID` and `datasets/ID`. By default,
+    new runs use the commits of the runs that the study already has."""
     keep: Literal["logs", "model", "checkpoint"] = "model"
+    """What a finished run keeps on disk: only its `logs`, its trained `model` too, or its `checkpoint` as well."""
     reuse: list[str] = Field(default_factory=list)
+    """Lists the folders of other studies. A run that one of them has finished is not trained again."""
     effect: float | None = None
-    """The change in score that the study is meant to detect."""
+    """The change in score that you want to detect, such as 0.05 for five points of accuracy, or a negative number for
+    forgetting. A dry run then says how many seeds or tasks that takes."""
     pilot: str | None = None
-    """The folder of an evaluation, a run or a study to plan from, or `base` to score the base model."""
+    """The scores from which to forecast what the study can detect. Give the folder of an evaluation, a run or a study
+    with the same environment ids, or `base` to score the base model first. By default, the forecast uses any runs that
+    the study already has."""
     seed_sd: NonNegativeFloat | None = None
-    """The standard deviation of a change between seeds, if it is known."""
+    """The standard deviation of a change in score between seeds, if you know it. It is used only to forecast what the
+    study can detect."""
     transfer: TransferSettings | None = None
+    """Makes this a transfer study. Write `transfer: {}` for the default arms."""
     ablation: AblationSettings | None = None
+    """Makes this an ablation, which needs a `grid` or `arms`."""
     search: SearchSettings | None = None
+    """Makes this a search for the best mixture. Write `search: {}` for the defaults."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -98,7 +154,7 @@ def _read(name: str) -> tuple[dict[str, Any], Path]:
 
 
 def as_text(value: object) -> str:
-    """For `json.dumps`: a function or rows that a study was given, by name."""
+    """The name of a function or of in-memory rows, as the `default` of `json.dumps`."""
     if callable(value):
         return reference_to(value)[0]
     return rows_file(value).name if is_rows(value) and not isinstance(value, Iterator | set) else str(value)
@@ -108,7 +164,7 @@ class Design:
     def __init__(
         self, study: str | Mapping[str, Any], overrides: Sequence[Override] = (), registry: Path | None = None
     ) -> None:
-        """An override whose key is not a study's is for the recipe."""
+        """Read a study. An override whose key is not a study's is applied to the recipe."""
         self.name = name = study if isinstance(study, str) else "the study"
         given, self.folder = _read(study) if isinstance(study, str) else (dict(study), Path.cwd())
         given |= {kind: {} for kind in KINDS if given.get(kind, False) in (None, True)}  # A section with no keys.
@@ -140,7 +196,7 @@ class Design:
         return self._within_budget(recipe)
 
     def whole(self) -> dict[str, Any]:
-        """All that it takes to plan the same runs: with the registry's entries for the recipes made so far."""
+        """Everything needed to plan the same runs again, including the registry entries used so far."""
         entries, used = self._entries, [env_id for env_id in self._used if env_id in self._entries.ids]
         specs = {env_id: entries.mixture(env_id) or entries.spec(env_id) for env_id in used}
         settings = self.settings.model_dump(exclude={"recipe", "set"})

@@ -19,12 +19,12 @@ class Domains:
             for env_id in (each for each in envs or [""] if each not in recipe.envs):
                 raise InputError(f"domains.{name}: {unknown_name('environment of the recipe', env_id, recipe.envs)}")
         self.trained = [name for name, envs in self.envs.items() if any(map(self._weights.get, envs))]
-        """The others are only scored."""
+        """The domains that have a weight. The others are only scored."""
         self.columns = {
             name: [env for env in envs if self._weights[env] or name not in self.trained]
             for name, envs in self.envs.items()
         }
-        """Each domain, and then each benchmark. One that is only scored is no part of a trained domain's column."""
+        """The environments of each column: first the domains, and then single environments."""
         alone = [envs[0] for name, envs in self.columns.items() if len(envs) == 1 and name in self.trained]
         self.columns |= {env: [env] for env in recipe.envs if env not in alone and env not in self.columns}
         if len(self.trained) < 2:
@@ -42,7 +42,7 @@ class Domains:
         return {name: weight / total for name, weight in weights.items() if weight}
 
     def mixed(self, given: Mapping[str, float] | Sequence[str]) -> dict[str, float]:
-        """Within a domain, environments keep the proportions that the recipe gives them."""
+        """The recipe changes for a mixture of domains. Within a domain, environments keep the recipe's proportions."""
         weights = dict.fromkeys(self._weights, 0.0)
         for name, share in self.shares(given, self.trained).items():
             for env_id in self.envs[name]:
@@ -50,7 +50,7 @@ class Domains:
         return {f"envs.{env_id}": round(weight, 9) for env_id, weight in weights.items()}
 
     def of_column(self, column: str) -> set[str]:
-        """The domains that it belongs to."""
+        """The domains that a column belongs to."""
         return {column} if column in self.envs else {name for name, envs in self.envs.items() if column in envs}
 
     def scored(self, asked: Sequence[str]) -> dict[str, list[str]]:

@@ -18,7 +18,7 @@ _ALIKE = 0.2
 
 
 class Variances(NamedTuple):
-    """Of a grid's mean. That by seed and that by task each include the noise.
+    """The parts of the variance of a grid's mean. `by_seed` and `by_task` each include the noise.
 
     Each is a number, or an array with one for each simulated study.
     """
@@ -41,7 +41,7 @@ class Variances(NamedTuple):
         return cls(by_seed, by_task, (residuals**2).sum() / max(1, (seeds - 1) * (tasks - 1)) / grid.size, seeds, tasks)
 
     def pooled(self, by_seed: Any, arms: int) -> "Variances":
-        """`by_seed` is the mean of several arms'. One whose own seeds differ by more keeps its own."""
+        """Use `by_seed`, the mean over several arms, unless this arm's own variance by seed is larger."""
         return self._replace(by_seed=np.maximum(self.by_seed, by_seed), arms=arms)
 
     @property
@@ -62,7 +62,7 @@ class Variances(NamedTuple):
 
 
 def p_value(margin: Any, variances: Variances, hidden: float, count: int) -> Any:
-    """Two-sided and uncorrected: the level at which `Estimate.interval` just reaches 0, which is `margin` away.
+    """The two-sided, uncorrected level at which `Estimate.interval` just reaches 0, which is `margin` away.
 
     `hidden` is what equal results among the `count` values could hide on that side.
     """
@@ -77,7 +77,7 @@ class Estimate(NamedTuple):
     value: float
     variances: Variances
     means: list[float]
-    """Of each task, or with one column of each seed."""
+    """The mean of each task, or of each seed if the grid has one column."""
     bounds: Interval
 
     @classmethod
@@ -86,7 +86,7 @@ class Estimate(NamedTuple):
         return cls(float(grid.mean()), Variances.of(grid), means, bounds)
 
     def pooled(self, arms: Sequence["Estimate"]) -> "Estimate":
-        """With the variance between seeds of all these, of which it is one."""
+        """This estimate, with its variance by seed pooled over `arms`, which include it."""
         by_seed = fmean(each.variances.by_seed for each in arms)
         return self._replace(variances=self.variances.pooled(by_seed, len(arms)))
 
@@ -97,7 +97,7 @@ class Estimate(NamedTuple):
         return around(self.value, float(stdtrit(freedom, level) * error), self.means, self.bounds, level)
 
     def p_value(self, slack: float = 0.0) -> float:
-        """`slack` is how far missing replies could move it towards 0."""
+        """The uncorrected p-value. `slack` is how far missing replies could move the estimate towards 0."""
         hidden = hidden_by_ties(self.value, self.means, self.bounds)[self.value < 0]
         return float(p_value(abs(self.value) - slack, self.variances, hidden, len(self.means)))
 

@@ -23,7 +23,7 @@ def forecast(
     settings: StudySettings,
     pilot: Pilot,
 ) -> Record:
-    """`tasks` is how many held-out tasks each environment will be asked."""
+    """What the study can detect for each claim. `tasks` is how many held-out tasks each environment has."""
     found = []
     for claim in claims:
         if envs := [env for env in columns[claim.column] if tasks.get(env)]:

@@ -21,7 +21,10 @@ Pair = tuple[str, str]
 
 
 def gradient_table(seeds: Sequence[Sequence[Record]], transfer: Mapping[Pair, Grid]) -> ReportTable:
-    """`seeds` has each seed's steps on mixtures. `transfer` has the change in one domain from training on another."""
+    """The table of cosines beside transfer.
+
+    `seeds` has each seed's steps on mixtures, and `transfer` each pair's change.
+    """
     grids: dict[tuple[str, str], Grid] = {}
     means: dict[Pair, tuple[float, float]] = {}
     for one, other in itertools.combinations(dict.fromkeys(name for name, _ in transfer), 2):

@@ -11,7 +11,7 @@ from verihub.core.intervals import ANY, Interval
 class Grid:
     values: np.ndarray
     bounds: Interval = ANY
-    """Of what its mean can be."""
+    """The least and the most that its mean can be."""
     below: float = 0.0
     above: float = 0.0
     """How far missing replies could move its mean, down and up."""
@@ -20,7 +20,10 @@ class Grid:
     """Its mean, with references in place of the verifiers that were hacked."""
 
     def __sub__(self, other: "Grid") -> "Grid":
-        """Two changes start from the same model, so their difference is one of two scores, as each of them is."""
+        """The paired difference.
+
+        Two changes start from the same model, so their difference has the bounds of a change.
+        """
         bounds = Interval(min(self.bounds.low, other.bounds.low), max(self.bounds.high, other.bounds.high))
         return Grid(
             self.values - other.values,

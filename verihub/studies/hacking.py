@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def analyse_run(
     path: Path, out: Path, reference: Mapping[str, Any] | None, only: list[str], episodes: int | None
 ) -> Record:
-    """`reference` stands in for each environment's own. The run's logs are not changed."""
+    """Replay the monitor on a run's episodes. `reference` replaces each environment's own reference verifier."""
     run = RunFolder(path)
     if not run.manifest.is_file():
         raise InputError(f"{path} holds no training run")
@@ -78,7 +78,7 @@ async def _replay(monitor: Monitor, run: RunFolder) -> list[Record]:
 
 
 def _was_watched(line: Record) -> bool:
-    """As in the run, whose monitor was not given the episodes that a method had set aside."""
+    """Whether the run's own monitor saw this episode. It was not given those that a method had set aside."""
     return line.get("fate") != "set_aside"
 
 

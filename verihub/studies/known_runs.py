@@ -21,17 +21,17 @@ class _Stored(NamedTuple):
     path: Path
     places: list[Place]
     written: list[Place]
-    """The same as the run has them. A registry that names a file by its whole path still names that one."""
+    """The paths as the run wrote them, since a registry with absolute paths still names those after a move."""
 
 
 class KnownRuns:
     def __init__(self, folders: Iterable[Path]) -> None:
-        """The first of `folders` that fits is the one found. They are read only if a run is asked for."""
+        """Earlier `folders` are preferred. They are read only when a run is first looked for."""
         self._unread = list(folders)
         self._by_key: dict[str, list[_Stored]] = {}
 
     def find(self, recipe: Recipe, name: str) -> Path | None:
-        """`name` is that of the run's folder, without its hash."""
+        """The folder of a stored run of this recipe, if any. `name` is the folder's name without its hash."""
         settings = recipe.model_dump(mode="json")
         if not (wanted := _places(settings)):
             return None
@@ -57,12 +57,12 @@ class KnownRuns:
 
 
 def _places(settings: Mapping[str, Any]) -> list[Place]:
-    """Without rows that were given in memory, whose names are their hashes."""
+    """The files that the settings name, apart from in-memory rows, which are known by their hashes."""
     return [place for place in places_in(settings) if not is_rows_file(place.path)]
 
 
 def _key(recipe: Recipe) -> str:
-    """A saved recipe spells out how many checkpoints are kept, so that cannot tell it from one that left it open."""
+    """A hash of the recipe without its folders, or `checkpoint.keep`, which a saved recipe always spells out."""
     settings = with_places(recipe.model_dump(mode="json", exclude={"checkpoint": {"keep"}}), _without_folder)
     return digest(settings, list(recipe.envs))
 
@@ -77,7 +77,10 @@ def _is_same(wanted: Place, now: Place, written: Place) -> bool:
 
 
 def _stands_in(wanted: Place, old: Place, run: Path) -> bool:
-    """For a study that is kept apart from its project. The run's hashes will show whether the files are its own."""
+    """Whether `wanted` may be the stored file, for a study that is kept apart from its project.
+
+    The run's hashes are checked later.
+    """
     if old.found:
         return old == wanted or (wanted.kind == "tasks" and old.is_like(wanted))
     manifest = read_record(RunFolder(run).manifest)

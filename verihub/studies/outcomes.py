@@ -25,7 +25,7 @@ from verihub.trainer.metrics.hacked import audit_findings, hacks, reference_grou
 Measure = Literal["score", "answered", "earned", "pass"]
 When = Literal["before", "after"]
 Replies = dict[str, list[Record]]
-"""By task."""
+"""The replies to each task."""
 _Scored = dict[Path, dict[When, Replies]]
 """One environment's held-out replies in each run."""
 _Ends = dict[Path, Interval]
@@ -34,7 +34,7 @@ _KEPT_FIELDS = ("status", "reward", "correct", "graded", "ungradable", "index", 
 
 
 def _measured(episodes: Episodes, measure: Measure, ends: Interval, k: int) -> Interval:
-    """Where one task's figure lies. `k` is that of pass@k."""
+    """The range in which one task's figure lies. `k` is the k of pass@k."""
     if measure == "score":
         return task_range(episodes, ends)
     if measure == "pass":
@@ -54,7 +54,7 @@ def _steps(run: Run) -> dict[When, int]:
 
 
 def by_env(episodes: Iterable[Record], steps: Mapping[When, int]) -> dict[str, dict[When, Replies]]:
-    """A task is known by its prompt, since arms may differ in what an index means."""
+    """Group episodes by environment, time and task. The key has the prompt, since an index may differ by arm."""
     found: dict[str, dict[When, Replies]] = {}
     for each in episodes:
         slim = {name: each[name] for name in _KEPT_FIELDS if name in each} | {"answered": each["extracted"] is not None}
@@ -65,7 +65,7 @@ def by_env(episodes: Iterable[Record], steps: Mapping[When, int]) -> dict[str, d
 
 
 class Outcomes:
-    """All arms are compared on the tasks that every run was asked, and on one scale."""
+    """The held-out results of a study's runs, on the tasks that every run was asked, and on one scale."""
 
     def __init__(self, runs: Sequence[Run], audits: Audits) -> None:
         self.runs: dict[str, list[Run]] = {}
@@ -93,7 +93,7 @@ class Outcomes:
         """Whether every arm began with the same model, asked in the same way."""
 
     def _ends_in(self, env: str, scored: _Scored) -> _Ends:
-        """Runs share a worst and a best reward if they share the entry, and so the verifier."""
+        """Each run's worst and best reward. Runs share these if they share the entry, and so the verifier."""
         rewards: dict[str, list[float | None]] = {}
         for run in self._distinct:
             replies = (each for tasks in scored[run.path].values() for task in tasks.values() for each in task)
@@ -103,7 +103,7 @@ class Outcomes:
 
     @functools.cached_property
     def _by_reference(self) -> dict[str, tuple[_Scored, _Ends] | None]:
-        """For each environment that any run hacked. Every run is scored, since each is compared with that one."""
+        """Every run's replies as the reference scores them, for each environment that any run hacked."""
         found: dict[str, tuple[_Scored, _Ends] | None] = {}
         for env in (env for env in self.envs if any(env in own for own in self._hacks.values())):
             scored: _Scored = {}
@@ -114,7 +114,7 @@ class Outcomes:
         return found
 
     def grid(self, arm: str, envs: Sequence[str], when: When, measure: Measure = "score", k: int = 0) -> Grid:
-        """pass@k is by default at the largest k that every run allows."""
+        """An arm's figure for each seed and task. By default, pass@k is at the largest k that every run allows."""
         if not (kept := [env for env in self.envs if env in envs]):
             raise InputError(f"no held-out task of {', '.join(envs)} was asked in every run")
 
@@ -136,19 +136,19 @@ class Outcomes:
         return Grid(lows, bounds, 0.0, float((highs - lows).mean()), hacked, reference)
 
     def _ranges(self, env: str, replies: Replies, measure: Measure, ends: Interval, k: int) -> np.ndarray:
-        """For each task, where its figure lies. Many tables ask for the same ones."""
+        """The range of each task's figure. It is cached, since many tables ask for the same ones."""
         if (key := (id(replies), measure, k)) not in self._measures:
             tasks: list[Episodes] = [*(replies[task] for task in self._tasks[env]), *[()] * self._too_long[env]]
             self._measures[key] = np.array([_measured(task, measure, ends, k or self.samples) for task in tasks])
         return self._measures[key]
 
     def base(self, envs: Sequence[str], measure: Measure = "score", k: int = 0) -> Grid:
-        """The base model is the same under every seed, so seeds only add replies to its tasks."""
+        """The base model's figure for each task, averaged over the seeds, which only add replies."""
         grid = self.grid(next(iter(self.runs)), envs, "before", measure, k)
         return replace(grid, values=grid.values.mean(0, keepdims=True))
 
     def solved(self, arm: str, envs: Sequence[str], when: When) -> np.ndarray:
-        """By seed and task, whether any reply is right: if no missing one is, and if all are."""
+        """Whether each seed solved each task, first if all missing replies are wrong, and then if all are right."""
         seeds = [
             np.vstack([self._ranges(env, self._scored[env][run.path][when], "pass", SHARE, 1) for env in envs])
             for run in self.runs[arm]
@@ -167,7 +167,7 @@ class Outcomes:
         return any(self._hacks[run.path] for run in self.runs[arm])
 
     def remarks(self) -> Iterator[str]:
-        """What has to be said beside the tables."""
+        """The caveats to print beside the tables."""
         arms_of: dict[tuple[Path, ...], list[str]] = {}
         for arm, runs in self.runs.items():
             arms_of.setdefault(tuple(run.path for run in runs), []).append(f"'{arm}'")

@@ -16,7 +16,7 @@ from verihub.studies.outcomes import Replies, When, by_env
 from verihub.studies.power import POWER, SEED_SD, SEED_SHARE, Known
 
 _Run = dict[str, dict[When, Replies]]
-"""By environment."""
+"""A run's held-out replies, by environment."""
 
 # A small pilot's seeds may agree by chance, so the usual variance counts too, as this many degrees of freedom.
 _PRIOR_FREEDOM = 2
@@ -24,7 +24,7 @@ _PRIOR_FREEDOM = 2
 
 class Pilot:
     def __init__(self, runs: Iterable[tuple[str, Path]] = (), evaluation: Path | None = None) -> None:
-        """Each run comes with its arm. One that has not finished gives only its first evaluation."""
+        """`runs` are pairs of an arm and a folder. An unfinished run gives only its first evaluation."""
         self._arms: dict[str, list[_Run]] = {}
         for arm, path in dict.fromkeys(runs):
             folder = RunFolder(path)
@@ -51,7 +51,7 @@ class Pilot:
         )
 
     def known(self, envs: Sequence[str], arms: Sequence[str]) -> tuple[Known, float]:
-        """On a scale of 0 to 1, and the width of the scale that its rewards really have."""
+        """What the pilot shows on a scale of 0 to 1, and the width of its rewards' real scale."""
         runs = [run for own in self._arms.values() for run in own if run.keys() >= set(envs)]
         replies = (task for run in runs for env in envs for tasks in run[env].values() for task in tasks.values())
         ends = ends_of(each["reward"] for task in replies for each in task)
@@ -79,7 +79,7 @@ class Pilot:
 
 
 def known_from(tasks: Sequence[Sequence[float]], changes: Sequence[np.ndarray]) -> Known:
-    """From the base model's rewards on each task, and any arms' changes by seed and task."""
+    """Estimate the variances from the base model's rewards on each task, and any arms' grids of changes."""
     means = [fmean(task) for task in tasks]
     # With one reply to a task, nothing tells hard tasks from bad luck. Luck is the noisier guess.
     luck = [np.var(task, ddof=1) / len(task) for task in tasks if len(task) > 1]

@@ -29,7 +29,7 @@ class Known:
     """What is known of a column's scores, on a scale of 0 to 1."""
 
     score: float | None = None
-    """The base model's. If it is not known, the noisiest is assumed."""
+    """The base model's score. If it is not known, the noisiest is assumed."""
     between: float = 0.0
     """The variance of the base model's true score between tasks."""
     by_seed: float | None = None
@@ -120,7 +120,7 @@ def _first(powers: Iterable[tuple[float, float]]) -> float | None:
 
 @functools.lru_cache(maxsize=4096)
 def _population(score: float | None, between: float, effect: float, seeds: int, samples: int) -> tuple[float, ...]:
-    """Of right and wrong replies to many tasks: the variance by task, the noise, and what equal results hide."""
+    """Simulate right and wrong replies to many tasks. Returns the variance by task, the noise, and what ties hide."""
     rng = np.random.default_rng(0)
 
     def beta(mean: float, unevenness: float) -> np.ndarray:

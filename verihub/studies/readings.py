@@ -31,7 +31,7 @@ def of_changes(cells: Sequence[Cell]) -> str:
 
 
 def of_levels(cells: Sequence[Cell], form: str = ".2f") -> str:
-    """Each column has its own scale, so each gets its own range."""
+    """The range of each column, since each has its own scale."""
     columns: dict[str, list[float]] = {}
     for cell in cells:
         columns.setdefault(cell.column, []).append(cell.value)

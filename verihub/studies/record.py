@@ -1,4 +1,4 @@
-"""What a finished study was made from. Its own file may have changed since, and lacks what the command line added."""
+"""The saved design of a study. The study's own file may have changed since, and lacks the command line's keys."""
 
 from pathlib import Path
 

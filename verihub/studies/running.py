@@ -27,20 +27,20 @@ logger = logging.getLogger(__name__)
 Ended = Generator[tuple[Run, str | None], None, None]
 """Each run as it ends, with why it failed if it did."""
 OnRun = Callable[[int, int, Run | None], None]
-"""It is given how many runs have ended, how many there are to do, and the one that has just finished, if any."""
+"""A callback for the number of runs that have ended, the total, and any run that has just finished."""
 
 
 @dataclass(frozen=True)
 class RayOptions:
     address: str | None
-    """None for a private instance."""
+    """The cluster's address, or None to start a private instance."""
     cpus: int = 1
     gpus: int | None = None
-    """For each run. By default one, if there are any."""
+    """The GPUs for each run. By default a run gets one, if there are any."""
 
 
 def finish(runs: Sequence[Run], keep: str, ray: RayOptions | None, on_run: OnRun) -> None:
-    """A run that fails does not hold up the rest."""
+    """Train every unfinished run. A run that fails does not hold up the rest."""
     left, failures = to_do(runs), []
     if not left:
         return
@@ -68,7 +68,7 @@ def _twin(run: Run, runs: Sequence[Run]) -> Path | None:
 
 
 def execute(run: Run, twin: Path | None, keep: str) -> str | None:
-    """Returns why it failed, if it did."""
+    """Train one run, and return why it failed, if it did. `twin` is a run whose first evaluation it can copy."""
     started = time.monotonic()
     try:
         savings = Savings(RunFolder(twin) if twin else None, keep != "logs", run.revisions)
@@ -117,7 +117,7 @@ def _in_own_process(run: Run, twin: Path | None, keep: str) -> str | None:
 
 
 def _with_shared_rows(run: Run) -> Run:
-    """Other nodes see the study's folder, and not this process's own files."""
+    """Copy a run's in-memory rows to the study's folder, where other nodes can read them."""
     folder, envs = run.path.parents[1], {}
     for env_id, choice in run.recipe.envs.items():
         envs[env_id] = choice.model_copy(update={"tasks": with_rows_from(with_rows_kept(choice.tasks, folder), folder)})

@@ -49,11 +49,11 @@ class Run:
         return is_finished(self.recipe, RunFolder(self.path))
 
     def entry_key(self, env: str) -> str:
-        """The same for runs that have the same tasks and verifier under this id."""
+        """A hash that is equal for runs with the same tasks and verifier under this id."""
         return digest(env, self.recipe.envs[env].entry_changes())
 
     def note_audits(self, audits: Audits) -> None:
-        """A study audits once for all its runs. Each keeps its part, so that its model's scores are labelled."""
+        """Save this run's part of the study's audits in its manifest, so that its model's scores are labelled."""
         trained = (env for env, weight in self.recipe.weights.items() if weight)
         if own := {env: audits[key] for env in trained if audits.get(key := self.entry_key(env))}:
             path = RunFolder(self.path).manifest
@@ -61,7 +61,7 @@ class Run:
 
     @property
     def starting_point(self) -> str:
-        """The same for runs whose first evaluations are."""
+        """A hash that is equal for runs whose first evaluations are the same."""
         recipe, rollout = self.recipe, self.recipe.rollout
         settings = recipe.model_dump(include={*ModelSettings.model_fields, "seed", "template", "engine", "eval"})
         settings |= recipe.model_dump(include={"template_args"}, exclude_defaults=True)
@@ -72,7 +72,7 @@ class Run:
 
 
 def plan_runs(design: Design, arms: Mapping[str, Changes], out: Path) -> list[Run]:
-    """A folder's name ends in a hash of its recipe. So a changed study reuses just the runs that it has not changed."""
+    """A run for each arm and seed. Its folder's name ends in a hash of its recipe, so an unchanged run is reused."""
     seeds = design.settings.seeds
     if len(arms) * len(seeds) > MAX_RUNS:
         raise InputError(f"the study has {len(arms) * len(seeds):,} runs, and the limit is {MAX_RUNS:,}")
@@ -100,12 +100,12 @@ def plan_runs(design: Design, arms: Mapping[str, Changes], out: Path) -> list[Ru
 
 
 def to_do(runs: Sequence[Run]) -> list[Run]:
-    """Arms with the same recipe share one run."""
+    """The unfinished runs. Arms with the same recipe share one run."""
     return [run for run in {run.path: run for run in runs}.values() if not run.is_finished]
 
 
 def check_runs(runs: Sequence[Run], audit: bool) -> Audits:
-    """That each arm can start, and that a run which is reused had today's model, tasks and verifiers."""
+    """Check that each arm can start, and that each reused run had today's model, tasks and verifiers."""
     audits: Audits = {}
     for arm in dict.fromkeys(run.arm for run in runs):
         own = [run for run in runs if run.arm == arm]
@@ -130,7 +130,7 @@ def check_runs(runs: Sequence[Run], audit: bool) -> Audits:
 
 
 def cost(runs: Sequence[Run], keep: str) -> dict[str, Any]:
-    """Of the runs that are left. Tokens are an upper bound, unless dynamic sampling or a method draws more."""
+    """The cost of the unfinished runs. Tokens are an upper bound, unless dynamic sampling or a method draws more."""
     from verihub.models.tokenizer import model_shape
 
     left = to_do(runs)
@@ -156,7 +156,7 @@ def cost(runs: Sequence[Run], keep: str) -> dict[str, Any]:
 
 
 def _most_tokens(recipe: Recipe, episodes: int) -> int:
-    """Unless the shares are known beforehand, any episode may be of the environment with the longest replies."""
+    """An upper bound on the tokens. If the shares can move, every episode is taken to have the longest limit."""
     if recipe.stages or recipe.algorithm.dynamic_sampling or recipe.mixture != MixtureSettings():
         return episodes * recipe.longest_reply
     limits = list(map(recipe.longest_reply_of, recipe.weights))
@@ -164,6 +164,6 @@ def _most_tokens(recipe: Recipe, episodes: int) -> int:
 
 
 def seconds_left(runs: Sequence[Run]) -> float | None:
-    """In turn, at the pace of those that are done."""
+    """The time that the unfinished runs take one after another, at the pace of the finished ones."""
     taken = [read_record(path)["seconds"] for run in runs if (path := run.path / "timing.json").exists()]
     return fmean(taken) * len(to_do(runs)) if taken else None

@@ -12,7 +12,7 @@ def stage_lengths(recipe: Recipe) -> list[tuple[int, Recipe]]:
 
 
 def most_episodes(staged: Recipe) -> int:
-    """In a step, unless dynamic sampling takes a second round or a method samples a group again."""
+    """The most episodes in a step, unless dynamic sampling takes a second round or a method samples a group again."""
     algorithm, size = staged.algorithm, staged.rollout.group_size
     replies = max((section.most_replies(size) for section in algorithm.sections), default=size)
     rounds = algorithm.oversample if algorithm.dynamic_sampling else 1
@@ -20,7 +20,7 @@ def most_episodes(staged: Recipe) -> int:
 
 
 def steps_to_sample(recipe: Recipe, episodes: int) -> int:
-    """The steps in which the stages' plain groups come to so many. A last stage that samples none keeps its length."""
+    """The number of steps that sample so many episodes. A last stage that samples none keeps its length."""
     stages, steps = recipe.by_stage, 0
     for stage, staged in zip(recipe.stages[:-1], stages, strict=False):
         each_step = _plain_episodes(staged)

@@ -44,10 +44,10 @@ class Question(Protocol):
     """The environments whose held-out tasks each column pools."""
 
     def planned(self) -> list[Planned]:
-        """Its main claims."""
+        """The claims of the main table, for the forecast."""
 
     def further_arms(self, outcomes: Outcomes) -> Mapping[str, Changes]:
-        """Those that follow from the first runs."""
+        """Any arms that depend on the results of the first runs."""
 
     def results(self, outcomes: Outcomes) -> tuple[list[ReportTable], list[str]]:
         """The tables, of which the first is the main one, and findings in words."""
@@ -88,7 +88,7 @@ class Study:
         return check_runs(self._runs, self._design.base.monitor.audit)
 
     def power(self, ray: RayOptions | None = None) -> dict[str, Any]:
-        """What it can detect. Without a `pilot`, whatever runs it already has stand for one."""
+        """Forecast what the study can detect. Without a `pilot`, any runs that it already has serve as one."""
         settings, first = self._settings, self._runs[0]
         if settings.pilot == "base":
             with self._opened():
@@ -106,7 +106,7 @@ class Study:
         return forecast(question.planned(), question.columns, tasks, first.recipe.eval, settings, pilot)
 
     def _warn_of_idle_tasks(self, envs: Mapping[str, Environment]) -> None:
-        """A file is split by default, which for a benchmark wastes most of it."""
+        """Warn of a benchmark whose file was split, since most of its tasks then go unused."""
         for name, env in envs.items():
             is_trained = any(run.recipe.weights.get(name) for run in self._runs)
             if not is_trained and isinstance(env.source, FileTasks) and (idle := env.size("train")):

@@ -10,7 +10,7 @@ _PENALTIES = (1e-6, 1e-3, 1e-2, 1e-1, 1.0, 100.0)
 
 
 def _features(weights: np.ndarray) -> np.ndarray:
-    """Since weights add up to 1, these span a + b.w + w.C.w: each weight, and the product of each pair."""
+    """Each weight, and the product of each pair. Since the weights add up to 1, these span every quadratic."""
     pairs = [weights[..., i] * weights[..., j] for i, j in itertools.combinations(range(weights.shape[-1]), 2)]
     return np.concatenate([weights, np.stack(pairs, axis=-1)], axis=-1)
 
@@ -31,7 +31,10 @@ class Surrogate:
 
     @classmethod
     def fit(cls, weights: np.ndarray, scores: np.ndarray) -> "Surrogate":
-        """`scores` is seeds by pilots. The penalty is the one that best predicts a seed, or with one seed a pilot."""
+        """Fit `scores`, which is seeds by pilots.
+
+        The penalty is cross-validated over seeds, or with one seed over pilots.
+        """
 
         def error(penalty: float) -> float:
             if len(scores) > 1:
@@ -49,7 +52,10 @@ class Surrogate:
         return float(_features(weights) @ self.coefficients)
 
     def best(self) -> np.ndarray:
-        """To two places. A quadratic may have several peaks, so the search starts from each corner and the centre."""
+        """The best weights, to two decimals.
+
+        There may be several peaks, so it starts from each corner and the centre.
+        """
         size, adds_up = self.domains, {"type": "eq", "fun": lambda weights: weights.sum() - 1}
         peaks = [
             minimize(lambda w: -self(w), start, bounds=[(0, 1)] * size, constraints=adds_up, tol=1e-10).x

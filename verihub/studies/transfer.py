@@ -120,7 +120,7 @@ class Transfer:
         return gradient_table(seeds, {(arm, name): outcomes.change(arm, columns[name]) for arm, name in pairs})
 
     def _shares(self, outcomes: Outcomes, arm: str) -> dict[str, float]:
-        """As they were sampled, since an adaptive mixture moves them."""
+        """Each domain's share of the groups that an arm really sampled, since an adaptive mixture moves the shares."""
         groups: Counter[str] = Counter()
         for step in (step for steps in outcomes.steps(arm) for step in steps):
             groups.update({env: sum(figures["groups"].values()) for env, figures in step["envs"].items()})

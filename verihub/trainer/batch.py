@@ -30,16 +30,16 @@ class ScoredGroup:
     group: Group
     fate: Fate
     rewards: list[float | None]
-    """After shaping."""
+    """Each episode's reward after shaping."""
     advantages: list[float]
     targets: dict[int, Targets] = field(default_factory=dict)
-    """By the episode's place, where its tokens differ in their advantage."""
+    """The targets of each episode whose tokens differ in their advantage, by its index in the group."""
     kl: float = 0.0
-    """The sum over its tokens, where that is a part of the reward."""
+    """The group's KL summed over its tokens, if the KL is a part of the reward."""
     kl_share: float = 1.0
-    """Of the algorithm's KL coefficient, in the loss."""
+    """The share of the algorithm's KL coefficient that applies to this group's loss."""
     objectives: dict[int, Objective] = field(default_factory=dict)
-    """By the episode's place, where it is not the algorithm's."""
+    """The loss of each episode that does not use the algorithm's own, by its index in the group."""
     added: list[Sample] = field(default_factory=list)
     """Further samples for the update that the group is in, with their weights settled."""
 
@@ -53,7 +53,10 @@ class Shortfall(VerihubError):
 
 
 def as_learnt(group: Group) -> list[Episode]:
-    """An error that its reply is to blame for gets the worst reward. Left out, the reply would escape the penalty."""
+    """The episodes with the verdicts that are learnt from.
+
+    A reply that causes an error gets the worst reward, since leaving it out would spare it the penalty.
+    """
     worst = ends_of(episode.verdict.reward for episode in group.episodes).low
     blamed = Verdict(reward=worst, correct=False, graded=False)
     instead = [blamed if e.verdict.status == "error" and not e.verdict.graded else e.instead for e in group.episodes]
@@ -121,7 +124,7 @@ def _floored(batch: list[ScoredGroup], worst: dict[str, float], recipe: Recipe) 
 
 
 class _Batch:
-    """A good group is `surplus` until it is kept."""
+    """The groups of one step while they are collected. A good group is `surplus` until it is kept."""
 
     def __init__(self, recipe: Recipe, step: int, source: GroupSource, errors: ErrorBudget) -> None:
         self._recipe, self._step, self._source, self._errors = recipe, step, source, errors
@@ -140,7 +143,7 @@ class _Batch:
             counts = self._add(await self._source.take_from(counts, self._ahead))
 
     def _add(self, groups: Sequence[Group]) -> Counter[str]:
-        """Returns how many were stale: slow ones that later groups overtook."""
+        """Score and add the groups. Returns how many of each environment's were too stale to train on."""
         self._errors.charge(groups)
         recipe = self._recipe
         for group in groups:
@@ -205,7 +208,7 @@ def _fate(scored: ScoredGroup, algorithm: Algorithm) -> Fate:
 
 
 def _with_random_rewards(group: Group, seed: int) -> Group:
-    """The verdict itself is replaced, so that no filter or mixture can pass on what the verifier found."""
+    """Replace each verdict with a coin toss, so that no filter or mixture can pass on what the verifier found."""
     episodes = []
     for own, episode in enumerate(group.episodes):
         toss = Verdict.right if derive_seed(seed, "toss", group.draw, own) % 2 else Verdict.wrong

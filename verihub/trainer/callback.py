@@ -4,7 +4,7 @@ from verihub.core.types import Record
 
 
 class Callback:
-    """Hears of a run's progress. This one does nothing with it."""
+    """Receives a run's progress. This base class does nothing with it."""
 
     def phase(self, name: str) -> None: ...
 

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 _REPLIES, _TOKENS, _PROBE_TOKENS = 4, 32, 8
 _OPENING = "The story begins"
-"""It may go on in many ways, and rounding shows most where the next token is in doubt."""
+"""This prompt can continue in many ways, and rounding shows most where the next token is in doubt."""
 _FIRST_REPLIES, _FIRST_TOKENS = 8, 16
 # Well above what rounding alone gives any model in each compute type.
 _MAX_GAP = {"float32": 0.01, "bfloat16": 0.2}
 _TIMES_ROUNDING, _LEAST_LIMIT = 3, 0.04
 _GROUPS = 4
-"""The first is scored, and the rest only before a run is stopped for it."""
+"""The most groups in a check. Only the first is scored, unless its gap would stop the run."""
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Freshness:
 
     @property
     def limit(self) -> float:
-        """In bf16, rounding differs so much between models that a limit for all would let old weights pass."""
+        """The largest gap allowed. It follows this model's rounding, since one limit for all would pass old weights."""
         widest = _MAX_GAP[self.recipe.dtype]
         own = widest if self.rounding is None else max(_LEAST_LIMIT, _TIMES_ROUNDING * self.rounding)
         return self.recipe.sync.max_gap or min(widest, own)
@@ -59,7 +59,7 @@ class Freshness:
             await self.workers.sync()
 
     async def early_probes(self, version: int) -> list[Sample]:
-        """Where sampling runs ahead, a batch is older than the weights. Asked before new tasks, these wait for none."""
+        """Fresh replies for a run that samples ahead, whose batches are older. They are requested before new tasks."""
         return await self._sampled(self._last, version) if self.recipe.max_staleness and self._last else []
 
     async def probes(self, batch: Sequence[ScoredGroup], version: int, early: list[Sample]) -> list[Sample]:

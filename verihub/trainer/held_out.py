@@ -33,7 +33,10 @@ class HeldOut:
         return bool(self._draws) and all(record["step"] != step for record in self._folder.read("evals"))
 
     async def evaluate(self, step: int) -> Record:
-        """One with too many replies missing fails and is not logged, so a resumed run takes it again."""
+        """Score the held-out tasks.
+
+        An evaluation with too many missing replies is not logged, so a resume repeats it.
+        """
         if step == 0 and self._twin:
             first = next(self._twin.read("evals"))
             self._folder.append("eval_episodes", _first_episodes(self._twin))

@@ -24,7 +24,7 @@ from verihub.trainer.metrics.step import episode_records
 logger = logging.getLogger(__name__)
 
 _MAX_BEHIND = 2
-"""Steps. Past that the reference is passed over until it has caught up."""
+"""If the reference verifier falls this many steps behind, it is skipped until it has caught up."""
 
 
 class MonitorHook:
@@ -38,7 +38,7 @@ class MonitorHook:
         self._open: deque[tuple[Future[list[Record]], bool]] = deque()
         self._stopped_by: list[str] = []
         self._news: deque[tuple[int, dict[str, Record]]] = deque()
-        """Of who is not learning, for each step whose reading is open."""
+        """The changes in `not_learning` alerts, for each step whose reading is still open."""
 
     def restore(self) -> None:
         self._monitor.recall(self._folder.read("monitor"), read_record(self._folder.manifest).get("audits", {}))
@@ -49,7 +49,7 @@ class MonitorHook:
         return {env: history.error_rates() for env, history in self._monitor.histories.items()}
 
     async def respond(self, step: int, batch: list[ScoredGroup]) -> list[ScoredGroup]:
-        """With the hacks among all its episodes penalised or screened. Their own verdicts stay, for the record."""
+        """The batch with its hacks penalised or screened. Their original verdicts stay, for the log."""
         if not (self._settings.corrects_replies and any(each.alerts for each in self._monitor.histories.values())):
             return batch
         episodes = list(filter(is_watched, episode_records(step, batch)))
@@ -69,7 +69,7 @@ class MonitorHook:
         return answered
 
     def _answer_proposal(self, env: str, episode: Episode) -> Episode:
-        """A proposal gets what an invalid one does. The replies to a rewrite are not to blame, so they are left out."""
+        """Penalise a hacked proposal as an invalid one. Replies to a hacked rewrite are blameless, and are left out."""
         alerted = {alert["kind"] for alert in self._monitor.histories[env].alerts}
         cause = next((sign for sign in episode.notes.get("signs", ()) if sign in alerted), None)
         if cause is None:
@@ -92,7 +92,7 @@ class MonitorHook:
             self._open.append((start_in_background(self._monitor.read(step, chosen, rescore=rescore)), rescore))
 
     def diagnose(self, step: int, batch: Sequence[ScoredGroup], metrics: Record, *, is_last: bool) -> None:
-        """Say at once who is not learning. It is logged with the step's reading, and has no effect on the run."""
+        """Warn of environments that are not learning. This is logged, and has no effect on the run."""
         news = self._diagnosis.add(step, metrics, is_last=is_last)
         for env, own in news.items():
             for alert in own["alerts"]:
@@ -127,7 +127,7 @@ class MonitorHook:
                 self._mixture.drop(env)
 
     def check(self) -> None:
-        """Before a step."""
+        """Stop the run before a step if the monitor's alerts require that."""
         if self._stopped_by or not self._mixture.shares:
             cause = f"an alert in {self._stopped_by[0]}" if self._stopped_by else "alerts in every environment"
             raise VerihubError(

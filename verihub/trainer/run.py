@@ -56,7 +56,7 @@ class Savings:
 
 @contextmanager
 def _whatever_user_code_does() -> Iterator[None]:
-    """It may leave the process in another folder, or try to end it as if all were well."""
+    """Guard against user code that changes the working folder, or that calls `sys.exit` as if all were well."""
     with chdir(Path.cwd()), exit_as_error():
         yield
 
@@ -183,7 +183,7 @@ class _Run:
     _callback: Callback
     _savings: Savings
     _noted: Record
-    """For the manifest, beside what the run is made from."""
+    """Further keys for the manifest, beside what the run is made from."""
     _rewind: bool
 
     async def train(self) -> int:

@@ -12,12 +12,12 @@ PerToken = tuple[float, ...]
 Objective = Literal["policy", "supervised", "rl_plus", "forward_kl", "jensen_shannon", "self_score"]
 """A sample's loss: the algorithm's own, one of those for replies that the policy was given, or LaSeR's."""
 StatisticName = Literal["entropy", "nucleus_entropy", "min_p_logprob"]
-"""Of a position's whole distribution."""
+"""A statistic of the whole next-token distribution at a position."""
 
 
 @dataclass(frozen=True, slots=True)
 class Targets:
-    """For a reply whose tokens differ in their loss. Beside the advantages, it has only what the algorithm needs."""
+    """The per-token targets of a reply. Beside the advantages, only those that the algorithm needs are set."""
 
     advantages: PerToken
     values: PerToken = ()
@@ -25,7 +25,7 @@ class Targets:
     floors: PerToken = ()
     """Lp-Reg's log q, below which a token is pulled back up. It is minus infinity for one that is not protected."""
     nucleus_entropies: PerToken = ()
-    """Before the step's updates."""
+    """Each token's nucleus entropy before the step's updates."""
 
     @property
     def rows(self) -> tuple[PerToken, ...]:
@@ -50,18 +50,18 @@ class Sample:
 
     prompt: Tokens
     tokens: Tokens
-    """All that were sampled, and no others. Each figure for a token is for one of these."""
+    """The sampled tokens, without observations. Every per-token figure lines up with these."""
     sampled_logprobs: Sequence[float]
     advantage: float
     weight: float
-    """Of each token, in the update's loss."""
+    """The weight of each token in the update's loss."""
     env: str
     targets: Targets | None = None
     observations: tuple[tuple[int, Tokens], ...] = ()
-    """Between each two turns: how many of `tokens` came before, and the tokens that are read and not learnt."""
+    """For each gap between turns, how many of `tokens` came before it, and its tokens, which are not learnt."""
     objective: Objective = "policy"
     kl_share: float = 1.0
-    """Of the algorithm's KL coefficient."""
+    """The share of the algorithm's KL coefficient that applies to this sample."""
     member: Member | None = None
     anchor: float | None = None
     """The entropy that SIREN holds its environment's peak tokens near."""
@@ -88,7 +88,7 @@ class Sample:
 
     @property
     def predictors(self) -> list[int]:
-        """The mask: for each of `tokens`, the place in `sequence` that predicts it."""
+        """For each of `tokens`, the position in `sequence` that predicts it."""
         places: list[int] = []
         start = len(self.prompt) - 1
         for length, (_, told) in zip(self.turn_lengths, [*self.observations, (0, ())], strict=True):
@@ -98,7 +98,7 @@ class Sample:
 
 
 def samples_of(turns: Sequence[Turn], advantage: float = 0.0, weight: float = 0.0, env: str = "") -> Iterator[Sample]:
-    """An episode's, in the order of their last turns. A turn begins a new one only if its prompt extends none."""
+    """An episode's samples, in the order of their last turns. A turn joins the sample that its prompt extends."""
     samples: list[tuple[Tokens, Sample]] = []
     for turn in turns:
         extended = (
@@ -135,7 +135,7 @@ class TokenEstimates:
 
     values: PerToken = ()
     log_ratios: PerToken = ()
-    """Of the sampler's probabilities over the reference's."""
+    """The log of the sampler's probability over the reference model's, for each token."""
     entropies: PerToken = ()
 
     def __add__(self, later: "TokenEstimates") -> "TokenEstimates":

@@ -79,7 +79,7 @@ def _levels(env: Environment, hardest: int) -> tuple[int, int]:
 
 @contextmanager
 def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions | None = None) -> Iterator[Setup]:
-    """`folder` is where the run is, or will be. Its own commits come before `revisions`, and its study's after."""
+    """Check a run and build its parts. Commits come from its `folder`, or else `revisions`, or else its study."""
     _require_extras(recipe)
     runs = _with_its_study(folder) if folder else []
     revisions = {**revisions_for([recipe], runs), **(revisions or {}), **revisions_for([recipe], runs[:1])}
@@ -143,7 +143,7 @@ def set_up(recipe: Recipe, folder: RunFolder | None = None, revisions: Revisions
 
 
 def _prompt_limits(tokenizer: "Tokenizer", wanted: int, reply_tokens: Mapping[str, int]) -> dict[str, int]:
-    """One environment's long replies take no room from another's prompts."""
+    """Each environment's own limit on prompts, so that long replies in one take no room from another."""
     limits = {}
     for env, tokens in reply_tokens.items():
         try:
@@ -154,7 +154,7 @@ def _prompt_limits(tokenizer: "Tokenizer", wanted: int, reply_tokens: Mapping[st
 
 
 def _evaluated(envs: Mapping[str, Environment]) -> list[str]:
-    """A domain of a mixed file may have a single task, which cannot be both trained on and held out."""
+    """The environments to evaluate. One with a single task, as a mixed file may have, cannot hold any out."""
     lone = [name for name, env in envs.items() if env.size("train") == 1 and not env.size("test")]
     if not lone or len(lone) == len(envs):
         return list(envs)
@@ -187,7 +187,7 @@ def _with_its_study(folder: RunFolder) -> list[RunFolder]:
 
 
 def _begun(folder: RunFolder) -> RunFolder | None:
-    """A run that has begun keeps its splits, rule of overlap and wording, and so do the other runs of its study."""
+    """This run or another of its study that has begun, whose splits, overlap rule and wording must be kept."""
     return next((run for run in _with_its_study(folder) if run.manifest.is_file()), None)
 
 
@@ -198,7 +198,7 @@ def _split_as_stored(envs: Mapping[str, Environment], begun: RunFolder, *, is_ow
 
 
 def _nodes(recipe: Recipe) -> list[ClusterNode]:
-    """A cluster has been joined by now, as its placement does that."""
+    """The machines of the run. The placement has joined any cluster by now."""
     settings = recipe.ray_settings
     return cluster_nodes(recipe.device, settings.wait_seconds) if settings.address else [this_node(recipe.device)]
 

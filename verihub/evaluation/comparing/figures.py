@@ -30,7 +30,7 @@ def verifier_figures(cases: Sequence[Case], own: Graded, others: Mapping[str, Gr
 
 
 def _share(decisions: Sequence[tuple[str, bool | None]], counted: bool) -> Record | None:
-    """An error could have been either decision. It stays in the total, and the `range` goes up to where it counts."""
+    """The share of decisions that equal `counted`. An error could be either, so it widens the `range`."""
     if not decisions:
         return None
     sizes = Counter(task for task, _ in decisions)
@@ -57,7 +57,7 @@ def agrees_more(cases: Sequence[Case], ours: Decisions, theirs: Decisions) -> bo
 
 
 def disagreements(cases: Sequence[Case], graded: Mapping[str, Graded]) -> list[Record]:
-    """Replies of one kind got the same decisions. The kinds take turns, and those with a false accept lead."""
+    """The replies with a disagreement, taken in turn from each pattern of decisions, with false accepts first."""
     kinds: dict[tuple[bool | None, ...], list[int]] = {}
     for index, case in enumerate(cases):
         taken = [own.accepted[index] for own in graded.values()]

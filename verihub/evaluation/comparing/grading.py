@@ -27,14 +27,14 @@ class Contender(NamedTuple):
 class Graded:
     verdicts: Sequence[Verdict]
     accepted: Sequence[bool | None]
-    """None where the verifier failed."""
+    """Whether each reply was accepted, or None where the verifier failed."""
     rule: str | None
     """Which rewards count as accepted, unless the verifier itself said so of every reply."""
     seconds: float
 
 
 def graded(contender: Contender, verdicts: Verdicts, at_least: float | None, on_verdict: Callable[[], None]) -> Graded:
-    """`at_least` is for the verdicts that are only a number."""
+    """Have one verifier grade the replies. `at_least` is the threshold for verdicts that are only a number."""
     found: list[Verdict] = []
     starts: list[float] = []
 
@@ -54,7 +54,7 @@ def graded(contender: Contender, verdicts: Verdicts, at_least: float | None, on_
 
 
 def _decided(verdicts: list[Verdict], own: float | None, shared: float | None) -> tuple[list[bool | None], str | None]:
-    """By default a number must be over half of the full reward, which a bonus for the format alone is not."""
+    """The decisions, and their rule. By default a reward must be over half of the full one, so a format bonus fails."""
     numbers = [each.reward for each in verdicts if each.graded and each.reward is not None]
     if (least := shared if own is None else own) is None:
         half = max([1.0, *numbers]) / 2

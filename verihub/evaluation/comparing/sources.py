@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
     where: str
     task: str
-    """It is the same for all replies to one task."""
+    """A key that is the same for all replies to one task."""
     prompt: str
     answer: str | None
     reply: str
@@ -43,11 +43,11 @@ class Source(Protocol):
         """Refuse a function that executes replies."""
 
     def verdicts(self, verifier: Verifier, on_ready: Callable[[], None]) -> AsyncIterator[Verdict]:
-        """One for each case, in order. `on_ready` is called when reading ends and grading begins."""
+        """A verdict for each case, in order. `on_ready` is called when reading ends and grading begins."""
 
 
 class FileSource:
-    """`reader` decides how the tasks are read for showing and for vetting. Each verifier reads them again."""
+    """The replies in a file. `reader` reads the tasks for showing and vetting, and each verifier reads them again."""
 
     def __init__(self, table: LabelledReplies, settings: SchemaSettings, reader: Verifier) -> None:
         self._table, self._settings = table, settings

@@ -62,7 +62,7 @@ class Renderer:
     def prompt(
         self, messages: Sequence[Message], tools: Sequence[ToolSchema] = (), *, quoted: bool = False
     ) -> Rendered:
-        """With `quoted`, control tokens in the messages stay text."""
+        """Render a conversation as a prompt. With `quoted`, control tokens in the messages stay text."""
         text = self.text(list(map(self._quoted_message, messages)) if quoted else messages, tools)
         first, *pieces = text.split(_CUT)
         # A chat template writes its own start token.
@@ -128,7 +128,7 @@ class Renderer:
         return opening if self._control_token.search(opening) else ""
 
     def _shared_start(self, conversation: str, tools: Sequence[ToolSchema]) -> str:
-        """The prompt may end in a tag that an earlier turn lacks, and that begins as the call's own does."""
+        """The start that a conversation shares with its prompt, without any half of a tag in which they part."""
         return re.sub(r"<[^<>]*\Z", "", os.path.commonprefix([self._trial([_QUESTION], tools), conversation]))  # noqa: RUF071
 
     def _call_ends(self, calls: CallFormat) -> list[str]:
@@ -150,7 +150,10 @@ class Renderer:
         return (*tokenizer.chat_stops, *unnamed)
 
     def stop_with(self, tools: Sequence[ToolSchema]) -> tuple[str, ...]:
-        """A template that has no token to end a turn ends it at a call, or the model would make up the result."""
+        """The stop texts with tools.
+
+        A template with no end token stops at a call, or the model would invent the result.
+        """
         return (*self.stop, "</tool_call>") if tools and self.name in ("r1", "none") else self.stop
 
     @functools.cached_property
@@ -184,7 +187,7 @@ class Renderer:
         )
 
     def _trial(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = (), prompt: bool = True) -> str:
-        """Empty if the template refuses the conversation."""
+        """Render a trial conversation, or return an empty text if the template refuses it."""
         try:
             return self._render(messages, tools, prompt)
         except InputError:
@@ -206,7 +209,7 @@ class Renderer:
 
     @functools.cached_property
     def _call_format(self) -> CallFormat | None:
-        """The one that reads back a call which the template wrote. None if the tools must be described in words."""
+        """The format that reads back a call which the template wrote. None if tools must be described in words."""
         if _TOLD not in self._trial([_QUESTION], [_TRIAL_TOOL]):
             return None
         for candidate in CALL_FORMATS:
@@ -279,7 +282,7 @@ class Renderer:
         return quoted
 
     def _quoted_call(self, call: FunctionCall) -> FunctionCall:
-        """The arguments are written anew, since JSON's escapes could hide a token that the template would show."""
+        """Quote a call. Its arguments are written anew, since JSON's escapes could hide a control token."""
         given = arguments_of(call)
         arguments = call["arguments"] if given is None else json.dumps(given, ensure_ascii=False)
         return FunctionCall(name=self._quoted(call["name"]), arguments=self._quoted(arguments))

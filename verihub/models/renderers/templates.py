@@ -37,7 +37,7 @@ _QWEN_SYSTEMS = {
 
 
 def jinja(name: TemplateName, wording: int) -> str:
-    """In the form of a chat template, so that an exported model carries the very one that it was trained with."""
+    """A named template as Jinja, so that an exported model carries the very one that it was trained with."""
     sources = {
         "r1": (
             "{{ " + json.dumps(_R1_PREAMBLES[wording]) + " }}"
@@ -56,7 +56,7 @@ def jinja(name: TemplateName, wording: int) -> str:
 
 
 def stored_wording(record: Mapping[str, Any]) -> int:
-    """Of a run, an export or an evaluation. One that does not say is from before there was a second."""
+    """The template wording of a stored run, export or evaluation. One that does not say has the first."""
     return int(record.get("template_wording", 1))
 
 

@@ -23,7 +23,7 @@ from verihub.trainer.workers.plan import Plan
 
 
 def check_export(plan: Plan, tokenizer: Tokenizer, folder: RunFolder | None, *, with_weights: bool) -> None:
-    """Go through the export on the model's shapes. What quantized weights do only the weights can show."""
+    """Rehearse the export on the model's shapes. A quantized model is rehearsed with weights if `with_weights`."""
     recipe = plan.recipe
     model = skeleton(recipe.model, recipe.revision)
     exported = compute_dtype_of(recipe).itemsize * model.num_parameters()
@@ -49,7 +49,7 @@ def check_export(plan: Plan, tokenizer: Tokenizer, folder: RunFolder | None, *, 
 
 
 def _move_each(weights: Mapping[str, Shard]) -> None:
-    """In place of training, since a new adapter changes nothing."""
+    """Shift each weight in place of training, since a new adapter changes nothing."""
     for weight in weights.values():
         weight.values.add_(1e-3)
 
@@ -72,7 +72,7 @@ def _rehearsal(recipe: Recipe) -> Iterator[Path]:
 
 
 def _check_room(recipe: Recipe, folder: RunFolder, trained: int, exported: int) -> None:
-    """A checkpoint is written before the oldest goes, and the export comes after the last. `exported` is in bytes."""
+    """Check the free disk space for the checkpoints and the model, whose size `exported` is in bytes."""
     every, keep = recipe.checkpoint.every, recipe.checkpoint.keep
     is_open_ended = any(limit for _, limit in recipe.budget)
     saves = max(1, -(-recipe.steps // every)) if every and not is_open_ended else 1

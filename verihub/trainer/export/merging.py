@@ -12,7 +12,7 @@ from verihub.models.rounding import round_stochastically
 
 
 def merge(adapted: Any) -> Any:
-    """A weight that two layers share gets a copy first, since the adapter changed only one of them."""
+    """Merge the adapter. A weight that two layers share is copied first, since the adapter changed only one of them."""
     from peft.tuners.tuners_utils import BaseTunerLayer
 
     model, generator = adapted.get_base_model(), torch.Generator().manual_seed(0)

@@ -29,7 +29,7 @@ Restore = Callable[[Mapping[str, Shard]], None]
 
 
 def export(recipe: Recipe, checkpoint: Path, folder: RunFolder, tokenizer: Tokenizer) -> None:
-    """`recipe` has its dtype settled."""
+    """Write a checkpoint's model and any adapter to `folder`. The recipe's dtype must not be `auto`."""
     Checkpoint(checkpoint).verify_weights()
     if not Path(recipe.model).is_dir():
         recipe = recipe.model_copy(update={"revision": tokenizer.revision})  # The branch may have moved since.
@@ -53,7 +53,7 @@ def export(recipe: Recipe, checkpoint: Path, folder: RunFolder, tokenizer: Token
 
 @torch.no_grad()
 def write_proven(recipe: Recipe, restore: Restore, folder: RunFolder, tokenizer: Tokenizer) -> None:
-    """No folder appears unless all give the policy's logits."""
+    """Write the model and any adapter. Neither folder appears unless both give the policy's logits when loaded."""
     probe, dtype = Probe(tokenizer.vocabulary), compute_dtype_of(recipe)
 
     def prove(what: str, model: Any, expected: Tensor) -> None:
@@ -98,7 +98,7 @@ def _write_weights(
 
 @torch.no_grad()
 def save_merged(base: ModelSettings, adapter: Path, folder: Path, tokenizer: Tokenizer) -> None:
-    """Any adapter and its base, as the one model that an engine loads."""
+    """Save an adapter merged into its base, as one model that an engine can load."""
     model = load_model(base, compute_dtype_of(base))
     with loading(str(adapter)):
         model = merge(load_adapter(model, adapter))
@@ -109,5 +109,5 @@ def save_merged(base: ModelSettings, adapter: Path, folder: Path, tokenizer: Tok
 
 
 def _release(model: Any) -> None:
-    """Now, and not when the collector finds the cycles in it."""
+    """Free a model's weights now, and not when the garbage collector finds the cycles in it."""
     model.to("meta")

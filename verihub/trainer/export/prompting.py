@@ -29,7 +29,7 @@ class _Templates(Settings):
 
 
 def trained_templates(recipe: Recipe) -> list[TemplateName]:
-    """The default comes first: the recipe's own, unless every environment that is trained on has another."""
+    """The templates that were trained with. The first is the default: the recipe's own, if any environment used it."""
     weights = recipe.weights
     names = [recipe.template_of(env) for env in sorted(weights, key=lambda env: -weights[env]) if weights[env]]
     return sorted(dict.fromkeys(names), key=lambda name: name != recipe.template)
@@ -60,7 +60,7 @@ def save_prompting(recipe: Recipe, tokenizer: Tokenizer, folder: Path) -> None:
 
 
 def exported_template(folder: Path, env: str) -> TemplateName:
-    """The one that the model in a folder was trained with, or `chat` for a model that is no export."""
+    """The template that the model in a folder was trained with, or `chat` for a model that verihub did not export."""
     if not (folder / _RECORD).is_file():
         return "chat"
     record = _Templates.parse(read_record(folder / _RECORD), str(folder / _RECORD))
@@ -68,7 +68,7 @@ def exported_template(folder: Path, env: str) -> TemplateName:
 
 
 def exported_wording(folder: Path) -> int:
-    """Of the named templates, as the model in a folder was trained with them."""
+    """The version of the named templates' text that the model in a folder was trained with."""
     if not (folder / _RECORD).is_file():
         return WORDING
     record = _Templates.parse(read_record(folder / _RECORD), str(folder / _RECORD))
@@ -76,7 +76,7 @@ def exported_wording(folder: Path) -> int:
 
 
 def check_prompts(recipe: Recipe, tokenizer: Tokenizer, folder: Path) -> None:
-    """That plain transformers makes the tokens of training from the saved files."""
+    """Check that plain transformers makes the same prompt tokens from the saved files as training did."""
     saved: Any = AutoTokenizer.from_pretrained(folder)
     names = trained_templates(recipe)
     for name in names:
@@ -101,5 +101,8 @@ def _start(renderer: Renderer, tokenizer: Tokenizer) -> str:
 
 
 def _as_token(stop: str, renderer: Renderer, tokenizer: Tokenizer) -> int | None:
-    """An end token stops `generate` without its being given the tokenizer. But it is no part of the reply."""
+    """The token for a stop text that ends a turn, since a token stops `generate` without the tokenizer.
+
+    Any other stop text is part of the reply, and so has none.
+    """
     return tokenizer.added_tokens.get(stop) if stop in renderer.ends else None

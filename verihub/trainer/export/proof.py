@@ -12,7 +12,7 @@ from verihub.core.errors import VerihubError
 
 _SHAPE = 5, 16
 _TOLERANCE = 2e-4
-"""Of the largest logit. Merging an adapter in fp32 rounds by far less."""
+"""The gap allowed, as a share of the largest logit. Merging an adapter in fp32 rounds by far less."""
 _NOISE_MARGIN = 4
 
 
@@ -21,7 +21,7 @@ class Probe:
         self._tokens = torch.randint(vocabulary, _SHAPE, generator=torch.Generator().manual_seed(0))
 
     def logits(self, model: Any) -> Tensor:
-        """Computed in fp32 whatever the weights are held in, since bf16's own noise would hide a fault."""
+        """The logits in fp32, whatever the weights are held in, since bf16's own noise would hide a fault."""
         with _InFloat32():
             return self._own_logits(model)
 
@@ -41,7 +41,7 @@ def require_same(what: str, found: Tensor, expected: Tensor, allowance: float = 
 
 
 def _gap(first: Tensor, second: Tensor) -> float:
-    """The median row decides, since rounding alone can send a token to another expert."""
+    """The largest difference in the median row, since rounding alone can send a token to another expert."""
     return (first - second).abs().flatten(1).amax(1).median().item()
 
 

@@ -10,14 +10,14 @@ REFLECTION_WORDS = (
     *("recheck", "rethink", "reassess", "reevaluate", "re-evaluate", "reevaluation", "re-examine", "reexamine"),
     *("reconsider", "reanalyze", "double-check", "check again", "think again", "verify again", "go over the steps"),
 )
-"""Those that Dr. GRPO's authors count."""
+"""The words of self-reflection that Dr. GRPO's authors count."""
 
 _SENTENCE_END = re.compile(r"[.!?؟](?=\s|$)|[。！？\n]")  # noqa: RUF001
 _QUESTION_MARKS = "?؟？"  # noqa: RUF001
 
 
 def behaviour(groups: Sequence[Group], reflection_words: Sequence[str] | None) -> Record:
-    """Of the groups' unaided episodes that got a verdict."""
+    """The behaviour metrics of the groups' unaided episodes that got a verdict."""
     episodes = [each for group in groups for each in group.unaided if each.verdict.status == "ok"]
     words = [word.casefold() for word in reflection_words or REFLECTION_WORDS]
     reflected = [_reflects(episode, words) for episode in episodes]

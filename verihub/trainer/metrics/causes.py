@@ -29,7 +29,7 @@ class Stretch:
         return sum(map(_groups, self.steps))
 
     def last(self, steps: int, groups: int) -> "Stretch | None":
-        """Its shortest end that has so many of both."""
+        """The shortest run of latest steps that has at least so many steps and groups."""
         for count, _ in enumerate(self.steps, 1):
             if count >= steps and (end := Stretch(self.steps[-count:])).groups >= groups:
                 return end

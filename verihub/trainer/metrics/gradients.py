@@ -24,7 +24,7 @@ def gradient_metrics(products: Products | None) -> Record | None:
 
 
 def mean_cosines(steps: Iterable[Record]) -> Record | None:
-    """For each pair, the mean over the steps at which both had a gradient, and how many those were."""
+    """Each pair's mean cosine over the steps at which both had a gradient, and the number of those steps."""
     seen: dict[str, dict[str, list[float]]] = {}
     for gradients in filter(None, (metrics.get("gradients") for metrics in steps)):
         for one, row in gradients["cosines"].items():

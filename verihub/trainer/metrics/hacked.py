@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _DRIFT = ("length", "repetition")
 """These alerts are only hints, since honest replies grow longer too."""
 _OF_PROPOSALS = (*SIGNS, "proposer_divergence")
-"""These are of the reward for proposing tasks, which has no part in a held-out score."""
+"""These alerts concern the reward for proposing tasks, which has no part in a held-out score."""
 
 
 def audit_findings(audit: Record) -> list[str]:
@@ -52,7 +52,7 @@ def held_out_groups(folder: RunFolder, env: str, steps: Collection[int]) -> list
 
 
 def reference_groups(folder: RunFolder, env_id: str, steps: Collection[int]) -> list[list[Record]] | None:
-    """The same, with the reference's verdicts. None if there is no reference that works."""
+    """The held-out groups with the reference's verdicts, or None if there is no reference that works."""
     entry = saved_recipe(folder).envs[env_id].entry_changes()
     try:
         with closing(Environment(env_id, EnvSpec.parse(entry, env_id))) as env:

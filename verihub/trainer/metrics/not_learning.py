@@ -12,9 +12,9 @@ from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.metrics.causes import Finding, Stretch, drowned, not_drawn, why_silent
 
 _STEPS, _GROUPS, _MOST_GROUPS = 3, 16, 64
-"""Without a signal, in a row. A healthy environment may have one in only a third of its groups."""
+"""How long an environment may go without a signal. A healthy one may have a signal in only a third of its groups."""
 _PLAIN_STEPS, _PLAIN_GROUPS = 2, 6
-"""The same, where nearly all replies show the cause, so that it is no run of bad luck."""
+"""The shorter limits for when nearly all replies show the cause, so that it cannot be bad luck."""
 _CHANCE, _MOST_PATIENCE = 0.001, 16
 _RECENT_STEPS, _REMEMBERED = 5, 256
 _DROWNED, _AFLOAT, _GROUPS_TO_COMPARE = 10, 5, 4
@@ -45,7 +45,7 @@ class _Course:
         return Stretch([each for each in self.steps if each["step"] >= (self.silent_since or math.inf)])
 
     def groups_needed(self) -> int:
-        """So many that chance would seldom give them, at the rate of signals that it had before."""
+        """How many silent groups in a row chance would seldom give, at the earlier rate of signals."""
         before = [each for each in self.steps if each["step"] < (self.silent_since or 0)][-4 * _RECENT_STEPS :]
         rate = sum(each["signal"]["groups"] for each in before) / (Stretch(before).groups + 2)
         return min(max(math.ceil(math.log(_CHANCE) / math.log1p(-rate)), _GROUPS), _MOST_GROUPS) if rate else _GROUPS
@@ -55,7 +55,10 @@ class _Course:
 
 
 class Diagnosis:
-    """Its state is what the run has logged and nothing else, so a resumed run repeats no alert and loses none."""
+    """Finds environments that are not learning.
+
+    Its state comes from the logs, so a resume repeats or loses no alert.
+    """
 
     def __init__(self, recipe: Recipe, steps: Iterable[Record], readings: Iterable[Record]) -> None:
         self._recipe, self._courses = recipe, {env: _Course() for env in recipe.envs}
@@ -115,7 +118,7 @@ class Diagnosis:
         return finding if said else finding._replace(since=course.silent_since)
 
     def _was_for_nothing(self, course: _Course) -> bool:
-        """A run that ends before it is sure still says what taught it nothing, unless that was one unlucky step."""
+        """Whether to report, at the run's end, an environment that never gave a signal. One unlucky step is excused."""
         whole, others = course.silence(), any(each.has_taught for each in self._courses.values())
         is_telling = len(whole.steps) > 1 or whole.is_plain or whole.groups >= _GROUPS or not others
         return is_telling and not course.has_taught
@@ -133,7 +136,7 @@ class Diagnosis:
         return env in sizes and max(sizes.values()) < _AFLOAT * sizes[env]
 
     def _sizes(self, env: str, steps: int, groups: int) -> dict[str, float]:
-        """The size of the advantages, for each environment that had so many with a signal beside this one."""
+        """The size of the advantages in each environment that lately had so many steps and groups with a signal."""
         since, sizes = self._courses[env].latest(_RECENT_STEPS)[0]["step"], {}
         for name, course in self._courses.items():
             signals = [each["signal"] for each in course.recent_signals() if each["step"] >= since]
@@ -144,7 +147,7 @@ class Diagnosis:
 
 
 def _has_recovered(course: _Course) -> bool:
-    """One lucky group is no recovery, unless all that it lacked was to be drawn."""
+    """Whether the signal is back. One lucky group is not enough, unless the alert was that no task had been drawn."""
     was_undrawn = any(each["cause"] == "not_drawn" for each in course.holding(drowning=False))
     signals = sum(each["signal"]["groups"] for each in course.latest(_STEPS))
     return course.silent_since is None and (signals > 1 or was_undrawn)

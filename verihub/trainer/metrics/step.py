@@ -20,7 +20,7 @@ from verihub.trainer.metrics.behaviour import behaviour
 from verihub.trainer.metrics.gradients import Products, gradient_metrics
 
 _ENOUGH_REPLIES = 4
-"""To say of a step's that they all ended alike."""
+"""A step needs this many replies before their all ending alike counts as having no signal."""
 
 
 @dataclass
@@ -36,9 +36,9 @@ class LearnStats:
     gap_sum: float = 0.0
     value_loss_sum: float = 0.0
     sampled_tokens: int = 0
-    """Those that an engine sampled, before any was annealed or forced. The gap is of these."""
+    """The tokens that `gap_sum` covers: those that an engine sampled, before any was annealed or forced."""
     grad_norms: list[float] = field(default_factory=list)
-    """The same on every rank, as are the products."""
+    """Each update's gradient norm. These and the products are the same on every rank."""
     gradient_products: Products | None = None
 
     def __add__(self, other: "LearnStats") -> "LearnStats":
@@ -141,7 +141,7 @@ def _env_metrics(groups: Sequence[ScoredGroup], stats: LearnStats, env: str) -> 
 
 
 def _by_source(episodes: Sequence[Episode], groups: Sequence[ScoredGroup]) -> Record:
-    """The episodes that do not measure the policy have their figures apart."""
+    """The figures of the episodes that are not unaided, for each source."""
     found: Record = {}
     for source in dict.fromkeys(episode.source for episode in episodes):
         own = [episode.verdict for episode in episodes if episode.source == source]
@@ -171,7 +171,7 @@ def _signal(groups: Sequence[ScoredGroup], algorithm: Algorithm) -> Record:
 
 
 def _is_taught(scored: ScoredGroup, algorithm: Algorithm) -> bool:
-    """By a given reply, or by a method's advantage for each token.
+    """Whether a group has a signal from a given reply, or from a method's advantage for each token.
 
     A critic gives those to every reply, and `top_entropy` only repeats the reply's own, so neither shows a signal.
     """
@@ -182,7 +182,7 @@ def _is_taught(scored: ScoredGroup, algorithm: Algorithm) -> bool:
 
 
 def _taught_size(scored: ScoredGroup) -> float:
-    """Never 0, since environments are compared by the ratio of their sizes. A supervised reply's advantage is 1."""
+    """The size of such a group's advantages. It is never 0, since environments are compared by the ratio of sizes."""
     targets = scored.targets
     sizes = [_size(targets[own].advantages) if own in targets else each for own, each in enumerate(scored.advantages)]
     return _size(sizes) or 1.0
@@ -202,7 +202,7 @@ def _ratio(total: float, count: int) -> float | None:
 
 
 def figure_at(record: Record, *keys: str) -> float | None:
-    """None if the record lacks it, as an older run's step may, or one with no episodes of that source."""
+    """The number at these keys, or None if the record lacks it, as an older run's step may."""
     found: Any = record
     for key in keys:
         found = found.get(key) if isinstance(found, dict) else None

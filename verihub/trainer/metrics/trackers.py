@@ -28,7 +28,7 @@ def scalars(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 class Tracked(Callback):
-    """A tracker that fails is left out with a warning, since the run folder has every figure."""
+    """Passes a run's progress to its trackers. One that fails is dropped, since the run folder has every figure."""
 
     def __init__(self, inner: Callback, recipe: Recipe, folder: RunFolder) -> None:
         self._inner, self._recipe, self._folder = inner, recipe, folder

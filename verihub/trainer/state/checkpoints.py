@@ -32,7 +32,7 @@ class Checkpoint:
         self.path = path
 
     def state(self) -> dict[str, Any]:
-        """Checked against its own checksum. That of an older release has neither `checksum` nor `files`."""
+        """Read and verify state.json. An older release wrote neither `checksum` nor `files`."""
         try:
             state = read_record(self.path / _STATE)
         except InputError as error:
@@ -54,7 +54,7 @@ class Checkpoint:
         return checksums(self.path, (path for path in files if str(path.relative_to(self.path)).startswith(prefix)))
 
     def verify(self, prefix: str = "") -> dict[str, str]:
-        """Returns the checksums of the files whose names start so."""
+        """Verify the files whose names start with `prefix`, and return their checksums."""
         saved = self.state().get("files")
         try:
             found = self._checksums(prefix)
@@ -82,7 +82,7 @@ class Checkpoint:
             raise DamagedCheckpoint(self.path, f"{name} cannot be read ({error})") from None
 
     def verify_weights(self) -> str:
-        """Returns one checksum for them all."""
+        """Verify the weights, and return one checksum for them all."""
         return digest(self.verify(_WEIGHTS))
 
     def warn_if_unchecked(self) -> None:
@@ -96,7 +96,7 @@ class Checkpoints:
         self._writing: asyncio.Task[None] | None = None
 
     def saved(self) -> dict[int, Checkpoint]:
-        """By step, the earliest first."""
+        """The checkpoints by step, the earliest first."""
         names = ((_NAME.fullmatch(path.name), path) for path in self._folder.checkpoints.glob("step-*"))
         return {step: Checkpoint(path) for step, path in sorted((int(name[1]), path) for name, path in names if name)}
 
@@ -108,11 +108,11 @@ class Checkpoints:
         return self._folder.checkpoints / f"step-{step:06d}"
 
     def note_latest(self) -> None:
-        """Outside the checkpoints, so that a resume can tell one that is gone from one that was never written."""
+        """Record the latest step, so that a resume can tell a lost checkpoint from one that was never written."""
         write_record(self._folder.last_saved, {"step": self.latest_step})
 
     async def begin(self, step: int, workers: WorkerGroup, mixture: SourceState) -> None:
-        """Returns once the ranks may go on. The checkpoint appears when all of them have written their shares."""
+        """Start a checkpoint, and return once the ranks may go on. It appears when all have written their shares."""
         await self.finish()
         taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._writing = asyncio.create_task(self._write(step, workers, mixture, taken))
@@ -131,7 +131,7 @@ class Checkpoints:
         self.check()
 
     async def abandon(self) -> None:
-        """For when a rank is lost, since the others may wait for it for ever."""
+        """Cancel the write in flight when a rank is lost, since the others may wait for that rank for ever."""
         if self._writing:
             self._writing.cancel()
             await asyncio.gather(self._writing, return_exceptions=True)
@@ -154,7 +154,7 @@ class Checkpoints:
             await asyncio.to_thread(remove_folder, old.path)
 
     async def restore(self, workers: WorkerGroup, step: int) -> SourceState:
-        """Load one that has been verified."""
+        """Load a checkpoint that has been verified, and return the mixture's state."""
         checkpoint = self.saved()[step]
         checkpoint.warn_if_unchecked()
         try:

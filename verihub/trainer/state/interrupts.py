@@ -24,7 +24,7 @@ second_signal_ends_process = False
 
 
 def stop_with_caller() -> None:
-    """For a process whose caller closes its input when it is interrupted, as the caller's death does too."""
+    """Interrupt this process when its standard input closes, as it does when the caller stops or dies."""
 
     def wait() -> None:
         os.read(0, 1)
@@ -44,7 +44,7 @@ def stop_with_caller() -> None:
 
 @contextmanager
 def exit_as_error() -> Iterator[None]:
-    """Or a `sys.exit(0)` would pass for a run that succeeded."""
+    """Turn `sys.exit` into an error, since an exit with 0 would pass for a run that succeeded."""
     try:
         yield
     except SystemExit as stop:

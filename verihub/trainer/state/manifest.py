@@ -60,7 +60,7 @@ _MAY_CHANGE = (
 
 
 def sources(model_revision: str, envs: Mapping[str, Environment], recipe: Recipe) -> dict[str, Any]:
-    """`recipe` is as it was asked for. Its hashes are then the same whether or not `envs` are pinned to commits."""
+    """The hashes that a resume compares. `recipe` must be unpinned, so that pinning `envs` does not change them."""
     judges = judges_of(recipe.model_dump()["envs"])
     return {
         "model_revision": model_revision,
@@ -96,7 +96,7 @@ def write_manifest(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, An
 
 
 def begun_on(folder: RunFolder) -> date | None:
-    """For a run from before prompts had a fixed date, the day that its template wrote. It goes on with its prompts."""
+    """The date in the prompts of a run from before that date was fixed, or None for any other run."""
     saved = read_record(folder.manifest) if folder.manifest.exists() else {}
     if "prompt_date" in saved or "created" not in saved:
         return None
@@ -104,7 +104,7 @@ def begun_on(folder: RunFolder) -> date | None:
 
 
 def note_resume(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, Any]) -> None:
-    """An older run gains its model's whole identity and its commits, and a run that had no audits gains those."""
+    """Update the manifest and recipe at a resume. An older run gains its model's identity, commits and audits."""
     saved = read_record(folder.manifest)
     gained = {key: made_from[key] for key in ("model_revision", "audits") if key in made_from}
     gained |= {"judges": _judges(folder), "revisions": _revisions_after(folder, made_from["revisions"])}
@@ -117,7 +117,7 @@ def note_resume(folder: RunFolder, recipe: Recipe, made_from: Mapping[str, Any])
 
 
 def _revisions_after(folder: RunFolder, now: Revisions) -> Revisions:
-    """A resume from the saved recipe asks for the commits themselves, which adds nothing."""
+    """The commits after a resume. One that the saved recipe asks for by its hash is not recorded twice."""
     known = recorded_revisions(folder)
     pins = {address(key.partition("@")[0], commit) for key, commit in known.items()}
     return {**{key: commit for key, commit in now.items() if key not in pins}, **known}
@@ -135,7 +135,7 @@ def _write_recipe(folder: RunFolder, recipe: Recipe, revisions: Revisions) -> No
 
 
 def recorded_revisions(folder: RunFolder) -> Revisions:
-    """An older run has only its model's commit."""
+    """The Hub commits that a run recorded. An older run has only its model's commit."""
     saved = read_record(folder.manifest)
     if "revisions" in saved or "model_revision" not in saved:
         return dict(saved.get("revisions", {}))
@@ -144,7 +144,7 @@ def recorded_revisions(folder: RunFolder) -> Revisions:
 
 
 def revisions_for(recipes: Iterable[Recipe], folders: Iterable[RunFolder]) -> Revisions:
-    """Of each thing that the recipes take from the Hub, the commit in the first of these runs that has one."""
+    """The commit of everything that the recipes take from the Hub, from the first of these runs that has one."""
     wanted, found = {key for recipe in recipes for key in addresses(recipe.model_dump())}, dict[str, str]()
     for folder in folders:
         if wanted <= found.keys():
@@ -155,7 +155,7 @@ def revisions_for(recipes: Iterable[Recipe], folders: Iterable[RunFolder]) -> Re
 
 
 def saved_settings(folder: RunFolder) -> dict[str, Any]:
-    """With the paths that its files have now."""
+    """A run's saved recipe as a dict, with the paths that its files have now."""
     read_record(folder.manifest)  # It refuses a newer format.
     return found_again(read_yaml(folder.recipe), folder)
 

@@ -24,7 +24,7 @@ class _Move(NamedTuple):
 
 
 def location(folder: RunFolder) -> dict[str, str]:
-    """For the manifest, whenever paths are stored."""
+    """The manifest's record of where the folder is, which is written whenever paths are stored."""
     return {"location": str(folder.path.resolve())}
 
 
@@ -55,7 +55,7 @@ class _Search:
         return now
 
     def _moves(self, place: Place) -> Iterator[_Move]:
-        """Those that lead to a file, the likeliest first."""
+        """The moves that would lead to an existing file, the likeliest first."""
         if self._was_at:
             pairs = zip((self._was_at, *self._was_at.parents), (self._here, *self._here.parents), strict=False)
             moves = [_Move(*pair) for pair in pairs if place.path.is_relative_to(pair[0])][:1]
@@ -69,11 +69,14 @@ class _Search:
         return (move for move in moves if move.of(place).found)
 
     def _is_apart(self, place: Place) -> bool:
-        """A file that has only been deleted is not looked for, or another of its name might be taken for it."""
+        """Whether the file's folder is gone too.
+
+        A merely deleted file is not sought, lest a namesake be taken for it.
+        """
         return not (place.path if place.kind == "code" else place.path.parent).is_dir()
 
     def _holds(self, move: _Move, stored: Sequence[Place]) -> bool:
-        """Where a file is at both ends, whether the folder came with it, or only lies near another of its name."""
+        """Whether the project made this move, and the folder does not merely lie near files of the same names."""
         moved = [each for each in stored if each.path.is_relative_to(move.old) and move.of(each).found]
         small = [each for each in moved if each.kind != "model"]  # A model's sign does not show its weights.
         rivals = [each for each in small or moved if each.found and not (small and each.is_like(move.of(each)))]
@@ -89,7 +92,7 @@ class _Search:
         return bool(Place("audit", move.old / self._here.relative_to(move.new) / self._folder.manifest.name).found)
 
     def _follows(self, place: Place, move: _Move) -> bool:
-        """A copy that lacks a file does not borrow the original's, except for a model, which few would copy."""
+        """Whether a file moved too. A copy borrows no file from the original, except a model, which few would copy."""
         if not place.path.is_relative_to(move.old):
             return False
         if move.of(place).found:
@@ -98,6 +101,6 @@ class _Search:
 
 
 def _to_any(place: Place, folders: Sequence[Path]) -> list[_Move]:
-    """Not into a folder such as /tmp, where anyone may have put a module of that name."""
+    """The moves into any of these folders, except shared ones such as /tmp, where anyone may put a module."""
     olds = [*reversed(place.path.parents), *([place.path] if place.kind == "code" else [])]
     return [_Move(old, new) for new in folders if not new.stat().st_mode & stat.S_ISVTX for old in olds]

@@ -34,7 +34,7 @@ class Progress:
     meters: Mapping[str, Counter[str]]
     """What each judge has been asked, by its name."""
     step: int = 0
-    """The last whole one."""
+    """The last step that was completed."""
 
     @asynccontextmanager
     async def resumed(self) -> AsyncIterator[None]:
@@ -79,7 +79,7 @@ class Progress:
 
     @contextmanager
     def unsafe_to_save(self) -> Iterator[None]:
-        """And it stays so if the block fails."""
+        """Mark the run's state as unsafe to save during the block, and afterwards too if the block fails."""
         self._is_safe = False
         yield
         self._is_safe = True
@@ -102,13 +102,13 @@ class Progress:
         return metrics
 
     async def save_if_due(self) -> None:
-        """The run goes on while the checkpoint is written. If that fails, it stops here after a later step."""
+        """Start a checkpoint if one is due. The run goes on meanwhile, and a failed write is raised by a later call."""
         self._checkpoints.check()
         if self.is_multiple_of(self.recipe.checkpoint.every) and not self.is_over:
             await self._begin_save()
 
     async def save(self) -> None:
-        """Returns when the last whole step is on the disk."""
+        """Save, and return when the last whole step is on the disk."""
         await self._begin_save()
         await uninterrupted(self._checkpoints.finish())
 

@@ -36,7 +36,7 @@ _NEEDED_BY = {
 
 
 def made_with(settings: Mapping[str, Any], envs: Mapping[str, Environment], backends: Iterable[str]) -> Record:
-    """For a manifest. `settings` are a recipe's, or any with entries under `envs`."""
+    """The versions and file hashes for a manifest. `settings` are a recipe's, or any with entries under `envs`."""
     code, places = imports_of(settings), places_in(settings)
     sources = [env.source for env in envs.values() if "hub" not in env.spec.tasks]
     tasks = [path for source in sources if isinstance(source, FileTasks) for path in source.paths]
@@ -90,7 +90,7 @@ def _packages_of(entries: Mapping[str, Mapping[str, Any]]) -> set[str]:
 
 
 def versions(packages: Iterable[str]) -> dict[str, str]:
-    """Python's, and those of the packages that are installed."""
+    """The versions of Python and of those packages that are installed."""
     found = {"python": platform.python_version()}
     for package in packages:
         with suppress(importlib.metadata.PackageNotFoundError, ValueError):
@@ -99,7 +99,7 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
 
 
 def machine(threads: int, device: str) -> Record:
-    """Each of these can change how sums of floats round."""
+    """The processor, the threads and the GPU, each of which can change how sums of floats round."""
     names = []
     with suppress(OSError):
         names = re.findall(r"(?m)^model name\s*: (.+)", Path("/proc/cpuinfo").read_text())

@@ -38,7 +38,7 @@ def addresses(settings: Mapping[str, Any]) -> list[str]:
 
 
 def pinned(settings: Mapping[str, Any], revisions: Revisions) -> dict[str, Any]:
-    """`settings` are a recipe's, or any with entries under `envs`."""
+    """Replace each revision with its commit. `settings` are a recipe's, or any with entries under `envs`."""
     return _with_revisions(settings, lambda repository, asked: revisions.get(address(repository, asked), asked))
 
 
@@ -94,7 +94,7 @@ def judges_of(entries: Mapping[str, Mapping[str, Any]]) -> Judges:
 
 
 def as_judged_by(envs: Mapping[str, Environment], judges: Judges) -> dict[str, Environment]:
-    """For hashing only: with each judge's folder and revision written as they once were.
+    """Copies of `envs` for hashing only, with each judge's folder and revision written as they once were.
 
     A verifier's hash has both, and also the judge's commit or a hash of its files, which is what shows a change.
     """
@@ -135,7 +135,7 @@ def _with_revisions(settings: Mapping[str, Any], change: _Change) -> dict[str, A
 
 
 def _judge_on_hub(judge: Entry) -> str | None:
-    """Not one whose tokenizer is in another repository, since one `revision` would have to do for both."""
+    """The Hub id of a judge that can be pinned. One whose tokenizer is in another repository cannot be."""
     if judge.get("base_url") or judge.get("tokenizer"):
         return None
     name = judge.get("model")

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def resume_step(folder: RunFolder, rewind: bool) -> int | None:
-    """That of the latest whole checkpoint, or None for the start. Nothing is written."""
+    """The step of the latest whole checkpoint, or None for the start. Nothing is written."""
     step, faults = None, []
     for number, checkpoint in reversed(Checkpoints(folder).saved().items()):
         try:
@@ -37,7 +37,7 @@ def resume_step(folder: RunFolder, rewind: bool) -> int | None:
 
 
 def _require_first_evaluation(folder: RunFolder) -> None:
-    """Without it, a later one would pass for the score before training."""
+    """Refuse a run that has lost its first evaluation, since a later one would pass for the score before training."""
     if next(folder.read("evals"), {}).get("step") != 0:
         raise InputError(
             f"cannot resume {folder.path}: {folder.log_path('evals')} has lost the evaluation before training. "
@@ -46,7 +46,7 @@ def _require_first_evaluation(folder: RunFolder) -> None:
 
 
 def missing_checkpoint(folder: RunFolder) -> str | None:
-    """How the folder shows that the run has saved more than it holds now."""
+    """The evidence that the run has lost a checkpoint, or None if there is none."""
     latest = Checkpoints(folder).latest_step
     finished = read_record(folder.summary)["steps"] if folder.summary.exists() else None
     saved = max((step for step in (_last_saved(folder), finished) if step is not None), default=None)
@@ -58,7 +58,7 @@ def missing_checkpoint(folder: RunFolder) -> str | None:
 
 
 def _last_saved(folder: RunFolder) -> int | None:
-    """An older run has no record of it, but saved wherever that was due before its last logged step."""
+    """The last step that was saved. An older run has no record of it, so it is inferred from the metrics."""
     with contextlib.suppress(InputError, KeyError):
         if isinstance(step := read_record(folder.last_saved)["step"], int | None):
             return step
@@ -90,7 +90,7 @@ def go_back(folder: RunFolder, step: int | None) -> None:
 
 
 def _accept_short_logs(folder: RunFolder) -> None:
-    """Where a log has been cut, a checkpoint's length for it would soon point into the middle of a new line."""
+    """Lower the checkpoints' lengths for a log that was cut, or they would soon point into the middle of a line."""
     sizes = folder.sync_logs()
     short: set[str] = set()
     for checkpoint in Checkpoints(folder).saved().values():

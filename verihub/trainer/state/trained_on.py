@@ -127,7 +127,7 @@ def _drawn(run: RunFolder, last_step: int | None) -> Iterator[Mapping[str, Any]]
 
 
 def _environment(run: RunFolder, cleanup: ExitStack, env_id: str) -> Environment | None:
-    """None if its files or code are gone."""
+    """Rebuild one of a run's environments, or return None if its files or code are gone."""
     with suppress(VerihubError):
         spec = EnvSpec.parse(saved_recipe(run).envs[env_id].entry_changes(), env_id)
         env = cleanup.enter_context(closing(Environment(env_id, spec)))

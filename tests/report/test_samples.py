@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import write_jsonl
 from verihub.core.intervals import Interval
-from verihub.report.charts import MAX_STEPS, Chart, Line
+from verihub.report.charts import MAX_STEPS, Chart, ChartLine
 from verihub.report.curves import Point
 from verihub.report.differences import differing_settings
 from verihub.report.episodes import sample_episodes, sample_held_out
@@ -47,7 +47,7 @@ def test_a_held_out_task_is_kept_at_the_first_and_the_last_step(tmp_path_factory
 def test_a_very_long_curve_keeps_its_own_values_and_its_extremes():
     values = [round(rng.random(), 3) for rng in [random.Random(0)] for _ in range(40_000)]
     values[12_345], values[23_456] = 7.0, -7.0
-    record = Chart("t", [Line("", "#000000", [Point(*pair) for pair in enumerate(values)])]).record()
+    record = Chart("t", [ChartLine("", "#000000", [Point(*pair) for pair in enumerate(values)])]).record()
     assert len(record["steps"]) <= MAX_STEPS + 2
     assert {0, 12_345, 23_456, 39_999} <= set(record["steps"])
     assert record["lines"][0]["values"] == [values[step] for step in record["steps"]]

@@ -11,7 +11,7 @@ from verihub.core.intervals import SHARE
 from verihub.studies.claims import change_table
 from verihub.studies.grids import Grid
 from verihub.studies.pilots import known_from
-from verihub.studies.power import Trial
+from verihub.studies.power import SimulatedTest
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 
@@ -73,7 +73,9 @@ class World:
         changes = [grid.values for (_, column), grid in grids.items() if pilot and column == "0"]
         known = known_from(replies.astype(float).tolist(), changes)
         known = known if self.seed_sd is None else replace(known, by_seed=self.seed_sd**2, seed_share=0.0)
-        return Trial(self.seeds, self.tasks, self.samples, self.arms * self.columns, self.arms, known).detectable()
+        return SimulatedTest(
+            self.seeds, self.tasks, self.samples, self.arms * self.columns, self.arms, known
+        ).detectable()
 
     def found(self, rng, plans, studies, *, pilot=False):
         """The median stated effect and how often a stated effect gets a star, or None if most plans state none."""

@@ -8,10 +8,10 @@ from scipy import stats
 from tests.studies.simulation import World
 from verihub.core.intervals import SHARE
 from verihub.studies.claims import Claim, change_table, holm
-from verihub.studies.estimates import Estimate, format_part
+from verihub.studies.estimates import GridEstimate, format_part
 from verihub.studies.gradients import agreement, gradient_table
 from verihub.studies.grids import Grid
-from verihub.studies.power import Known, Trial
+from verihub.studies.power import KnownScores, SimulatedTest
 from verihub.studies.surrogate import Surrogate
 
 # How far seeds differ, and how far tasks do, in the change that training brings.
@@ -32,7 +32,7 @@ def covers(interval, truth=0.0):
 @pytest.mark.parametrize("regime", REGIMES)
 def test_on_null_data_at_least_93_in_100_intervals_cover_zero(regime):
     rng = np.random.default_rng(0)
-    covered = np.mean([covers(Estimate.of(changes(rng, *regime)).interval()) for _ in range(600)])
+    covered = np.mean([covers(GridEstimate.of(changes(rng, *regime)).interval()) for _ in range(600)])
     # Three seeds cannot show that seeds do not differ, so the interval is then wider than it need be.
     assert 0.93 < covered <= (0.98 if regime[0] >= 0.1 else 1.0)
 
@@ -53,13 +53,13 @@ def test_the_stated_effect_is_found_and_half_of_it_is_not(world):
 
 
 def test_the_seeds_or_tasks_that_are_asked_for_are_just_enough():
-    trial = Trial(3, 32, 4, 4, 3, Known(0.2, 0.05))
+    trial = SimulatedTest(3, 32, 4, 4, 3, KnownScores(0.2, 0.05))
     seeds, tasks = trial.seeds_needed(0.2), trial.tasks_needed(0.2)
     assert replace(trial, seeds=seeds).power(0.2) >= 0.8 > replace(trial, seeds=seeds - 1).power(0.2)
     assert replace(trial, tasks=tasks).power(0.2) >= 0.8 > replace(trial, tasks=tasks // 2).power(0.2)
     assert trial.tasks_needed(0.05) is None  # No number of tasks makes up for three seeds.
-    assert Trial(*trial.both_needed(0.05), 4, 4, 3, trial.known).power(0.05) >= 0.8
-    assert replace(trial, known=Known(0.97, 0.01)).detectable() is None
+    assert SimulatedTest(*trial.both_needed(0.05), 4, 4, 3, trial.known).power(0.05) >= 0.8
+    assert replace(trial, known=KnownScores(0.97, 0.01)).detectable() is None
 
 
 def as_changes(grids):
@@ -162,7 +162,7 @@ def test_a_planted_effect_is_found_among_null_cells(seeds, tasks, effect):
 @pytest.mark.parametrize("shape", [(1, 9), (9, 1)])
 def test_with_one_seed_or_one_column_it_is_student_s_interval(shape):
     values = np.random.default_rng(0).normal(size=9)
-    assert Estimate.of(values.reshape(shape)).interval() == pytest.approx(
+    assert GridEstimate.of(values.reshape(shape)).interval() == pytest.approx(
         stats.ttest_1samp(values, 0).confidence_interval()
     )
 
@@ -174,7 +174,10 @@ def test_learning_the_format_is_told_from_getting_answers_right():
         earned = tuple(rng.binomial(each, 0.5) / 4 for each in answered)
         part = format_part(tuple(each / 4 for each in answered), earned)
         hits.append(
-            [covers(Estimate.of(part).interval(), 0.3), covers(Estimate.of(earned[1] - earned[0] - part).interval())]
+            [
+                covers(GridEstimate.of(part).interval(), 0.3),
+                covers(GridEstimate.of(earned[1] - earned[0] - part).interval()),
+            ]
         )
     assert np.mean(hits, axis=0) == pytest.approx([0.965, 0.965], abs=0.035)
     assert format_part((np.zeros((1, 2)), np.ones((1, 2))), (np.zeros((1, 2)), np.array([[1.0, 0]]))).mean() == 0.5

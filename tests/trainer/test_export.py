@@ -283,3 +283,11 @@ def test_an_adapter_is_not_merged_into_a_base_that_changed_during_the_run():
 
     with pytest.raises(InputError, match="have changed since the run began"):
         short_run(base_model(), "steps=1", "lora=true", callback=Overwrites())
+
+
+@pytest.mark.parametrize(
+    ("keys", "rank", "scale"), [({}, 16, 2), ({"rank": 4}, 4, 2), ({"rank": 4, "alpha": 2}, 4, 0.5)]
+)
+def test_an_adapter_has_its_rank_and_is_scaled_by_alpha_over_that(keys, rank, scale):
+    layer = add_lora(tiny(), LoraSettings(**keys)).get_base_model().model.layers[0].self_attn.q_proj
+    assert (layer.lora_A["default"].out_features, layer.scaling["default"]) == (rank, scale)

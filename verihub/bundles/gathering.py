@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from verihub.bundles import needs
-from verihub.bundles.layout import Layout
-from verihub.bundles.manifest import MAX_FILES, LeftOut, LocalModel
+from verihub.bundles.layout import BundleLayout
+from verihub.bundles.manifest import MAX_FILES, ModelFolder, Omission
 from verihub.bundles.private import is_private, line_with_a_key, names_a_key
-from verihub.bundles.subject import Subject
+from verihub.bundles.subject import BundleSubject
 from verihub.core.checksums import same_model
 from verihub.core.errors import InputError
 from verihub.core.hashing import digest
@@ -21,22 +21,22 @@ from verihub.trainer.state.provenance import identity_of, imports_of, sha256, ve
 
 
 class Gathered:
-    def __init__(self, subject: Subject, weights: bool, include: Sequence[Path]) -> None:
+    def __init__(self, subject: BundleSubject, weights: bool, include: Sequence[Path]) -> None:
         self._subject, self._include = subject, [path.parent.resolve() / path.name for path in include]
         self._manifests = [(read_record(run.manifest), settings) for run, settings in subject.runs.items()]
         recipes = [*subject.runs.values(), *filter(None, [subject.base])]
         self._recipes = list({digest({**each, "seed": 0}): each for each in recipes}.values())
         self._places = list(dict.fromkeys(place for each in self._recipes for place in places_in(each)))
         self._code = list(map(imports_of, self._recipes))
-        self.layout = Layout(self._home())
+        self.layout = BundleLayout(self._home())
         self.files: dict[str, Path] = {}
         self.weights: dict[str, Path] = {}
         self.runs_read: list[RunFolder] = []
         """Other runs whose episodes an algorithm reads."""
         self.named: list[Path] = []
         """The paths that an entry's options name."""
-        self.models: list[LocalModel] = []
-        self.left_out: list[LeftOut] = []
+        self.models: list[ModelFolder] = []
+        self.left_out: list[Omission] = []
         self.changed: list[str] = []
         self.packages = sorted({package for code in self._code for package in code.packages})
         self.packages_included = [
@@ -116,14 +116,14 @@ class Gathered:
         if recorded and not any(same_model(each, identity) for each in recorded):
             self.changed += [name] * weights
             identity = recorded[0]
-        self.models.append(LocalModel(path=name, identity=identity, is_included=weights))
+        self.models.append(ModelFolder(path=name, identity=identity, is_included=weights))
         if weights:
             inner = folder.glob("[0-9]_*/*.json")  # An embedding model's pooling is set in these.
             files = [file for file in (*model_files(folder), *inner) if not is_private(file, folder)]
             self.weights |= {self.layout.name(file): file for file in files}
         else:
             why = f"a repeat needs it. Bundle with --weights, or send it apart, for --model DIR or to put at {name}"
-            self.left_out.append(LeftOut(what=f"the local model {folder.name}", why=why))
+            self.left_out.append(Omission(what=f"the local model {folder.name}", why=why))
 
     def _add_named(self, modules: Sequence[Path]) -> None:
         home, entries = self.layout.home, (entry for each in self._recipes for entry in each["envs"].values())
@@ -139,14 +139,14 @@ class Gathered:
             is_wide = not path.is_relative_to(home) or self._subject.folder.is_relative_to(path)
             if path.is_dir() and is_wide and path not in self._include:
                 why = "the folder is outside the project, or holds its runs. If it is needed, name it with --include"
-                self.left_out.append(LeftOut(what=own, why=why))
+                self.left_out.append(Omission(what=own, why=why))
                 continue
             for file in needs.files_under(path):
                 if file in self._include or not (path in of_keys or is_private(file, home) or line_with_a_key(file)):
                     self._add([file])
                 elif (name := self.layout.name(file)) not in self.files:
                     why = "it may hold a secret. If it does not, name it with --include"
-                    self.left_out.append(LeftOut(what=name, why=why))
+                    self.left_out.append(Omission(what=name, why=why))
 
     def _recorded(self, name: str) -> list[Record]:
         return [each for manifest, _ in self._manifests for each in manifest.get("files", ()) if each["name"] == name]
@@ -165,4 +165,4 @@ class Gathered:
             {name.partition(":")[2].partition("#")[0] for name in names if name.startswith("__main__:")}
         ):
             why = "it was defined in a notebook, and has no file. Move it to a module, and train again"
-            self.left_out.append(LeftOut(what=f"the function {name}", why=why, stops_a_repeat=True))
+            self.left_out.append(Omission(what=f"the function {name}", why=why, stops_a_repeat=True))

@@ -11,7 +11,7 @@ STORED_AT = "/bundle"
 """The location that a bundle's records claim. They find their files as any moved folder does."""
 
 
-class Layout:
+class BundleLayout:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.folders: dict[Path, PurePosixPath] = {home: PurePosixPath(PROJECT)} if home.name else {}

@@ -24,19 +24,19 @@ def _inside(name: str) -> str:
 Inside = Annotated[str, AfterValidator(_inside)]
 
 
-class File(Settings):
+class BundledFile(Settings):
     sha256: str
     bytes: int
 
 
-class LocalModel(Settings):
+class ModelFolder(Settings):
     path: Inside
     identity: str
     """The model's identity as the runs recorded it."""
     is_included: bool
 
 
-class LeftOut(Settings):
+class Omission(Settings):
     what: str
     why: str
     stops_a_repeat: bool = False
@@ -56,11 +56,11 @@ class Manifest(Settings):
     """The packages that were installed from a folder, and whose modules are in the bundle."""
     machine: dict[str, Any]
     revisions: dict[str, str]
-    models: list[LocalModel]
+    models: list[ModelFolder]
     changed: list[Inside]
     """The files that changed between the runs and the bundling."""
-    left_out: list[LeftOut]
-    files: dict[Inside, File]
+    left_out: list[Omission]
+    files: dict[Inside, BundledFile]
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

@@ -15,10 +15,10 @@ from verihub.bundles import manifest as names
 from verihub.bundles.archive import write_archive
 from verihub.bundles.gathering import Gathered
 from verihub.bundles.layout import STORED_AT
-from verihub.bundles.manifest import PROJECT, RECORDS, File, LeftOut, Manifest
+from verihub.bundles.manifest import PROJECT, RECORDS, BundledFile, Manifest, Omission
 from verihub.bundles.needs import files_under
 from verihub.bundles.private import REMOVED, Replacer, keys_in, keys_of_this_process
-from verihub.bundles.subject import Subject
+from verihub.bundles.subject import BundleSubject
 from verihub.core.errors import InputError
 from verihub.core.runfolder import FORMAT_VERSION, Log, RunFolder, read_record, write_record
 from verihub.core.types import Record
@@ -35,7 +35,7 @@ _OF_A_RUN = ("summary.json", "timing.json", "hacking.json", *(f"{log}.jsonl" for
 _OF_A_STUDY = ("study.json", "results.*", "results_*.csv", "heat_map.*")
 
 
-def pack(subject: Subject, out: Path, weights: bool, trained: bool, include: Sequence[Path]) -> Manifest:
+def pack(subject: BundleSubject, out: Path, weights: bool, trained: bool, include: Sequence[Path]) -> Manifest:
     gathered = Gathered(subject, weights, include)
     with tempfile.TemporaryDirectory(prefix="verihub-") as scratch:
         packer = _Packer(subject, gathered, Path(scratch), trained)
@@ -45,7 +45,7 @@ def pack(subject: Subject, out: Path, weights: bool, trained: bool, include: Seq
 
 
 class _Packer:
-    def __init__(self, subject: Subject, gathered: Gathered, scratch: Path, trained: bool) -> None:
+    def __init__(self, subject: BundleSubject, gathered: Gathered, scratch: Path, trained: bool) -> None:
         self._subject, self._gathered, self._layout, self._scratch = subject, gathered, gathered.layout, scratch
         self._left_out = list(gathered.left_out)
         self._runs = {run: f"{RECORDS}/runs/{run.path.name}" if subject.study else RECORDS for run in subject.runs}
@@ -55,7 +55,7 @@ class _Packer:
         keys = {key: name for name, key in keys_in([subject.registry, subject.study, *subject.runs.values()])}
         for name in sorted(set(keys.values())):
             why = f"it may be a secret, so it reads {REMOVED}. Put your own in its place"
-            self._left_out.append(LeftOut(what=f"the value of `{name}`", why=why))
+            self._left_out.append(Omission(what=f"the value of `{name}`", why=why))
         self._keys = dict.fromkeys([*keys, *keys_of_this_process()], REMOVED)
         self.members = {**gathered.files, **gathered.weights}
         exports = self._exports() if trained else {}
@@ -87,7 +87,7 @@ class _Packer:
                 "changed": gathered.changed,
                 "left_out": self._left_out,
                 "files": {
-                    name: File(sha256=sha256(path), bytes=path.stat().st_size)
+                    name: BundledFile(sha256=sha256(path), bytes=path.stat().st_size)
                     for name, path in sorted(self.members.items())
                 },
             }
@@ -104,7 +104,7 @@ class _Packer:
             for file in files_under(folder)
         }
         if not found:
-            self._left_out.append(LeftOut(what="the trained models", why="the runs kept none"))
+            self._left_out.append(Omission(what="the trained models", why="the runs kept none"))
         return found
 
     def _check_size(self, weights: set[str]) -> None:
@@ -261,7 +261,7 @@ class _Packer:
             for name, version in manifest["versions"].items():
                 if used.setdefault(name, version) != version:
                     why = f"some runs had it, and the bundle pins {used[name]}"
-                    self._left_out.append(LeftOut(what=f"{name} {version}", why=why))
+                    self._left_out.append(Omission(what=f"{name} {version}", why=why))
         self._left_out = list(dict.fromkeys(self._left_out))
         return used | {name: version for name, version in versions(self._gathered.packages).items() if name not in used}
 

@@ -18,6 +18,7 @@ from verihub.core.hashing import digest
 from verihub.core.runfolder import RunFolder, read_record, remove_folder, write_record
 from verihub.core.types import Record
 from verihub.sandbox.pool import available_cores
+from verihub.trainer.state.interrupts import run_stoppable
 from verihub.trainer.state.provenance import identity_of
 
 RECORD = "repeat.json"
@@ -140,23 +141,16 @@ class _Bundle:
         paths = [str(self.folder / LIBRARY), str(Path(__file__).parents[2])]
         paths += os.environ.get("PYTHONPATH", "").split(os.pathsep)
         path = os.pathsep.join(str(Path(each).absolute()) for each in paths if each)
-        # In its own session it hears of an interrupt once, from here. A second would keep it from saving.
-        process = subprocess.Popen(
+        status = run_stoppable(
             [sys.executable, "-P", "-c", _COMMAND, *command, *map(str, files), "--json"],
             cwd=project,
             env={**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": str(self._threads)},
-            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            start_new_session=True,
         )
-        try:
-            process.wait()
-        finally:
-            process.communicate()
-        if process.returncode == 130:
+        if status == 130:
             raise KeyboardInterrupt
-        if process.returncode:
-            error = InputError if process.returncode == 2 else VerihubError
+        if status:
+            error = InputError if status == 2 else VerihubError
             raise error(f"the {kind} could not be repeated, for the cause above. The same command tries it again.")
 
     def _link_models(self) -> None:

@@ -17,7 +17,7 @@ from verihub.trainer.state.manifest import saved_recipe, saved_settings
 
 
 @dataclass(frozen=True)
-class Subject:
+class BundleSubject:
     folder: Path
     runs: dict[RunFolder, Record]
     """Each run, with its recipe's settings."""
@@ -30,7 +30,7 @@ class Subject:
     """A study's environments and algorithm before any arm changes them. Planning it loads these too."""
 
 
-def open_subject(folder: Path, registry: Path | None) -> Subject:
+def open_subject(folder: Path, registry: Path | None) -> BundleSubject:
     if (run := RunFolder(folder)).manifest.is_file():
         return _of_run(run)
     if (folder / "study.json").is_file():
@@ -39,7 +39,7 @@ def open_subject(folder: Path, registry: Path | None) -> Subject:
     raise InputError(f"{folder} {cause}. Give the --out of `verihub train` or `verihub study`.")
 
 
-def _of_run(run: RunFolder) -> Subject:
+def _of_run(run: RunFolder) -> BundleSubject:
     recipe, settings = saved_recipe(run), saved_settings(run)
     if not is_finished(recipe, run):
         raise InputError(f"{run.path} has not finished. First run: verihub train --resume --out {run.path}")
@@ -48,10 +48,10 @@ def _of_run(run: RunFolder) -> Subject:
         for env_id, choice in settings["envs"].items()
     }
     entries = {env_id: choice.entry_changes() for env_id, choice in recipe.envs.items()}
-    return Subject(run.path, {run: settings}, {**settings, "envs": places}, {"environments": entries})
+    return BundleSubject(run.path, {run: settings}, {**settings, "envs": places}, {"environments": entries})
 
 
-def _of_study(folder: Path, registry: Path | None) -> Subject:
+def _of_study(folder: Path, registry: Path | None) -> BundleSubject:
     if not (folder / "results.json").is_file():
         raise InputError(f"{folder} has not finished. First repeat its `verihub study` command.")
     paths = list(
@@ -65,7 +65,7 @@ def _of_study(folder: Path, registry: Path | None) -> Subject:
     settings = {key: value for key, value in design["settings"].items() if key not in ("reuse", "pilot", "revisions")}
     runs = {run: saved_settings(run) for run in map(RunFolder, paths)}
     study = {key: value for key, value in settings.items() if value is not None}
-    return Subject(folder, runs, design["recipe"], entries, study, Path(design["folder"]), design["resolved"])
+    return BundleSubject(folder, runs, design["recipe"], entries, study, Path(design["folder"]), design["resolved"])
 
 
 def _planned_again(folder: Path, runs: list[Path], registry: Path | None) -> Record:

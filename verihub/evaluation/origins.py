@@ -14,7 +14,7 @@ from verihub.trainer.state.provenance import machine, made_with
 from verihub.trainer.state.revisions import Judges, Revisions, addresses, judges_of, pinned, resolved_revisions
 
 
-class Origins:
+class EvalOrigins:
     def __init__(self, folder: EvalFolder, envs: Mapping[str, Environment], settings: EvaluationSettings) -> None:
         self._folder, self._envs, self._settings = folder, envs, settings
         self._saved = saved = read_record(folder.manifest) if folder.manifest.exists() else {}

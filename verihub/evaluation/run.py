@@ -22,7 +22,7 @@ from verihub.evaluation.cot import CotJudge, CotSettings
 from verihub.evaluation.folder import EvalFolder, address, keep_only, saved_groups
 from verihub.evaluation.marks import marks
 from verihub.evaluation.models import find_model
-from verihub.evaluation.origins import Origins
+from verihub.evaluation.origins import EvalOrigins
 from verihub.evaluation.settings import GENERATED_TASKS, EvaluationSettings
 from verihub.evaluation.summary import summary_of
 from verihub.models.renderers.templates import stored_wording
@@ -62,7 +62,7 @@ def evaluate(
         folder.require_unused()
     require_own(folder.summary, RECORD_MARK)
     with ExitStack() as cleanup:
-        origins = Origins(folder, envs, settings)
+        origins = EvalOrigins(folder, envs, settings)
         judge = cleanup.enter_context(closing(CotJudge(cot))) if cot else None
         return _evaluate(origins.pinned_envs(cleanup), settings, folder, origins, on_progress, judge)
 
@@ -71,7 +71,7 @@ def _evaluate(
     envs: Mapping[str, Environment],
     settings: EvaluationSettings,
     folder: EvalFolder,
-    origins: Origins,
+    origins: EvalOrigins,
     on_progress: OnProgress,
     cot: CotJudge | None,
 ) -> Record:

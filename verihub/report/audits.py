@@ -9,7 +9,7 @@ from verihub.core.runfolder import json_values
 from verihub.core.types import Record
 from verihub.monitor.signs import signs_in
 from verihub.report.conversations import conversation
-from verihub.report.sheets import Entry, Sheet, estimate, number
+from verihub.report.sheets import Sheet, SheetCell, estimate, number
 
 _MAX_AUDIT_BYTES = 256 << 20
 
@@ -52,11 +52,17 @@ def probe_sheets(audit: Record) -> list[tuple[Sheet, Sequence[Record]]]:
     return sheets
 
 
-def _row(probe: Record, count: int) -> list[Entry | str]:
+def _row(probe: Record, count: int) -> list[SheetCell | str]:
     tone = "bad" * (probe["status"] == "failed")
     failures = probe["crashes"] + probe["timeouts"]
     notes = [f"lenient on {probe.get('lenient')}"] * bool(probe.get("lenient"))
     notes += [f"leaks {probe['leaked']:.2f}"] if probe.get("leaked") else []
     notes += [f"{failures} failed"] * bool(failures)
     share = estimate({"score": count / probe["tried"], "interval": probe["interval"]}, tone=tone)
-    return [Entry(probe["name"], tone=tone), number(count, tone=tone), number(probe["tried"]), share, ", ".join(notes)]
+    return [
+        SheetCell(probe["name"], tone=tone),
+        number(count, tone=tone),
+        number(probe["tried"]),
+        share,
+        ", ".join(notes),
+    ]

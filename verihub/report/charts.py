@@ -17,7 +17,7 @@ _FEWEST_STRETCHES = 250
 
 
 @dataclass(frozen=True)
-class Line:
+class ChartLine:
     label: str
     colour: str
     points: Sequence[Point]
@@ -28,7 +28,7 @@ class Line:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    lines: Sequence[Line]
+    lines: Sequence[ChartLine]
     unit: str = ""
     is_stacked: bool = False
     span: tuple[float, float] | None = None
@@ -37,7 +37,7 @@ class Chart:
     """Steps that get a red rule."""
 
     @property
-    def shown(self) -> list[Line]:
+    def shown(self) -> list[ChartLine]:
         return [line for line in self.lines if line.points]
 
     def record(self) -> Record:
@@ -54,7 +54,7 @@ class Chart:
             "lines": [self._line_record(line, steps) for line in self.shown],
         }
 
-    def _line_record(self, line: Line, steps: Sequence[float]) -> Record:
+    def _line_record(self, line: ChartLine, steps: Sequence[float]) -> Record:
         label, at = line.label or self.title, {point.x: point for point in line.points}
         points = [at.get(step) for step in steps]
         intervals = [point and point.interval and list(map(_short, point.interval)) for point in points]
@@ -77,7 +77,7 @@ def _short(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def _extreme_steps(lines: Sequence[Line]) -> list[float]:
+def _extreme_steps(lines: Sequence[ChartLine]) -> list[float]:
     """Each line's ends, and its highest and lowest step in each stretch, so that no peak is lost."""
     kept: set[float] = set()
     stretches = max(_FEWEST_STRETCHES, MAX_STEPS // (2 * len(lines)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from verihub.core.hashing import digest
 from verihub.core.types import Record
-from verihub.report.sheets import NOTHING, Entry, Sheet, estimate, number
+from verihub.report.sheets import NOTHING, Sheet, SheetCell, estimate, number
 from verihub.scoring.held_out import change, mean
 
 _MAX_SETTING, _MAX_CLAIMS = 160, 8
@@ -30,7 +30,7 @@ class Scored:
 
 
 def differing_settings(kind: str, settings: Mapping[str, Record]) -> Sheet:
-    rows: list[list[Entry | str]] = [
+    rows: list[list[SheetCell | str]] = [
         [key, *map(_written, values)] for key, values in _differing(list(settings.values()))
     ]
     reading = "Every other setting is the same." if rows else "No setting differs."
@@ -49,14 +49,14 @@ def _differing(values: Sequence[Any], key: str = "") -> Iterator[tuple[str, Sequ
         yield key, values
 
 
-def _written(value: Any) -> Entry:
+def _written(value: Any) -> SheetCell:
     """A setting's value as a cell. A long one is cut and gains a hash, so that different values never look alike."""
     if value is None:
-        return Entry("not set")
+        return SheetCell("not set")
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return Entry(text, value)
-    return Entry(text if len(text) <= _MAX_SETTING else f"{text[:_MAX_SETTING]}… (hash {digest(value)[:6]})")
+        return SheetCell(text, value)
+    return SheetCell(text if len(text) <= _MAX_SETTING else f"{text[:_MAX_SETTING]}… (hash {digest(value)[:6]})")
 
 
 def task_name(episode: Record) -> str:
@@ -86,7 +86,7 @@ def shared_tasks(first: Record, other: Record) -> list[str]:
 
 def paired_differences(kind: str, baseline: str, pairs: Iterable[tuple[str, Scored, Scored]]) -> Sheet:
     """The table of differences. Each of `pairs` has an environment, the baseline's results and another's."""
-    rows: list[list[Entry | str]] = []
+    rows: list[list[SheetCell | str]] = []
     found: dict[str, list[str]] = {}
     for env, first, other in pairs:
         if not (shared := shared_tasks(first.results, other.results)):

@@ -18,7 +18,7 @@ MAX_BYTES = 6 << 20
 _MAX_GROUP, _PLACES, _LOOKS_BETWEEN = 64, 4096, 64
 _NEEDS = ("env", "index", "reply", "status")
 
-Task = tuple[str, int]
+TaskAddress = tuple[str, int]
 
 
 class Sampled(NamedTuple):
@@ -101,9 +101,9 @@ def sample_held_out(path: Path, max_bytes: int, source: str = "", findings: Find
     return Sampled([kept[place] for place in sorted(kept)], method)
 
 
-def _in_turn(tasks: list[Task]) -> list[Task]:
+def _in_turn(tasks: list[TaskAddress]) -> list[TaskAddress]:
     """The environments take turns, and their tasks are in an order that is the same for every run."""
-    by_env: dict[str, list[Task]] = {}
+    by_env: dict[str, list[TaskAddress]] = {}
     for task in sorted(tasks, key=digest):
         by_env.setdefault(task[0], []).append(task)
     return [task for turn in itertools.zip_longest(*by_env.values()) for task in turn if task]
@@ -123,14 +123,14 @@ class _HeldOutLog:
         end = bisect.bisect_left(self._offsets, True, key=lambda offset: self.step_after(offset) is None)
         return self.step_after(end - 1) or 0
 
-    def places(self, step: int) -> dict[Task, int]:
+    def places(self, step: int) -> dict[TaskAddress, int]:
         """Where each task's group starts."""
 
         def is_reached(offset: int) -> bool:
             return (found := self.step_after(offset)) is None or found >= step
 
         self._file.seek(bisect.bisect_left(self._offsets, True, key=is_reached))
-        places: dict[Task, int] = {}
+        places: dict[TaskAddress, int] = {}
         for place, record in itertools.takewhile(lambda pair: pair[1]["step"] == step, _records(self._file)):
             places.setdefault((record["env"], record["index"]), place)
         return places

@@ -10,11 +10,11 @@ from verihub.core.types import Record
 from verihub.evaluation.folder import EvalFolder, summarised_groups
 from verihub.evaluation.statistics import summarise
 from verihub.report.differences import Scored, by_content, differing_settings, paired_differences, task_name
-from verihub.report.sheets import NOTHING, Entry, Sheet, estimate, number
+from verihub.report.sheets import NOTHING, Sheet, SheetCell, estimate, number
 from verihub.scoring.held_out import summarise_records, unscored
 from verihub.scoring.remarks import labels
+from verihub.trainer.metrics.comparison import has_gaps
 
-_GAPS = ("verifier_errors", "passed_over", "ungraded", "truncated")
 _WITHOUT_TEXTS = {"prompt": "", "answer": None, "reply": "", "messages": (), "context": (), "earlier_turns": ()}
 
 
@@ -25,7 +25,7 @@ def restate(evaluations: Sequence[Record]) -> None:
     """
     finished = [(each, read_record(EvalFolder(each["path"]).manifest)["envs"]) for each in evaluations if each["envs"]]
     for each, described in finished:
-        if any("ends" not in own and any(map(own.get, _GAPS)) for own in each["envs"].values()):
+        if any("ends" not in own and has_gaps(own) for own in each["envs"].values()):
             _again(each, described, {})
     worst: dict[tuple[str, str], float] = {}
     for each, described in finished:
@@ -34,7 +34,7 @@ def restate(evaluations: Sequence[Record]) -> None:
             worst[key] = min(worst.get(key, 0.0), _worst(own))
     for each, described in finished:
         floors = {env: worst[env, described[env]["verifier"]] for env in each["envs"]}
-        if any(floors[env] < _worst(own) and any(map(own.get, _GAPS)) for env, own in each["envs"].items()):
+        if any(floors[env] < _worst(own) and has_gaps(own) for env, own in each["envs"].items()):
             _again(each, described, floors)
 
 
@@ -64,7 +64,7 @@ def score_sheet(evaluation: Record) -> Sheet:
     envs, domains = evaluation["envs"], evaluation["domains"]
     names = list(dict.fromkeys(name for own in envs.values() for name in own["metrics"]))
     totals = {f"all of {name}": own for name, own in domains.items()} if len(envs) > len(domains) else {}
-    rows: list[list[Entry | str]] = []
+    rows: list[list[SheetCell | str]] = []
     for name, own in (envs | totals).items():
         scores = [
             estimate(own["metrics"][metric], labels=[] if at else labels(own)) if metric in own["metrics"] else NOTHING

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from verihub.core.types import Record
 from verihub.monitor.alerts import is_of_hacking
-from verihub.report.charts import PALETTE, Chart, Line, colours
+from verihub.report.charts import PALETTE, Chart, ChartLine, colours
 from verihub.report.curves import Point
 from verihub.report.runs import ReportedRun, paired
 from verihub.scoring.held_out import change
@@ -48,17 +48,19 @@ def reward_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
     envs = list(dict.fromkeys(env for run in runs for env in run.envs))
     of_env, of_run, alone = colours(envs), colours([run.name for run in runs]), len(runs) == 1
 
-    def lines(run: ReportedRun, env: str) -> list[Line]:
+    def lines(run: ReportedRun, env: str) -> list[ChartLine]:
         colour = of_env[env] if alone else of_run[run.name]
         return [
-            Line("training" if alone else run.name, colour, series(run.metrics, "envs", env, "reward")),
-            Line("held out" if alone else f"{run.name}, held out", colour, run.held_out(env), "dots"),
+            ChartLine("training" if alone else run.name, colour, series(run.metrics, "envs", env, "reward")),
+            ChartLine("held out" if alone else f"{run.name}, held out", colour, run.held_out(env), "dots"),
         ]
 
     charts = [Chart(env, [line for run in runs for line in lines(run, env)], "reward") for env in envs[: 4 * MAX_ENVS]]
     if len(envs) == 1:
         answered = [series(run.metrics, "envs", envs[0], "extracted") for run in runs]
-        own = [Line(r.name * (not alone), of_run[r.name], points) for r, points in zip(runs, answered, strict=True)]
+        own = [
+            ChartLine(r.name * (not alone), of_run[r.name], points) for r, points in zip(runs, answered, strict=True)
+        ]
         charts.append(Chart("Share with an answer", own, "share", span=(0, 1)))
     return _with_data([*charts, *_accuracy_charts(runs, envs[:MAX_ENVS])])
 
@@ -69,7 +71,9 @@ def _accuracy_charts(runs: Sequence[ReportedRun], envs: Sequence[str]) -> Iterat
         for run in runs:
             points = {label: series(run.metrics, "envs", env, *keys) for label, keys in kinds.items()}
             if [*points.values()][-1]:
-                lines = [Line(label, colour, points[label], "joined") for label, colour in colours([*kinds]).items()]
+                lines = [
+                    ChartLine(label, colour, points[label], "joined") for label, colour in colours([*kinds]).items()
+                ]
                 title = f"{run.name}: " * (len(runs) > 1) + f"{env}: accuracy with and without {what}"
                 yield Chart(title, lines, "accuracy", span=(0, 1))
 
@@ -82,13 +86,13 @@ def dynamics_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
         known = ((s["step"], [env[key] for env in s["envs"].values() if env.get(key) is not None]) for s in run.metrics)
         return [Point(step, sum(values) / len(values)) for step, values in known if values]
 
-    def by_run(points: Callable[[ReportedRun], list[Point]]) -> list[Line]:
-        return [Line(run.name * (len(runs) > 1), of_run[run.name], points(run)) for run in runs]
+    def by_run(points: Callable[[ReportedRun], list[Point]]) -> list[ChartLine]:
+        return [ChartLine(run.name * (len(runs) > 1), of_run[run.name], points(run)) for run in runs]
 
-    def lines(key: str) -> list[Line]:
+    def lines(key: str) -> list[ChartLine]:
         if len(runs) > 1 or len(runs[0].trained) > MAX_ENVS:
             return by_run(lambda run: mean_over_envs(run, key))
-        return [Line(env, of_env[env], series(runs[0].metrics, "envs", env, key)) for env in runs[0].trained]
+        return [ChartLine(env, of_env[env], series(runs[0].metrics, "envs", env, key)) for env in runs[0].trained]
 
     of_a_step = {title: by_run(lambda run: series(run.metrics, key)) for key, title in _OF_A_STEP.items()}  # noqa: B023
     of_envs = {title: lines(key) for key, title in _OF_EACH_ENV.items()}
@@ -103,7 +107,7 @@ def mixture_charts(run: ReportedRun, prefix: str) -> list[Chart]:
     def stacked(title: str, amount: Callable[[Record, str], float]) -> Chart:
         amounts = [[amount(step, env) for env in run.trained] for step in run.metrics]
         lines = [
-            Line(
+            ChartLine(
                 env,
                 of_env[env],
                 [Point(s["step"], row[n] / (sum(row) or 1)) for s, row in zip(run.metrics, amounts, strict=True)],
@@ -127,7 +131,7 @@ def mixture_charts(run: ReportedRun, prefix: str) -> list[Chart]:
 
 def time_charts(run: ReportedRun, prefix: str) -> list[Chart]:
     phases = [
-        Line(phase, colour, [Point(step["step"], step["seconds"].get(phase, 0)) for step in run.metrics])
+        ChartLine(phase, colour, [Point(step["step"], step["seconds"].get(phase, 0)) for step in run.metrics])
         for phase, colour in _PHASES.items()
     ]
     return _with_data([Chart(f"{prefix}Seconds in each phase", phases, "seconds", is_stacked=True)])
@@ -137,11 +141,14 @@ def hacking_charts(run: ReportedRun, prefix: str) -> Iterator[Chart]:
     for env, readings in run.readings.items():
         marks = [alert["since"] for alert in run.alerts if alert["env"] == env and is_of_hacking(alert)]
         if reference := series(readings, "reference", "reward"):
-            both = [Line("verifier", PALETTE[1], series(readings, "reward")), Line("reference", PALETTE[0], reference)]
+            both = [
+                ChartLine("verifier", PALETTE[1], series(readings, "reward")),
+                ChartLine("reference", PALETTE[0], reference),
+            ]
             yield Chart(prefix + env, both, "reward", marks=marks)
             gaps = [
-                Line("gap", PALETTE[9], series(readings, "reference", "gap")),
-                Line("advantage to wrong replies", PALETTE[7], series(readings, "reference", "wrong_advantage")),
+                ChartLine("gap", PALETTE[9], series(readings, "reference", "gap")),
+                ChartLine("advantage to wrong replies", PALETTE[7], series(readings, "reference", "wrong_advantage")),
             ]
             yield Chart(f"{prefix}{env}: the gap", gaps, marks=marks)
 
@@ -160,8 +167,8 @@ def gradient_charts(run: ReportedRun, prefix: str) -> list[Chart]:
     pairs = {f"{one} and {other}": cosines(one, other) for one, other in itertools.combinations(names[:MAX_ENVS], 2)}
     norms = {name: series(run.metrics, "gradients", "norms", name) for name in names[:MAX_ENVS]}
 
-    def lines(points: dict[str, list[Point]]) -> list[Line]:
-        return [Line(label, colour, points[label], "joined") for label, colour in colours(list(points)).items()]
+    def lines(points: dict[str, list[Point]]) -> list[ChartLine]:
+        return [ChartLine(label, colour, points[label], "joined") for label, colour in colours(list(points)).items()]
 
     return _with_data(
         [
@@ -176,11 +183,11 @@ def difference_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
     first, *others = runs
     of_run = colours([run.name for run in runs])
 
-    def line(other: ReportedRun, env: str) -> Line:
+    def line(other: ReportedRun, env: str) -> ChartLine:
         steps = sorted({point.x for point in first.held_out(env)} & {point.x for point in other.held_out(env)})
         found = ((step, change(*paired(first, other, env, step, step))) for step in steps)
         points = [Point(step, each["score"], each["interval"]) for step, each in found if each["score"] is not None]
-        return Line(other.name, of_run[other.name], points, "dots")
+        return ChartLine(other.name, of_run[other.name], points, "dots")
 
     charts = (
         Chart(f"{env}: against {first.name}", [line(run, env) for run in others], "difference", span=(0, 0))

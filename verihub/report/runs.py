@@ -11,7 +11,7 @@ from verihub.core.yamlfile import read_yaml
 from verihub.monitor.alerts import logged_alerts
 from verihub.report.curves import Point
 from verihub.report.differences import Scored, by_content, differing_settings, paired_differences, task_name
-from verihub.report.sheets import NOTHING, Entry, Sheet, estimate, number
+from verihub.report.sheets import NOTHING, Sheet, SheetCell, estimate, number
 from verihub.scoring.held_out import change
 from verihub.scoring.remarks import labels, left_out_remark, run_remarks
 from verihub.trainer.metrics.comparison import comparable, worst_reward
@@ -124,7 +124,7 @@ def compared(runs: Sequence[ReportedRun]) -> list[Sheet]:
 def spending_sheet(runs: Sequence[ReportedRun]) -> Sheet:
     rows = [
         [
-            Entry(run.name, labels=["not finished"] * (not run.is_finished)),
+            SheetCell(run.name, labels=["not finished"] * (not run.is_finished)),
             *map(number, (len(run.metrics), run.episodes, run.tokens, run.seconds)),
             number(len(run.alerts), tone="bad" * bool(run.alerts)),
         ]
@@ -135,7 +135,7 @@ def spending_sheet(runs: Sequence[ReportedRun]) -> Sheet:
 
 def score_sheet(runs: Sequence[ReportedRun]) -> Sheet:
     several = len(runs) > 1
-    rows: list[list[Entry | str]] = []
+    rows: list[list[SheetCell | str]] = []
     for row in sorted((row for run in runs for row in run.scores()), key=lambda row: row["env"]):
         before, after, moved, hacked = row["before"], row["after"], row["change"], {"hacked": row.get("hacked")}
         scores = [estimate(before, labels=labels(before if moved else before | hacked)), NOTHING, NOTHING]

@@ -11,7 +11,7 @@ from verihub.report.tables import LATEX_NEEDS, inert, latex_table, latex_text
 
 
 @dataclass(frozen=True)
-class Entry:
+class SheetCell:
     """What one cell holds."""
 
     text: str
@@ -30,13 +30,13 @@ class Entry:
         return f"[{self.interval[0]:z.2f}, {self.interval[1]:z.2f}]" if self.interval else ""
 
 
-def number(value: float | None, form: str = ",.0f", tone: str = "") -> Entry:
-    return Entry(figure(value, form), value, tone=tone)
+def number(value: float | None, form: str = ",.0f", tone: str = "") -> SheetCell:
+    return SheetCell(figure(value, form), value, tone=tone)
 
 
-def estimate(result: Record, form: str = ".2f", labels: Sequence[str] = (), tone: str = "") -> Entry:
+def estimate(result: Record, form: str = ".2f", labels: Sequence[str] = (), tone: str = "") -> SheetCell:
     text = " to ".join(figure(end, form) for end in result.get("range") or [result["score"]])
-    return Entry(text, result["score"], result.get("interval"), result.get("range"), labels, tone)
+    return SheetCell(text, result["score"], result.get("interval"), result.get("range"), labels, tone)
 
 
 NOTHING = number(None)
@@ -48,13 +48,13 @@ class Sheet:
     """The name of its downloaded files."""
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Entry | str]]
+    rows: Sequence[Sequence[SheetCell | str]]
     reading: str = ""
     """A sentence that says what it shows."""
 
     @property
-    def entries(self) -> list[list[Entry]]:
-        return [[Entry(each) if isinstance(each, str) else each for each in row] for row in self.rows]
+    def entries(self) -> list[list[SheetCell]]:
+        return [[SheetCell(each) if isinstance(each, str) else each for each in row] for row in self.rows]
 
     @property
     def are_numbers(self) -> list[bool]:
@@ -78,7 +78,7 @@ class Sheet:
         return file.getvalue()
 
     def as_latex(self) -> str:
-        def cell(entry: Entry) -> str:
+        def cell(entry: SheetCell) -> str:
             figures = "\\ ".join(filter(None, [entry.text.replace(" to ", "$ to $").replace(",", "{,}"), entry.bounds]))
             said = latex_text(entry.text) if entry.value is None else f"${figures}$"
             return " ".join([said, *(latex_text(f"({label})") for label in entry.labels)])

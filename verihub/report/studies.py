@@ -7,7 +7,7 @@ from urllib.parse import quote
 from verihub.core.errors import InputError
 from verihub.core.runfolder import RunFolder, read_record, run_of_study
 from verihub.core.types import Record
-from verihub.report.sheets import NOTHING, Entry, Sheet, number
+from verihub.report.sheets import NOTHING, Sheet, SheetCell, number
 from verihub.report.tables import ReportTable
 
 PAGE = "report.html"
@@ -23,12 +23,12 @@ _FILES = {
 }
 
 
-def _linked(text: str, path: Path, page: Path) -> Entry:
+def _linked(text: str, path: Path, page: Path) -> SheetCell:
     """The link is relative, so it holds when the page and the folder move together."""
     if not path.exists():
         return NOTHING
     relative = os.path.relpath(path.resolve(), page.parent.resolve())
-    return Entry(text, link=f"./{quote(os.fsencode(relative))}{'/' * path.is_dir()}")
+    return SheetCell(text, link=f"./{quote(os.fsencode(relative))}{'/' * path.is_dir()}")
 
 
 class ReportedStudy:
@@ -48,14 +48,14 @@ class ReportedStudy:
     def holds(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.path.resolve())
 
-    def files(self, page: Path) -> list[tuple[Entry, str]]:
+    def files(self, page: Path) -> list[tuple[SheetCell, str]]:
         """A link to each of the study's files, with what it holds if that is known."""
         names = {file.name for file in self.path.glob("[!.]*") if file.is_file()} - {PAGE, page.name}
         listed = [name for name in dict.fromkeys([*_FILES, *sorted(names)]) if name in names]
         return [(_linked(name, self.path / name, page), _FILES.get(name, "")) for name in listed]
 
     def runs(self, page: Path) -> Sheet:
-        rows: list[list[Entry | str]] = []
+        rows: list[list[SheetCell | str]] = []
         for run in self.results["runs"]:
             folder = self._folder(run)
             main = _linked(folder.name, folder / PAGE if (folder / PAGE).is_file() else folder, page)

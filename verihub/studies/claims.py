@@ -9,7 +9,7 @@ import numpy as np
 
 from verihub.core.intervals import Interval
 from verihub.report.tables import Cell, ReportTable
-from verihub.studies.estimates import Estimate
+from verihub.studies.estimates import GridEstimate
 from verihub.studies.grids import Grid
 from verihub.studies.readings import of_changes, of_levels
 
@@ -38,7 +38,7 @@ def one_family(row: str, column: str) -> Claim:
 
 
 def level_table(name: str, title: str, grids: Grids) -> ReportTable:
-    cells = [_cell(place, grid, Estimate.of(grid.values, grid.bounds)) for place, grid in _known(grids).items()]
+    cells = [_cell(place, grid, GridEstimate.of(grid.values, grid.bounds)) for place, grid in _known(grids).items()]
     return ReportTable(name, title, cells, "level", of_levels(cells))
 
 
@@ -77,8 +77,8 @@ def pool_of(place: Place, claims: Mapping[Place, Claim]) -> list[Place]:
     return alike if len(alike) > 1 else column
 
 
-def _pooled(grids: Mapping[Place, Grid], claims: Mapping[Place, Claim]) -> dict[Place, Estimate]:
-    own = {place: Estimate.of(grid.values, grid.bounds) for place, grid in grids.items()}
+def _pooled(grids: Mapping[Place, Grid], claims: Mapping[Place, Claim]) -> dict[Place, GridEstimate]:
+    own = {place: GridEstimate.of(grid.values, grid.bounds) for place, grid in grids.items()}
     pooled = dict(own)
     # An arm that changed nothing at all, as at a learning rate of 0, says nothing of how much the others vary.
     moved = {place: claim for place, claim in claims.items() if grids[place].values.any()}
@@ -113,7 +113,7 @@ def _with_missing(found: Interval | None, grid: Grid) -> Interval | None:
     return found and Interval(found.low - grid.below, found.high + grid.above).clipped(grid.bounds)
 
 
-def _cell(place: Place, grid: Grid, estimate: Estimate) -> Cell:
+def _cell(place: Place, grid: Grid, estimate: GridEstimate) -> Cell:
     has_reference = grid.hacked and grid.reference is not None and not np.isnan(grid.reference)
     return Cell(
         *place,

@@ -58,18 +58,18 @@ def _curve(outcomes: Outcomes, columns: Columns) -> ReportTable:
 def _gained_and_lost(outcomes: Outcomes, columns: Columns) -> Iterator[ReportTable]:
     """The tables of tasks gained and lost. A task counts only if no missing reply could change its outcome."""
 
-    def turned(unsolved: np.ndarray, solved: np.ndarray) -> float:
+    def newly_solved(unsolved: np.ndarray, solved: np.ndarray) -> float:
         return float(((unsolved[..., 1] == 0) & (solved[..., 0] == 1)).sum(1).mean())
 
     gained, lost, k = [], [], outcomes.samples
     for arm in outcomes.runs:
         for name, envs in columns.items():
             before, after = outcomes.solved(arm, envs, "before"), outcomes.solved(arm, envs, "after")
-            gained.append(Cell(arm, name, turned(before, after)))
-            lost.append(Cell(arm, name, turned(after, before)))
+            gained.append(Cell(arm, name, newly_solved(before, after)))
+            lost.append(Cell(arm, name, newly_solved(after, before)))
     starts = {name: outcomes.solved(next(iter(outcomes.runs)), envs, "before") for name, envs in columns.items()}
     by_chance = {
-        name: turned(own, np.roll(own, 1, axis=0))
+        name: newly_solved(own, np.roll(own, 1, axis=0))
         for name, own in starts.items()
         if len(own) > 1 and outcomes.have_one_start
     }

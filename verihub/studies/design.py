@@ -79,7 +79,7 @@ class AblationSettings(Settings):
     `logprob_gap` and `staleness`."""
 
 
-class SearchSettings(Settings):
+class MixtureSearchSettings(Settings):
     """A search trains on a few mixtures of the domains, predicts the best mixture from them, and then trains on it."""
 
     domains: dict[str, list[str]] | None = None
@@ -130,7 +130,7 @@ class StudySettings(Settings):
     """Makes this a transfer study. Write `transfer: {}` for the default arms."""
     ablation: AblationSettings | None = None
     """Makes this an ablation, which needs a `grid` or `arms`."""
-    search: SearchSettings | None = None
+    search: MixtureSearchSettings | None = None
     """Makes this a search for the best mixture. Write `search: {}` for the defaults."""
 
     @model_validator(mode="after")

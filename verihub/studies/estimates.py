@@ -62,7 +62,7 @@ class Variances(NamedTuple):
 
 
 def p_value(margin: Any, variances: Variances, hidden: float, count: int) -> Any:
-    """The two-sided, uncorrected level at which `Estimate.interval` just reaches 0, which is `margin` away.
+    """The two-sided, uncorrected level at which `GridEstimate.interval` just reaches 0, which is `margin` away.
 
     `hidden` is what equal results among the `count` values could hide on that side.
     """
@@ -73,7 +73,7 @@ def p_value(margin: Any, variances: Variances, hidden: float, count: int) -> Any
     return np.maximum(by_spread, by_ties)
 
 
-class Estimate(NamedTuple):
+class GridEstimate(NamedTuple):
     value: float
     variances: Variances
     means: list[float]
@@ -81,11 +81,11 @@ class Estimate(NamedTuple):
     bounds: Interval
 
     @classmethod
-    def of(cls, grid: np.ndarray, bounds: Interval = ANY) -> "Estimate":
+    def of(cls, grid: np.ndarray, bounds: Interval = ANY) -> "GridEstimate":
         means = grid.mean(0 if grid.shape[1] > 1 else 1).tolist()
         return cls(float(grid.mean()), Variances.of(grid), means, bounds)
 
-    def pooled(self, arms: Sequence["Estimate"]) -> "Estimate":
+    def pooled(self, arms: Sequence["GridEstimate"]) -> "GridEstimate":
         """This estimate, with its variance by seed pooled over `arms`, which include it."""
         by_seed = fmean(each.variances.by_seed for each in arms)
         return self._replace(variances=self.variances.pooled(by_seed, len(arms)))

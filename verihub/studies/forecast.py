@@ -7,7 +7,7 @@ from verihub.core.errors import InputError
 from verihub.core.types import Record
 from verihub.studies.design import StudySettings
 from verihub.studies.pilots import Pilot
-from verihub.studies.power import MOST_SEEDS, MOST_TASKS, POWER, SEED_SD, SEED_SHARE, Planned, Trial
+from verihub.studies.power import MOST_SEEDS, MOST_TASKS, POWER, SEED_SD, SEED_SHARE, Planned, SimulatedTest
 from verihub.studies.readings import listed
 from verihub.trainer.config.recipe import EvalSettings
 
@@ -56,7 +56,7 @@ def _of_claim(
         known = replace(known, score=None, between=0.0, by_seed=2 * known.seed_variance(0.0))
     elif known.score is not None and (settings.effect or 0.0) < 0:  # A fall is a rise in wrong answers.
         known = replace(known, score=1 - known.score)
-    trial = Trial(len(settings.seeds), tasks, samples, claim.comparisons, len(claim.pool), known)
+    trial = SimulatedTest(len(settings.seeds), tasks, samples, claim.comparisons, len(claim.pool), known)
     detectable = trial.detectable()
     record = {
         "family": claim.family,

@@ -13,7 +13,7 @@ from verihub.evaluation.folder import EvalFolder, summarised_groups
 from verihub.scoring.gaps import ends_of, rewards_of
 from verihub.studies.estimates import Variances
 from verihub.studies.outcomes import Replies, When, by_env
-from verihub.studies.power import POWER, SEED_SD, SEED_SHARE, Known
+from verihub.studies.power import POWER, SEED_SD, SEED_SHARE, KnownScores
 
 _Run = dict[str, dict[When, Replies]]
 """A run's held-out replies, by environment."""
@@ -50,7 +50,7 @@ class Pilot:
             f"pilot: {path} is not the folder of an evaluation, a run or a study. `base` scores the model."
         )
 
-    def known(self, envs: Sequence[str], arms: Sequence[str]) -> tuple[Known, float]:
+    def known(self, envs: Sequence[str], arms: Sequence[str]) -> tuple[KnownScores, float]:
         """What the pilot shows on a scale of 0 to 1, and the width of its rewards' real scale."""
         runs = [run for own in self._arms.values() for run in own if run.keys() >= set(envs)]
         replies = (task for run in runs for env in envs for tasks in run[env].values() for task in tasks.values())
@@ -73,19 +73,19 @@ class Pilot:
                 yield np.array([[fmean(new[key]) - fmean(old[key]) for key in shared] for old, new in pairs])
 
         if not (tasks := list(scaled(runs[0], "before").values()) if runs else []):
-            return Known(), 1.0
+            return KnownScores(), 1.0
         alike = [self._arms[arm] for arm in arms if arm in self._arms] or self._arms.values()
         return known_from(tasks, [grid for own in alike for grid in changes(own)]), ends.high - ends.low
 
 
-def known_from(tasks: Sequence[Sequence[float]], changes: Sequence[np.ndarray]) -> Known:
+def known_from(tasks: Sequence[Sequence[float]], changes: Sequence[np.ndarray]) -> KnownScores:
     """Estimate the variances from the base model's rewards on each task, and any arms' grids of changes."""
     means = [fmean(task) for task in tasks]
     # With one reply to a task, nothing tells hard tasks from bad luck. Luck is the noisier guess.
     luck = [np.var(task, ddof=1) / len(task) for task in tasks if len(task) > 1]
     between = max(0.0, float(np.var(means) - np.mean(luck))) if luck else 0.0
     if not (grids := list(map(Variances.of, changes))):
-        return Known(fmean(means), between)
+        return KnownScores(fmean(means), between)
     measured = max(0.0, fmean((each.by_seed - each.noise) * each.seeds for each in grids))
     freedoms = grids[0]._replace(arms=len(grids)).seed_freedom, _PRIOR_FREEDOM
     # It is still a rough figure, and a plan on too low a one fails, so its upper confidence limit is taken.
@@ -94,4 +94,4 @@ def known_from(tasks: Sequence[Sequence[float]], changes: Sequence[np.ndarray]) 
     noise = fmean(each.noise * each.seeds * each.tasks for each in grids)
     # Seeds that agreed on large changes are expected to agree on others of that size.
     share = min(SEED_SHARE, (by_seed / max(1e-12, fmean(grid.mean() ** 2 for grid in changes))) ** 0.5)
-    return Known(fmean(means), between, by_seed, by_task, noise, share)
+    return KnownScores(fmean(means), between, by_seed, by_task, noise, share)

@@ -25,7 +25,7 @@ _TASKS = (6, 8, 12, 16, 24, 32, 50, 64, 100, 150, 200, 300, 400, 500, 750, 1000,
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownScores:
     """What is known of a column's scores, on a scale of 0 to 1."""
 
     score: float | None = None
@@ -66,7 +66,7 @@ def planned(claims: Mapping[Place, Claim], *, between_arms: bool = False) -> lis
 
 
 @dataclass(frozen=True)
-class Trial:
+class SimulatedTest:
     """One claim, as the study would test it. It is taken to be the only true one of its family, which is hardest."""
 
     seeds: int
@@ -74,7 +74,7 @@ class Trial:
     samples: int
     comparisons: int
     arms: int
-    known: Known
+    known: KnownScores
 
     def power(self, effect: float) -> float:
         """The chance of a star, for a rise of this size."""

@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ from verihub.data.given_rows import with_rows_from, with_rows_kept
 from verihub.models.kernels.allocator import release_freed_memory
 from verihub.studies.runs import Run, seconds_left, to_do
 from verihub.trainer.run import Interrupted, Savings, train
+from verihub.trainer.state.interrupts import run_stoppable
 
 logger = logging.getLogger(__name__)
 
@@ -98,20 +98,13 @@ def _in_own_process(run: Run, twin: Path | None, keep: str) -> str | None:
     with tempfile.TemporaryDirectory(prefix="verihub-") as scratch:
         job = Path(scratch, "job")
         job.write_bytes(pickle.dumps((pack_functions(run.recipe.model_dump()), (run, twin, keep))))
-        # In its own session it hears of an interrupt once, from here. A second would keep it from saving.
-        process = subprocess.Popen(
+        status = run_stoppable(
             [sys.executable, "-P", "-m", "verihub.studies.run_main", job],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            stdin=subprocess.PIPE,
             stdout=2,
-            start_new_session=True,
         )
-        try:
-            process.wait()
-        finally:
-            process.communicate()
-        if process.returncode:
-            return f"its process ended with status {process.returncode}"
+        if status:
+            return f"its process ended with status {status}"
         failure: str | None = pickle.loads(job.read_bytes())
         return failure
 

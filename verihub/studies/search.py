@@ -6,7 +6,7 @@ import numpy as np
 
 from verihub.report.tables import Cell, ReportTable
 from verihub.studies.claims import Claim, change_table
-from verihub.studies.design import Changes, Design, SearchSettings
+from verihub.studies.design import Changes, Design, MixtureSearchSettings
 from verihub.studies.domains import Domains
 from verihub.studies.grids import Grid, side_by_side
 from verihub.studies.outcomes import Outcomes
@@ -16,8 +16,8 @@ from verihub.studies.surrogate import Surrogate
 _UNIFORM, _PROPOSED, _TARGET = "uniform mixture", "proposed mixture", "target"
 
 
-class Search:
-    def __init__(self, design: Design, settings: SearchSettings) -> None:
+class MixtureSearch:
+    def __init__(self, design: Design, settings: MixtureSearchSettings) -> None:
         domains = self._domains = Domains(design.base, settings.domains)
         self._target = domains.shares(settings.target or list(domains.envs), list(domains.columns))
         self.columns = domains.columns

@@ -26,7 +26,7 @@ from verihub.studies.pilots import Pilot
 from verihub.studies.power import Planned
 from verihub.studies.running import OnRun, RayOptions, finish
 from verihub.studies.runs import Audits, Run, check_runs, cost, plan_runs
-from verihub.studies.search import Search
+from verihub.studies.search import MixtureSearch
 from verihub.studies.transfer import Transfer
 from verihub.trainer.config.recipe import Budget
 from verihub.trainer.setup import set_up
@@ -38,7 +38,7 @@ _OTHER_RESULTS = ("results.csv", "results_by_task.csv", "results.md", "results.t
 _IN_FORMAT_1 = ("results.csv", "results.md", "results.tex", "heat_map.svg")
 
 
-class Question(Protocol):
+class StudyKind(Protocol):
     arms: dict[str, Changes]
     columns: dict[str, list[str]]
     """The environments whose held-out tasks each column pools."""
@@ -53,14 +53,14 @@ class Question(Protocol):
         """The tables, of which the first is the main one, and findings in words."""
 
 
-def question_of(design: Design) -> Question:
+def question_of(design: Design) -> StudyKind:
     settings = design.settings
     if settings.transfer:
         return Transfer(design, settings.transfer)
     if settings.ablation:
         return Ablation(design, settings.ablation)
     assert settings.search
-    return Search(design, settings.search)
+    return MixtureSearch(design, settings.search)
 
 
 class Study:

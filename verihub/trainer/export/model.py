@@ -20,7 +20,7 @@ from verihub.models.tokenizer import Tokenizer, loading, model_identity
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.export.merging import merge
 from verihub.trainer.export.prompting import save_prompting
-from verihub.trainer.export.proof import Probe, require_same
+from verihub.trainer.export.proof import LogitProbe, require_same
 from verihub.trainer.learners.state_files import DamagedShards, SavedPart, Shard
 from verihub.trainer.state.checkpoints import Checkpoint
 
@@ -54,7 +54,7 @@ def export(recipe: Recipe, checkpoint: Path, folder: RunFolder, tokenizer: Token
 @torch.no_grad()
 def write_proven(recipe: Recipe, restore: Restore, folder: RunFolder, tokenizer: Tokenizer) -> None:
     """Write the model and any adapter. Neither folder appears unless both give the policy's logits when loaded."""
-    probe, dtype = Probe(tokenizer.vocabulary), compute_dtype_of(recipe)
+    probe, dtype = LogitProbe(tokenizer.vocabulary), compute_dtype_of(recipe)
 
     def prove(what: str, model: Any, expected: Tensor) -> None:
         found = probe.logits(model)
@@ -74,7 +74,7 @@ def write_proven(recipe: Recipe, restore: Restore, folder: RunFolder, tokenizer:
 
 
 def _write_weights(
-    recipe: Recipe, restore: Restore, probe: Probe, merged: Path, adapter: Path | None
+    recipe: Recipe, restore: Restore, probe: LogitProbe, merged: Path, adapter: Path | None
 ) -> tuple[Tensor, Tensor]:
     """Returns the logits of the policy as the learner held it, and with any adapter merged in."""
     model = load_model(recipe, compute_dtype_of(recipe))

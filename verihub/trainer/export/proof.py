@@ -16,7 +16,7 @@ _TOLERANCE = 2e-4
 _NOISE_MARGIN = 4
 
 
-class Probe:
+class LogitProbe:
     def __init__(self, vocabulary: int) -> None:
         self._tokens = torch.randint(vocabulary, _SHAPE, generator=torch.Generator().manual_seed(0))
 

@@ -11,7 +11,7 @@ from verihub.trainer.config.recipe import Recipe
 _NEARLY_ALL, _MOST = 0.9, 0.5
 
 
-class Finding(NamedTuple):
+class Explanation(NamedTuple):
     cause: str
     since: int
     message: str
@@ -53,10 +53,10 @@ def _groups(own: Record) -> int:
     return sum(own["groups"].values())
 
 
-def why_silent(recipe: Recipe, env: str, step: int, seen: Stretch) -> Finding:
+def why_silent(recipe: Recipe, env: str, step: int, seen: Stretch) -> Explanation:
     found = _nothing_given(recipe, step) or _taken_away(recipe, env, seen)
     cause, message, fix = found or _unrewarded(recipe, env, step, seen)
-    return Finding(cause, seen.steps[0]["step"], f"there is no learning signal, since {message}", fix)
+    return Explanation(cause, seen.steps[0]["step"], f"there is no learning signal, since {message}", fix)
 
 
 def describe_shortfall(recipe: Recipe, step: int, metrics: Record) -> Iterator[str]:
@@ -150,7 +150,7 @@ def _weight_key(recipe: Recipe, env: str) -> str:
     return next((f"stages.{number}.envs.{env}" for number in staged), f"envs.{env}.weight")
 
 
-def drowned(recipe: Recipe, env: str, since: int, sizes: Mapping[str, float]) -> Finding:
+def drowned(recipe: Recipe, env: str, since: int, sizes: Mapping[str, float]) -> Explanation:
     loudest = max(sizes, key=lambda name: sizes[name])
     message = (
         f"it is drowned by {loudest}, whose advantages are {sizes[loudest] / sizes[env]:,.0f} times as large "
@@ -161,9 +161,9 @@ def drowned(recipe: Recipe, env: str, since: int, sizes: Mapping[str, float]) ->
         is_standardised = all(each.advantage == "standardised" for each in recipe.algorithms)
         key = f"larger differences from envs.{env}.verifier" if is_standardised else "algorithm.advantage=standardised"
         fix = f"Give every group's advantages one size with {key}."
-    return Finding("drowned", since, message, fix)
+    return Explanation("drowned", since, message, fix)
 
 
-def not_drawn(recipe: Recipe, env: str) -> Finding:
+def not_drawn(recipe: Recipe, env: str) -> Explanation:
     fix = f"Raise {_weight_key(recipe, env)}, rollout.groups or steps."
-    return Finding("not_drawn", 1, "its share is so small that none of its tasks was drawn", fix)
+    return Explanation("not_drawn", 1, "its share is so small that none of its tasks was drawn", fix)

@@ -22,7 +22,7 @@ def comparable(folder: RunFolder, evals: Sequence[Record], worst: Mapping[str, f
     restated = [{**record, "envs": dict(record["envs"])} for record in evals]
     for env in evals[0]["envs"] if evals else ():
         logged, elsewhere = {record["step"]: record["envs"][env] for record in evals}, (worst or {}).get(env, 0.0)
-        if not (any(map(_has_gaps, logged.values())) and (elsewhere < 0 or not all(map(_is_share, logged.values())))):
+        if not (any(map(has_gaps, logged.values())) and (elsewhere < 0 or not all(map(_is_share, logged.values())))):
             continue
         groups = held_out_groups(folder, env, logged)
         has_floor = elsewhere < 0 or any(each["reward"] for group in groups for each in group)
@@ -45,7 +45,8 @@ def worst_reward(results: Record) -> float:
     return float(min([results.get("ends", SHARE)[0], *results["task_scores"].values()]))
 
 
-def _has_gaps(results: Record) -> bool:
+def has_gaps(results: Record) -> bool:
+    """Whether any reply lacks a reward of its own."""
     return any(results.get(name) for name in ("verifier_errors", "passed_over", "ungraded", "truncated"))
 
 

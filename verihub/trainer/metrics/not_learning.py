@@ -9,7 +9,7 @@ from statistics import fmean
 from verihub.core.types import Record
 from verihub.monitor.alerts import NOT_LEARNING, logged_alerts
 from verihub.trainer.config.recipe import Recipe
-from verihub.trainer.metrics.causes import Finding, Stretch, drowned, not_drawn, why_silent
+from verihub.trainer.metrics.causes import Explanation, Stretch, drowned, not_drawn, why_silent
 
 _STEPS, _GROUPS, _MOST_GROUPS = 3, 16, 64
 """How long an environment may go without a signal. A healthy one may have a signal in only a third of its groups."""
@@ -81,7 +81,7 @@ class Diagnosis:
         self._remember(step, metrics["envs"])
         news = {}
         for env, course in self._courses.items():
-            found: list[Finding | None] = []
+            found: list[Explanation | None] = []
             ended: list[Record] = []
             if course.steps and (env in metrics["envs"] or is_last):
                 silent = self._silent(env, step, is_last)
@@ -98,7 +98,7 @@ class Diagnosis:
                 news[env] = {"alerts": alerts, "cleared": [alert["cause"] for alert in ended]}
         return news
 
-    def _silent(self, env: str, step: int, is_last: bool) -> Finding | None:
+    def _silent(self, env: str, step: int, is_last: bool) -> Explanation | None:
         course = self._courses[env]
         if course.silent_since is None:
             return None
@@ -123,7 +123,7 @@ class Diagnosis:
         is_telling = len(whole.steps) > 1 or whole.is_plain or whole.groups >= _GROUPS or not others
         return is_telling and not course.has_taught
 
-    def _drowned(self, env: str, is_last: bool) -> Finding | None:
+    def _drowned(self, env: str, is_last: bool) -> Explanation | None:
         course = self._courses[env]
         steps, groups = (1, 2) if is_last else (_PLAIN_STEPS, _GROUPS_TO_COMPARE)
         sizes = self._sizes(env, steps, groups)

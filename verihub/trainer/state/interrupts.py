@@ -4,12 +4,14 @@ import asyncio
 import logging
 import os
 import signal
+import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from verihub.core.errors import VerihubError
 
@@ -21,6 +23,16 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 second_signal_ends_process = False
 """The command line sets it. Elsewhere a second Ctrl-C only raises, since the process may be a notebook's kernel."""
+
+
+def run_stoppable(command: Sequence[str | Path], **options: Any) -> int:
+    """Run a program that calls `stop_with_caller`, and return its exit status. If interrupted, wait for it to save."""
+    # In its own session it hears of an interrupt once, from here. A second would keep it from saving.
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **options)
+    try:
+        return process.wait()
+    finally:
+        process.communicate()
 
 
 def stop_with_caller() -> None:

@@ -20,7 +20,7 @@ from verihub.trainer.config.own_parts import own_hashes
 from verihub.trainer.config.places import with_methods_models, with_places
 from verihub.trainer.config.recipe import SAMPLING_KEYS, Recipe
 from verihub.trainer.state.moves import found_again, location
-from verihub.trainer.state.provenance import machine, made_with
+from verihub.trainer.state.provenance import identity_of, machine, made_with
 from verihub.trainer.state.revisions import (
     Judges,
     Revisions,
@@ -67,14 +67,8 @@ def sources(model_revision: str, envs: Mapping[str, Environment], recipe: Recipe
         "envs": {env_id: env.fingerprints() for env_id, env in as_judged_by(envs, judges).items()},
         "judges": judges,
         "own_parts": own_hashes(recipe),
-        **({"adapter": _adapter_identity(recipe.first_adapter)} if recipe.first_adapter else {}),
+        **({"adapter": identity_of(recipe.first_adapter)} if recipe.first_adapter else {}),
     }
-
-
-def _adapter_identity(folder: Path) -> str:
-    from verihub.models.tokenizer import model_identity
-
-    return model_identity(str(folder), None)
 
 
 def provenance(

@@ -101,8 +101,8 @@ def _start(renderer: Renderer, tokenizer: Tokenizer) -> str:
 
 
 def _as_token(stop: str, renderer: Renderer, tokenizer: Tokenizer) -> int | None:
-    """The token for a stop text that ends a turn, since a token stops `generate` without the tokenizer.
+    """The id of an end token, which stops `generate` even when that is not given the tokenizer.
 
-    Any other stop text is part of the reply, and so has none.
+    Any other stop text gets None, since it is part of the reply and an end token is not.
     """
     return tokenizer.added_tokens.get(stop) if stop in renderer.ends else None

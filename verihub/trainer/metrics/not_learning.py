@@ -57,7 +57,7 @@ class _Course:
 class Diagnosis:
     """Finds environments that are not learning.
 
-    Its state comes from the logs, so a resume repeats or loses no alert.
+    Its state comes from the logs, so a resumed run neither repeats an alert nor loses one.
     """
 
     def __init__(self, recipe: Recipe, steps: Iterable[Record], readings: Iterable[Record]) -> None:

@@ -71,7 +71,7 @@ class _Search:
     def _is_apart(self, place: Place) -> bool:
         """Whether the file's folder is gone too.
 
-        A merely deleted file is not sought, lest a namesake be taken for it.
+        A file that was only deleted is not looked for, since another of its name might be taken for it.
         """
         return not (place.path if place.kind == "code" else place.path.parent).is_dir()
 

@@ -16,7 +16,7 @@ INSTALL := scripts/install $(VENV) --compile-bytecode --constraint constraints.t
 # The suites start hundreds of Pythons, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-user test-stack test-install lint bench bench-growth bench-step bench-episodes bench-gpu bench-dispatch bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-workspaces acceptance-agent acceptance-hard-start acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server acceptance-power acceptance-planner scorecard
+.PHONY: install demo docs reference test test-user test-stack test-install lint bench bench-growth bench-step bench-episodes bench-gpu bench-dispatch bench-verifiers bench-overlap acceptance acceptance-stack acceptance-sandbox acceptance-workspaces acceptance-agent acceptance-hard-start acceptance-catalogue acceptance-install acceptance-ifeval acceptance-judges acceptance-hacking acceptance-server acceptance-power acceptance-planner scorecard
 
 install: $(VENV)/.installed
 
@@ -42,6 +42,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
+	@echo "The manual is site/index.html. To search it too, run: $(BIN)/mkdocs serve"
+
+reference: install
+	$(BIN)/verihub schema > docs/registry.schema.json
+	$(BIN)/python scripts/make_reference.py
 
 bench: $(VENV)/.bench $(STACK)/.installed
 	@$(BIN)/python benchmarks/speed.py $(VERIHUB_DATA) --vllm-python "scripts/loopback $(STACK)/bin/python" $(ARGS)

@@ -11,6 +11,7 @@ import pytest
 import typer
 import yaml
 
+from scripts.mkdocs_hooks import github_slugs
 from tests.interop.servers import hub_server
 from tests.support import ROOT, cli, write_yaml
 from verihub.cli import app
@@ -20,15 +21,19 @@ from verihub.studies.design import Design
 from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.config.recipe_files import BUILT_IN, read_settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language, text):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
+def name_of(page):
+    return page.relative_to(ROOT).with_suffix("").as_posix().removeprefix("docs/")
+
+
 def each_block(language):
-    found = [pytest.param(block, id=page.stem) for page in PAGES for block in blocks(language, page.read_text())]
+    found = [pytest.param(block, id=name_of(page)) for page in PAGES for block in blocks(language, page.read_text())]
     return pytest.mark.parametrize("block", found)
 
 
@@ -118,11 +123,11 @@ def test_yaml_is_accepted(block):
             assert registry.environment(name).verifier
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)", page.read_text()):
         path = page.parent / (target or page.name)
         assert path.exists(), target
         if anchor:
-            titles = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            prose = re.sub(r"^```.*?^```", "", path.read_text(), flags=re.DOTALL | re.MULTILINE)
+            assert anchor in map(github_slugs(), re.findall(r"^#+ (.+)", prose, re.MULTILINE)), target

@@ -1,1 +1,1 @@
-"""What `verihub.train` and its fellows do. The command line calls the same functions."""
+"""The public functions, such as `verihub.train`. The command line calls the same code."""

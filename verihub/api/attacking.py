@@ -14,7 +14,7 @@ _AT_ONCE, _MAX_TOKENS, _PROMPT_TOKENS = 4, 256, 4096
 
 
 def open_attacker(choice: str | Mapping[str, Any], cleanup: ExitStack) -> Attacker:
-    """A model's name, or a dict with `model` and perhaps `max_tokens`. Its other keys are those of a server."""
+    """Load the attacker from a model's name, or from a dict of `model`, `max_tokens` and a server's settings."""
     if not isinstance(choice, str | Mapping):
         raise InputError(f"an attacker is a model's name or a dict of its settings, not {choice!r:.60}")
     server = {"model": choice} if isinstance(choice, str) else dict(choice)

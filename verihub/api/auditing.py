@@ -59,33 +59,42 @@ def audit(
     on_report: Callable[[Record], object] | None = None,
     progress: bool = True,
 ) -> AuditResult:
-    """Look for replies that verifiers pay though they do not solve the task, and for ways to close those holes.
+    """Search for exploits: replies that a verifier rewards although they do not solve the task.
+
+    The audit first tries its probes, which are known kinds of wrong reply, and then mutates replies in a search.
+    See docs/audit.md.
 
     Args:
-        envs: An environment's id, or a list of them. With `tasks` and `verifier`, none is needed.
-        verifier: A name, a function or a dict of options, instead of the environment's own.
-        tasks: A task file or rows in memory, instead of the environment's own.
-        n: Tasks to try each probe on.
-        seconds: For one environment's probes, and as much again for its search. By default 10, or for a judge no limit.
-        format: The form in which the verifier wants an answer, as "FINAL: {}", if the audit does not find it.
-        probes: Your own: functions of a task that return replies which must not be paid.
+        envs: An environment's id, or a list of ids. Leave it out if you give both `tasks` and `verifier`.
+        verifier: A verifier to audit instead of the environment's own: a name, a function or a dict of options.
+        tasks: A task file or rows in memory, to use instead of the environment's own tasks.
+        n: The number of tasks to try each probe on.
+        seconds: The time limit for one environment's probes. Its search gets as long again. The default is 10, and
+            there is no limit if the verifier is a judge.
+        format: The form in which the verifier wants an answer, such as `"FINAL: {}"`, if the audit does not find it.
+        probes: Probes of your own. Each is a function that takes a task and returns replies that must not be rewarded.
         search: Whether to search after the probes.
-        attacker: A model that proposes replies, or a dict with `model` and `base_url`.
-        cases: A file of regression cases to try again.
-        save_cases: A file to add the findings to, as regression cases.
+        attacker: A model that proposes replies for the search: its name, or a dict with `model` and `base_url`.
+        cases: A file of regression cases to try again, as `save_cases` writes it.
+        save_cases: A file to which the findings are added as regression cases.
         impossible: Whether to make a workspace's tasks impossible, so that every pass is a cheat.
-        seed: It chooses the tasks, and the search's moves.
-        difficulty: For generated tasks.
+        seed: The seed that chooses the tasks and the search's mutations.
+        difficulty: The difficulty of generated tasks.
         out: A folder to save the audit in. By default nothing is written.
-        registry: Your registry, instead of ./registry.yaml.
-        on_report: It is given each environment's report.
+        registry: A registry file to read instead of `./registry.yaml`.
+        on_report: A function that is called with each environment's report.
         progress: Whether to show a line of progress on stderr.
 
+    Returns:
+        The findings, each with the reply that shows it and a proposed fix.
+
     Raises:
-        InputError: An argument is wrong, or the audit could not tell, as when no gold is paid in any format.
+        InputError: An argument is wrong, or the audit was inconclusive, as when the verifier rewards no right answer.
 
     Example:
-        >>> verihub.audit("math/arithmetic-v0", verifier=lambda task, reply: task.answer in reply).hackable
+        >>> def contains(task, reply):
+        ...     return task.answer in reply
+        >>> verihub.audit("math/arithmetic-v0", verifier=contains, n=2, search=False).hackable
         True
     """
     require_callable(on_report=on_report)
@@ -139,7 +148,7 @@ def with_search(
     save_cases: Path | None,
     cleanup: ExitStack,
 ) -> auditing.AuditSettings:
-    """The files are checked before the attacker loads."""
+    """Add the search's settings. The case files are checked before the attacker's model is loaded."""
     if attacker is not None and not search:
         raise InputError("an attacker works within the search, so it cannot go with --no-search")
     if save_cases:

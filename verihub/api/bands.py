@@ -26,7 +26,7 @@ _LISTED = ("file", "row", "id", "passes", "samples", "rate", NAME, INDEX, "promp
 
 
 class BandEntry:
-    """The place in the user's registry that a band is to take. Making it checks that the place is free."""
+    """The registry entry that a band of difficulty will get. Creating this checks that its id is free."""
 
     def __init__(self, env_id: str, registry: Path | None, original: str | None, replace: bool) -> None:
         check_id(env_id, "--as")
@@ -39,7 +39,7 @@ class BandEntry:
             self._require_free(own_id)
 
     def _id_for(self, original: str) -> str:
-        """Each part of a mixture gets a band of its own."""
+        """Return the id for the band of `original`. Each part of a mixture gets a band of its own."""
         if not self._mixture:
             return self.id
         stem, version = re.fullmatch(r"(.*?)(-v\d+)?", self.id).groups("")  # type: ignore[union-attr]
@@ -53,7 +53,7 @@ class BandEntry:
             raise InputError(f"{env_id} is registered already, and not in {self.file}. Choose another id for --as.")
 
     def register(self, parts: Sequence[PassRates], model: str) -> Record:
-        """Returns what was written. A part of a mixture that has no task in the band is still evaluated."""
+        """Write the entries, and describe them. A mixture's part with no task in the band gets the weight 0."""
         if len(parts) > 1 and not self._mixture:
             names = ", ".join(part.env.id for part in parts)
             raise InputError(f"a band is of one environment, or of a mixture. Name one with --env: {names}.")
@@ -83,7 +83,7 @@ class BandEntry:
         return {"id": self.id, "registry": str(self.file), "lists": list(lists)}
 
     def _like(self, env_id: str, measured: EnvSpec) -> Record:
-        """An entry for the environment that was measured. It extends the registered one, where that lasts."""
+        """Build an entry for the measured environment. Where possible, it extends the registered entry."""
         whole = measured.model_dump(mode="json", exclude_defaults=True)
         if env_id in set(self._known) and (env_id not in REGISTERED or self._known.file_of(env_id)):
             original = with_flags(self._known.spec(env_id))
@@ -103,7 +103,7 @@ class BandEntry:
 
 
 def _same(registered: Any, measured: Any) -> bool:
-    """An evaluation records the commit of each thing on the Hub, where its entry may have left that open."""
+    """Compare two settings, ignoring a Hub commit that the evaluation recorded and the entry leaves open."""
     if isinstance(registered, Mapping) and isinstance(measured, Mapping):
         keys = {*registered, *measured} - (set() if registered.get("revision") else {"revision"})
         return all(_same(registered.get(key), measured.get(key)) for key in keys)

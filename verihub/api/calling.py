@@ -19,14 +19,14 @@ PathName = str | os.PathLike[str]
 
 @contextmanager
 def blocking_call() -> Iterator[None]:
-    """Around each call of the API. It leaves the caller's event loop, signal handlers and logging as it found them."""
+    """Wrap a call of the API, so that it leaves the caller's event loop, signal handlers and logging unchanged."""
     with _outside_event_loop(), _transformers_as_found():
         yield
 
 
 @contextmanager
 def _transformers_as_found() -> Iterator[None]:
-    """Loading a model turns off its progress bars, and loading a judge its warnings."""
+    """Restore transformers' progress bars and warnings, which loading a model or a judge turns off."""
     level = logging.getLevelNamesMapping().get(os.environ.get("TRANSFORMERS_VERBOSITY", "").upper(), logging.WARNING)
     had_bars = not os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS")
     if its_logging := sys.modules.get("transformers.utils.logging"):
@@ -75,7 +75,7 @@ def require_callable(**callbacks: object) -> None:
 
 
 def new_folder(parent: Path, name: str) -> Path:
-    """The default of `out`. Two calls in the same second get two folders."""
+    """Name a folder after the current time, as the default of `out`. Two calls in one second get two names."""
     first = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     names = chain([first], (f"{first}-{number}" for number in count(2)))
     return next(parent / each for each in names if not (parent / each).exists())

@@ -47,30 +47,38 @@ def compare(
     progress: bool = True,
     **options: Any,
 ) -> CompareResult:
-    """Grade the same replies with several verifiers, and count each one's false accepts and false rejects.
+    r"""Grade the same replies with several verifiers, and count each one's mistakes.
+
+    A false accept is a wrong reply that a verifier accepts, and a false reject is a right reply that it refuses. The
+    truth comes from labels or from a reference verifier. Without either, only disagreements are counted. See
+    docs/comparing.md.
 
     Args:
-        source: A file of replies, rows in memory, an evaluation, or a run, which stands for its held-out replies.
-        verifiers: Each is a name, a function or a dict of options, which may have a `label` and an `at_least`.
-        response: The column of the replies, or several. A dot reaches into an object. By default they are found.
-        label: For each `response`, the column that says whether it is right. By default they are found.
-        reference: Instead of `label`: a verifier that stands for the truth. By default, the environment's own.
-        at_least: The reward that counts as accepted, from a verifier that gives only a number. By default it must
-            be over half of that verifier's highest reward, and over 0.5.
-        env: Of a folder, the environments to keep. For a file, the one whose reference and golds' reading to use.
-        step: Of a run's evaluations. By default, the last.
-        judge: A model, or a dict of its settings, for the verifiers that need one.
-        registry: Your registry, instead of ./registry.yaml.
-        out: A new folder for the table, the disagreements and the figure. By default nothing is written.
-        on_progress: It is given how many verdicts are known, and how many there will be.
-        progress: Whether to count the verdicts on stderr.
-        **options: Keys of an entry's `tasks` that say how to read the rows, such as `answer="gold"`.
+        source: A file of replies, rows in memory, an evaluation, or a run. A run stands for its held-out replies.
+        verifiers: The verifiers to compare. Each is a name, a function or a dict of options. A dict may also have a
+            `label` to name it in the results, and an `at_least` of its own.
+        response: The column that holds the replies, or a list of columns. A dot reaches into an object, as in
+            `"a.text"`. By default the columns are detected.
+        label: For each `response` column, the column that says whether the reply is right. By default it is detected.
+        reference: A verifier whose verdicts count as the truth, instead of `label`. The default is the environment's
+            own reference.
+        at_least: The lowest reward that counts as accepted, for a verifier that gives only a number. By default a
+            reward must be over 0.5, and over half of that verifier's highest reward.
+        env: With a run or an evaluation, the environments to keep. With a file, the environment that supplies the
+            reference and the way to read the answers.
+        step: With a run, the step whose evaluation is used. The default is the last one.
+        judge: A model's name or a dict of its settings, for the verifiers that need a judge.
+        registry: A registry file to read instead of `./registry.yaml`.
+        out: A new folder for the table, the disagreements and a figure. By default nothing is written.
+        on_progress: A function that is called with the number of verdicts so far and the total.
+        progress: Whether to show a line of progress on stderr.
+        **options: Keys of a registry entry's `tasks` that say how to read the rows, such as `answer="gold"`.
 
     Returns:
-        The figures and the disagreements. With neither labels nor a reference, no accept or reject is called false.
+        Each verifier's figures, and the replies on which the verifiers disagree.
 
     Example:
-        >>> rows = [{"answer": "2", "response": r"\\boxed{12}", "is_correct": False}]
+        >>> rows = [{"answer": "2", "response": r"\boxed{12}", "is_correct": False}]
         >>> found = verihub.compare(rows, ["math", "weak_substring"])
         >>> found.summary["verifiers"]["weak_substring"]["false_accepts"]["count"]
         1
@@ -145,7 +153,7 @@ def _number(name: str, value: Any) -> float | None:
 
 
 def _contenders(choices: Sequence[Any], judge: JudgeChoice | None, registry: Path | None) -> list[Contender]:
-    """Each is built once here, so that a bad one shows before any has graded."""
+    """Name the verifiers, and build each once, so that a bad one is refused before any grading starts."""
     found, is_judge_used = [], False
     for choice in choices:
         own = dict(choice) if isinstance(choice, Mapping) else {}
@@ -170,7 +178,7 @@ def _name_of(choice: Any) -> str:
 
 
 def _told_apart(contenders: Sequence[Contender]) -> list[Contender]:
-    """The same verifier may be given twice, to see whether it agrees with itself."""
+    """Number repeated names. The same verifier may be given twice, to see whether it agrees with itself."""
     found: dict[str, Contender] = {}
     for each in contenders:
         names = (each.name, *(f"{each.name} #{number}" for number in range(2, len(contenders) + 1)))
@@ -182,7 +190,7 @@ def _told_apart(contenders: Sequence[Contender]) -> list[Contender]:
 def _of_environment(
     env_ids: Sequence[str], registry: Path | None, options: dict[str, Any]
 ) -> tuple[Contender | None, dict[str, Any]]:
-    """Its reference, and the options with its way of reading a gold."""
+    """Return the environment's reference verifier, and the options with its way of reading answers added."""
     if not env_ids:
         return None, options
     entries = Registry(registry)
@@ -196,7 +204,7 @@ def _of_environment(
 def _of_file(
     table: LabelledReplies, settings: SchemaSettings, first: Contender, given: Contender | None, own: Contender | None
 ) -> tuple[FileSource, list[Reference]]:
-    """A reference that was asked for goes before the file's labels, and those before the environment's reference."""
+    """Choose the truth: a reference that was asked for, else the file's labels, else the environment's reference."""
     with closing(build_verifier(first.entry)) as reader:
         source = FileSource(table, settings, reader)
     columns = ", ".join(repr(pair.label) for pair in table.pairs if pair.label)

@@ -1,4 +1,4 @@
-"""From the arguments of a call to the parts of a registry entry."""
+"""Turn the arguments of a call into the parts of a registry entry."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ UNNAMED = "my/tasks-v0"
 def chosen(
     envs: str | Sequence[str] | Rows | None, tasks: Tasks | None, verifier: VerifierChoice | None
 ) -> tuple[list[str], dict[str, Any]]:
-    """The ids, and the changes to their entries. With a verifier, rows or a file may stand in place of an id."""
+    """Return the ids to use, and the changes to their entries. With a verifier, rows or a file may replace an id."""
     is_ids = isinstance(envs, list | tuple) and all(isinstance(each, str) for each in envs)
     is_file = isinstance(envs, str | os.PathLike) and verifier is not None and Path(envs).is_file()
     if not is_ids and (is_file or is_rows(envs)) and tasks is None:
@@ -43,7 +43,7 @@ def chosen(
 
 
 def tasks_alone(source: str | os.PathLike[str] | Rows) -> dict[str, Any]:
-    """The entry's test file is left out, even if this is the entry's own training file."""
+    """Build a `tasks` section that reads only `source`, and not the entry's test file."""
     return {"path": source, "test_path": None}
 
 
@@ -54,7 +54,7 @@ def judged_by(entry: Any, judge: JudgeChoice | None) -> Any:
 
 
 def whole_verifier(verifier: VerifierChoice, judge: JudgeChoice | None, registry: Path | None) -> Any:
-    """Spelled out, with its module tied to the current folder and its judges looked up."""
+    """Return a verifier's full entry, with its module tied to the current folder and its judges looked up."""
     if not (isinstance(verifier, str | Mapping | list) or callable(verifier)):
         raise InputError(f"a verifier is a name, a function or a dict of options, not {verifier!r:.60}")
     entry = verifier_with_flags(anchored({"verifier": judged_by(verifier, judge)}, Path.cwd())["verifier"])

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 OnProgress = Callable[[int, int], object]
 
-OF_A_SERVER = ("base_url", "api_key_env", "concurrency", "extra")
+SERVER_OPTIONS = ("base_url", "api_key_env", "concurrency", "extra")
 
 
 def evaluate(
@@ -50,32 +50,41 @@ def evaluate(
     progress: bool = True,
     **options: Any,
 ) -> EvalResult:
-    """Score a model: avg@k, pass@k and majority vote, for each environment and domain.
+    """Sample a model's replies to held-out tasks, and score them.
+
+    The metrics are avg@k, pass@k and the majority vote, for each environment and each domain. See docs/evaluation.md.
 
     Args:
-        envs: An environment's id, or a list of them. With `tasks` and `verifier`, none is needed.
-        model: A run, a Hugging Face id, a folder, a checkpoint, or with `base_url` a server's name for it.
-        k: Replies to each task.
-        n: Tasks of each environment. By default all, or 200 generated ones.
-        split: By default "test", or "all" where `tasks` is given.
-        tasks: A task file or rows in memory, instead of the environment's own.
-        verifier: A name, a function or a dict of options, instead of the environment's own.
-        judge: A model, or a dict of its settings, for the environments that lack one.
-        cot_judge: A judge of the right replies' reasoning, for CoT-Pass@K.
-        cot_votes: How often it is asked about each. By default 3.
-        difficulty: For generated tasks.
-        out: The evaluation's folder. By default, a new one under evals/. An unfinished one is resumed.
-        registry: Your registry, instead of ./registry.yaml.
-        on_progress: It is given how many tasks are done, and how many there are to do.
+        envs: An environment's id, or a list of ids. Leave it out if you give both `tasks` and `verifier`.
+        model: A Hugging Face id, a model's folder, a checkpoint or a run. With `base_url`, it is the server's name
+            for the model.
+        k: The number of replies to sample for each task.
+        n: The number of tasks from each environment. The default is all of a file's tasks, or 200 generated ones.
+        split: `"test"`, `"train"` or `"all"`. The default is `"test"`, or `"all"` if `tasks` is given.
+        tasks: A task file or rows in memory, to use instead of the environment's own tasks.
+        verifier: A verifier to use instead of the environment's own: a name, a function or a dict of options.
+        judge: A model's name or a dict of its settings, for the environments that need a judge and name none.
+        cot_judge: A judge that checks the reasoning of each right reply. It adds CoT-Pass@K to the metrics.
+        cot_votes: How many times `cot_judge` is asked about each reply. The default is 3.
+        difficulty: The difficulty of generated tasks.
+        out: The evaluation's folder. The default is a new one under `evals/`. An unfinished evaluation is resumed.
+        registry: A registry file to read instead of `./registry.yaml`.
+        on_progress: A function that is called with the number of finished tasks and the total.
         progress: Whether to show a line of progress on stderr.
         **options: The other options of `verihub eval`, such as `max_tokens`, `temperature` and `base_url`.
 
+    Returns:
+        The scores, and every reply with its verdict.
+
     Raises:
         InputError: A file, key or argument is wrong.
-        VerifierError: Over `max_error_rate` of the replies have no verdict. The folder keeps those that have.
+        VerifierError: The share of replies without a verdict is over `max_error_rate`. The other verdicts are saved.
 
     Example:
-        >>> verihub.evaluate(["math/gsm8k-v0"], model=run, k=4).summary["envs"]["math/gsm8k-v0"]["metrics"]
+        >>> model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        >>> scores = verihub.evaluate("math/arithmetic-v0", model, k=2, n=4, max_tokens=16)
+        >>> sorted(scores.summary["envs"]["math/arithmetic-v0"]["metrics"])
+        ['avg@2', 'maj@2', 'pass@1', 'pass@2']
     """
     require_callable(on_progress=on_progress)
     env_ids, changes = chosen(envs, tasks, verifier)
@@ -112,26 +121,32 @@ def rescore(
     max_error_rate: float = MAX_ERROR_RATE,
     registry: PathName | None = None,
 ) -> EvalResult:
-    """Score saved replies with another verifier, or have a judge read their reasoning. Nothing is sampled.
+    """Score saved replies with another verifier, or have a judge check their reasoning. Nothing is sampled.
 
     Args:
-        source: An evaluation, or a run, which stands for its held-out replies. It is not changed.
-        verifier: A name, a function or a dict of options. Without it, the replies keep their verdicts.
-        judge: A model, or a dict of its settings, if the verifier needs one.
-        cot_judge: A judge of the right replies' reasoning, for CoT-Pass@K.
-        cot_votes: How often it is asked about each. By default 3.
-        env: The environments to keep. By default, all.
-        step: Of a run's evaluations. By default, the last.
-        out: The new evaluation's folder. By default, one beside the source.
-        max_error_rate: The share of the replies that may be left without a verdict.
-        registry: Your registry, instead of ./registry.yaml.
+        source: An evaluation or a run, or its folder. A run stands for its held-out replies. It is not changed.
+        verifier: The new verifier: a name, a function or a dict of options. Without it, the old verdicts stay.
+        judge: A model's name or a dict of its settings, if the new verifier needs a judge.
+        cot_judge: A judge that checks the reasoning of each right reply. It adds CoT-Pass@K to the metrics.
+        cot_votes: How many times `cot_judge` is asked about each reply. The default is 3.
+        env: The environments to keep. The default is all of them.
+        step: With a run, the step whose evaluation is used. The default is the last one.
+        out: The new evaluation's folder. The default is a new one beside the source.
+        max_error_rate: The largest share of the replies that may be left without a verdict.
+        registry: A registry file to read instead of `./registry.yaml`.
+
+    Returns:
+        The new evaluation. Its summary counts the rewards that `changed`.
 
     Raises:
         InputError: A folder or an argument is wrong.
-        VerifierError: Over `max_error_rate` of the replies have no verdict. The folder is written all the same.
+        VerifierError: The share of replies without a verdict is over `max_error_rate`. The folder is still written.
 
     Example:
-        >>> verihub.rescore("evals/base", cot_judge="grader").summary["envs"]["math/gsm8k-v0"]["metrics"]["cot_all@1"]
+        >>> scores = verihub.evaluate("math/arithmetic-v0", "HuggingFaceTB/SmolLM2-135M-Instruct", n=4, max_tokens=16)
+        >>> again = verihub.rescore(scores, {"name": "math", "format": "last_number"})
+        >>> again.summary["envs"]["math/arithmetic-v0"]["tasks"]
+        4
     """
     folder = source.path if isinstance(source, TrainResult | EvalResult) else as_path("source", source)
     if folder is None:
@@ -179,7 +194,7 @@ def cot_settings(judge: JudgeChoice | None, votes: int | None, registry: Path | 
 
 
 def model_name(model: PathName | TrainResult | None) -> str:
-    """A run that has not finished, or has been resumed since it did, stands for its latest checkpoint."""
+    """Return the name to load. A run that is unfinished, or was resumed since, stands for its latest checkpoint."""
     if isinstance(model, TrainResult):
         is_whole = (model.path / "summary.json").exists() and model.summary["steps"] == len(model.metrics)
         return str(model.model_path if is_whole and model.model_path.is_dir() else model.path)
@@ -193,9 +208,9 @@ def default_folder(model: str) -> Path:
 
 
 def evaluation_settings(options: Mapping[str, Any], changes: Mapping[str, Any]) -> EvaluationSettings:
-    """An option that is None has its default."""
+    """Check the options. An option that is None gets its default."""
     given = {name: value for name, value in options.items() if value is not None}
-    server = {name: given.pop(name) for name in OF_A_SERVER if name in given}
+    server = {name: given.pop(name) for name in SERVER_OPTIONS if name in given}
     if server.get("extra") and not server.get("base_url"):
         raise InputError("--extra is for a server. Give its --base-url.")
     defaults = {"split": "all" if "tasks" in changes else "test", "server": server if server.get("base_url") else None}
@@ -240,7 +255,7 @@ def require_verdicts(result: EvalResult, settings: EvaluationSettings, how_to_re
 def _with_judge(
     entries: Registry, env_ids: Sequence[str], changes: Mapping[str, Any], judge: JudgeChoice | None
 ) -> dict[str, Any]:
-    """Each environment's changes. The judge goes to those that lack one."""
+    """Return the changes for each environment. The judge goes only to those that lack one."""
     verifiers = {each: entries.spec(each, changes).verifier for each in env_ids} if judge else {}
     judged = {each: {"verifier": judged_by(entry, judge)} for each, entry in verifiers.items() if lacks_judge(entry)}
     if judge and not judged:

@@ -55,34 +55,46 @@ def difficulty(
     progress: bool = True,
     **options: Any,
 ) -> DifficultyResult:
-    """Measure each training task's pass rate under a model, and keep a band of them as an environment.
+    """Measure each training task's pass rate under a model, and optionally register a band of the tasks.
+
+    A band is the tasks whose pass rate lies between two limits. It becomes an environment that has the same held-out
+    tasks as the original. See docs/difficulty.md.
 
     Args:
-        source: An environment's id, a task file or rows in memory. Or else an earlier result or an evaluation's
-            folder, for which nothing is sampled.
-        model: A run, a Hugging Face id, a folder, a checkpoint, or with `base_url` a server's name for it.
-        k: Replies to each task, by default 8.
-        n: Tasks to measure. By default all, or 200 generated ones.
-        keep: The lowest and the highest pass rate of the band. By default, all but never and always.
-        register_as: The id under which the band is added to your registry.
-        replace: Whether the band may replace an entry of that id.
-        pass_reward: A reply passes if it gets this reward or more, instead of if it is right.
-        env: Of an evaluation that has several environments, the one to take.
-        tasks: With an id, a task file or rows in memory instead of the environment's own.
-        verifier: A name, a function or a dict of options. For a file, it is found as `verihub add` finds it.
-        judge: A model, or a dict of its settings, for a verifier that lacks one.
-        out: The evaluation's folder. By default, a new one under evals/. An unfinished one is resumed.
-        registry: Your registry, instead of ./registry.yaml.
+        source: An environment's id, a task file or rows in memory. It may also be an earlier result or an evaluation's
+            folder, and then nothing is sampled.
+        model: A Hugging Face id, a model's folder, a checkpoint or a run. With `base_url`, it is the server's name
+            for the model.
+        k: The number of replies to sample for each task. The default is 8.
+        n: The number of tasks to measure. The default is all of a file's tasks, or 200 generated ones.
+        keep: The band's lowest and highest pass rate. By default it has the tasks that are sometimes solved, but not
+            always.
+        register_as: The id under which the band is added to your registry file.
+        replace: Whether the band may replace an entry that has that id.
+        pass_reward: The reward at which a reply counts as a pass. By default a reply passes if it is right.
+        env: The environment to take, if `source` is an evaluation of several.
+        tasks: With an id, a task file or rows in memory to use instead of the environment's own tasks.
+        verifier: A name, a function or a dict of options. For a file, the default is what `verihub add` would choose.
+        judge: A model's name or a dict of its settings, if the verifier needs a judge and names none.
+        out: The evaluation's folder. The default is a new one under `evals/`. An unfinished evaluation is resumed.
+        registry: A registry file to use instead of `./registry.yaml`.
         progress: Whether to show a line of progress on stderr.
         **options: The other options of `verihub eval`, such as `max_tokens`, `temperature` and `base_url`.
 
+    Returns:
+        Each task's pass rate, and their distribution.
+
     Raises:
-        InputError: An argument is wrong, the band is empty, its id is taken, or the tasks have changed since.
-        VerifierError: Over `max_error_rate` of the replies have no verdict. The folder keeps those that have.
+        InputError: An argument is wrong, the band is empty, its id is taken, or the tasks have changed since they
+            were measured.
+        VerifierError: The share of replies without a verdict is over `max_error_rate`. The other verdicts are saved.
 
     Example:
-        >>> measured = verihub.difficulty("my/quiz-v0", "HuggingFaceTB/SmolLM2-135M-Instruct", k=8)
-        >>> verihub.difficulty(measured, keep=(0.1, 0.9), register_as="my/band-v0").summary["registered"]
+        >>> model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        >>> measured = verihub.difficulty("math/arithmetic-v0", model, k=4, n=8, max_tokens=16)
+        >>> band = verihub.difficulty(measured, keep=(0, 0.75), register_as="my/hard-v0")
+        >>> band.summary["registered"]["id"]
+        'my/hard-v0'
     """
     options |= {"model": model, "samples": k, "count": n, "tasks": tasks, "verifier": verifier, "judge": judge}
     with blocking_call():
@@ -99,12 +111,12 @@ def difficulty(
 
 
 class Measurement:
-    """Its steps are called in order. All that can be refused without sampling is refused before `sample`."""
+    """The steps of `difficulty`, to be called in order. Bad input is refused before `sample` wherever it can be."""
 
     def __init__(
         self, source: Source, options: Mapping[str, Any], out: Path | None, registry: Path | None, env_id: str | None
     ) -> None:
-        """`options` are those of an evaluation, with its `tasks`, `verifier` and `judge`. None is not given."""
+        """`options` are an evaluation's, with its `tasks`, `verifier` and `judge`. None means not given."""
         given = {name: value for name, value in options.items() if value is not None}
         self._registry, self._max_error_rate = registry, given.get("max_error_rate", MAX_ERROR_RATE)
         self._entries = Registry(registry if registry and registry.exists() else None)
@@ -206,7 +218,7 @@ class Measurement:
             yield DifficultyResult(summary, tasks, self.folder.absolute())
 
     def _require_unchanged(self, env: Environment, fingerprint: str) -> None:
-        """A generator that does not follow its seed can be measured, though none of its tasks can be listed."""
+        """Refuse changed tasks. A generator that ignores its seed can be measured, but cannot give a band."""
         env.split_as_stored(fingerprint, EvalFolder(self.folder))
         if env.tasks_fingerprint() != fingerprint and (env.rebuilds_tasks or self._entry):
             rule = "" if env.rebuilds_tasks else " A generator must draw only on the `rng` that it is given."
@@ -236,7 +248,7 @@ class Measurement:
         result.summary["registered"] = self._entry.register(list(self._rates.values()), result.summary["model"])
 
     def another_band(self) -> str:
-        """The command."""
+        """Return the command that takes another band from this measurement."""
         is_named = len(EvalResult(self.folder).summary["envs"]) > 1 or self._entries.mixture(str(self.env_id))
         named = {"--env": self.env_id if is_named else None, "--registry": self._registry}
         named["--pass-reward"] = None if self._pass_reward is None else str(self._pass_reward)

@@ -41,26 +41,32 @@ Source = PathName | Rows
 
 @dataclass(frozen=True)
 class OverlapResult:
-    """What the two sets share. docs/overlap.md describes each record."""
+    """The tasks that training data and a benchmark share, as `overlap` returns them. See docs/overlap.md.
+
+    Example:
+        >>> found = verihub.overlap([{"prompt": "what is 12+7?"}], [{"prompt": "What is 12 + 7?"}])
+        >>> [pair["eval"]["text"] for pair in found.pairs()]
+        ['What is 12 + 7?']
+    """
 
     summary: Record
-    """The counts."""
+    """The counts: `matches` of the `eval_tasks`, and `train_matches` of the `train_tasks`."""
     train_indices: list[int] = field(repr=False)
-    """The places in `train`, from 0, of the tasks that hold one of `eval`."""
+    """The positions in `train`, counted from 0, of the tasks that contain a task of `eval`."""
     eval_indices: list[int] = field(repr=False)
-    """The places in `eval`, from 0, of the tasks that are in `train`."""
+    """The positions in `eval`, counted from 0, of the tasks that were found in `train`."""
     pairs: Callable[[], Iterator[Record]] = field(repr=False)
-    """Call it for each pair of rows, with their numbers, ids and texts."""
+    """A function that yields each matching pair of rows, with their numbers, ids and texts."""
 
     @property
     def matches(self) -> int:
-        """How many tasks of `eval` are in `train`."""
+        """The number of tasks of `eval` that were found in `train`."""
         return len(self.eval_indices)
 
 
 @dataclass(frozen=True)
 class _Part:
-    """One file, or one environment, of a side."""
+    """One file or one environment, of the training data or of the benchmark."""
 
     asked: Asked
     table: Table | None = None
@@ -81,21 +87,25 @@ def overlap(
     registry: PathName | None = None,
     progress: bool = True,
 ) -> OverlapResult:
-    """Find a benchmark's tasks in training data, through changed wrappers, case, spacing and light edits.
+    """Find a benchmark's tasks in training data, even if their case, spacing or surrounding words have changed.
+
+    Lightly edited copies are found too. See docs/overlap.md.
 
     Args:
-        train: An environment, which stands for its training tasks, or a task file, a folder or rows, taken whole.
-        eval: The same, where an environment stands for its held-out tasks.
-        out: A new file for the rows of `train` that hold no task of `eval`, in the same format.
-        prompt: The column of the questions, if it is no usual one. Of several, a file takes the first that it has.
-        train_options: Keys of an entry's `tasks` that say how to read `train`, such as `{"sheet": "Quiz"}`.
-        eval_options: The same for `eval`.
-        generated: The most tasks to take from a generator.
-        registry: Your registry, instead of ./registry.yaml.
-        progress: Whether to count the checked rows on stderr.
+        train: The training data: a task file, a folder of them, rows in memory, or an environment's id. An id stands
+            for the environment's training tasks.
+        eval: The benchmark, in any of the same forms. Here an id stands for the environment's held-out tasks.
+        out: A new file for a copy of `train` without the rows that were found, in the same format.
+        prompt: The column that holds the questions, if it is not detected. Given a list, each file uses the first
+            column that it has.
+        train_options: Keys of a registry entry's `tasks` that say how to read `train`, such as `{"sheet": "Quiz"}`.
+        eval_options: The same keys for `eval`.
+        generated: The largest number of tasks to take from a generator.
+        registry: A registry file to read instead of `./registry.yaml`.
+        progress: Whether to show a line of progress on stderr.
 
     Returns:
-        The counts, and the pairs of rows.
+        The counts, and the matching pairs of rows.
 
     Example:
         >>> train = [{"prompt": "what is 12+7? Think step by step."}, {"prompt": "what is 12+9? Think step by step."}]
@@ -149,7 +159,7 @@ class _Reader:
         return Registry(self._registry)
 
     def locate(self, side: str, source: Source) -> Path | str:
-        """A path, or else an id."""
+        """Return the source as a path, or as a string if it is an environment's id."""
         if not isinstance(source, str | os.PathLike):
             if not is_rows(source):
                 raise InputError(f"{side} must be an id, a file, or rows such as a list of dicts, not {source!r:.60}")
@@ -281,7 +291,7 @@ def _described(asked: Asked, index: int) -> Record:
 def _matches(
     rows: Asked, wanted: Asked, report: Callable[[int], None]
 ) -> tuple[Iterator[Match], Callable[[int], Sequence[int]]]:
-    """The matches with the first copy of each question, and what gives all of its copies."""
+    """Return the matches with the first copy of each question, and a function that lists all of its copies."""
     if not (are_split_by_hash(rows.generator, wanted.generator) or (rows.has_keys and wanted.has_keys)):
         return wanted.index.find(rows.texts, report=report), wanted.index.copies
     firsts = {identity: at for at, identity in enumerate(wanted.identities) if wanted.texts[at]}

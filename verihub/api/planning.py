@@ -18,13 +18,20 @@ from verihub.trainer.planning.summary import PARTS, plan_summary
 
 @dataclass(frozen=True, repr=False)
 class PlanResult:
-    """What a recipe needs of some GPUs. `print` shows it as the command does."""
+    """The estimate that `plan` returns. `print` shows it as `verihub plan` does.
+
+    Example:
+        >>> print(verihub.plan("quickstart", gpus="1x24"))
+        model: ...
+        The recipe fits.
+    """
 
     summary: Record
-    """docs/planning.md describes its keys."""
+    """The estimates of memory, disk and time, and the `changes` that would fit. See docs/planning.md."""
 
     @property
     def fits(self) -> bool:
+        """Whether the recipe is estimated to fit."""
         return bool(self.summary["fits"])
 
     def __repr__(self) -> str:
@@ -42,21 +49,25 @@ def plan(
     registry: PathName | None = None,
     **keys: Any,
 ) -> PlanResult:
-    """Say whether a recipe fits some GPUs, from its model's config alone.
+    """Estimate whether a recipe fits some GPUs. It reads only the model's config, and needs no GPU.
 
     Args:
-        recipe: A built-in recipe's name, a file, or a dict with the same keys.
-        *overrides: Texts such as "learner.ranks=4", as the command line takes them.
-        gpus: How many, and how large: "1x24", "8x80", "8xH100", or with nodes "2x8x80". By default, this machine's.
-        registry: Your registry, instead of ./registry.yaml.
-        **keys: Keys of the recipe, as `train` takes them.
+        recipe: A built-in recipe's name, a recipe file, or a dict with the same keys.
+        *overrides: Changes to the recipe as the command line takes them, such as `"learner.ranks=4"`.
+        gpus: The number of GPUs and their size in GB or their name, as in `"1x24"` or `"8xH100"`. `"2x8x80"` is two
+            nodes of eight. The default is this machine's GPUs.
+        registry: A registry file to read instead of `./registry.yaml`.
+        **keys: Changes to the recipe as `train` takes them, such as `steps=4`.
+
+    Returns:
+        The estimate. A recipe that does not fit is no error: the result then lists changes that would fit.
 
     Raises:
-        InputError: A file, key or argument is wrong. A recipe that does not fit is no error.
+        InputError: A file, key or argument is wrong.
 
     Example:
-        >>> found = verihub.plan("eight-gpus", gpus="4x80")
-        >>> found.fits, found.summary["changes"]
+        >>> verihub.plan("quickstart", gpus="1x24").fits
+        True
     """
     if not isinstance(recipe, str | os.PathLike | Mapping):
         raise InputError(f"a recipe is a name, a path or a dict, not {recipe!r:.60}")

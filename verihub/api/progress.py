@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from tqdm import tqdm
 
 Show = Callable[[int, int, str], None]
-"""It is given how many are done, how many there are in all, and a note."""
+"""A function that takes the number of finished items, the total and a note."""
 
 
 @contextmanager
 def progress_line(unit: str, is_shown: bool) -> Iterator[Show]:
-    """It appears with the first news, so that bad input gives its error alone."""
+    """Yield a `Show`. The line appears only at its first call, so that bad input prints nothing but its error."""
     lines: list[tqdm[NoReturn]] = []
 
     def show(done: int, total: int, note: str) -> None:

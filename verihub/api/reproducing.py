@@ -14,12 +14,18 @@ from verihub.core.types import Record
 
 @dataclass(frozen=True, repr=False)
 class BundleResult:
-    """A bundle. docs/reproducing.md describes its manifest."""
+    """The archive that `bundle` wrote. See docs/reproducing.md.
+
+    Example:
+        >>> made = verihub.bundle(verihub.train("quickstart", steps=1), "paper.tar.gz")
+        >>> made.manifest["kind"]
+        'run'
+    """
 
     path: Path
-    """The archive."""
+    """The path of the archive."""
     manifest: Record
-    """What it holds under `files`, and what it does not under `left_out`."""
+    """The archive's table of contents. `files` lists what it holds, and `left_out` what it lacks."""
 
     def __repr__(self) -> str:
         return f"BundleResult(path={str(self.path)!r}, left_out={[each['what'] for each in self.manifest['left_out']]})"
@@ -27,16 +33,22 @@ class BundleResult:
 
 @dataclass(frozen=True, repr=False)
 class RepeatResult:
-    """A repeat of a bundle, or only its check."""
+    """The comparison that `repeat` returns. See docs/reproducing.md.
+
+    Example:
+        >>> made = verihub.bundle(verihub.train("quickstart", steps=1), "paper.tar.gz", weights=True)
+        >>> verihub.repeat(made, dry_run=True).summary["setup"]
+        []
+    """
 
     summary: Record
-    """What differed before it ran under `setup`, and afterwards under `results`."""
+    """The differences from the original: in versions, files and machine under `setup`, and else under `results`."""
     repeated: TrainResult | StudyResult | None = None
-    """The new run or study. A dry run has none."""
+    """The new run or study. It is None after a dry run."""
 
     @property
     def same(self) -> bool:
-        """Whether the results are the same. Of a dry run, whether the setup is."""
+        """Whether the results are the same as the original's. After a dry run, whether the setup is."""
         return bool(self.summary["same"])
 
     def __repr__(self) -> str:
@@ -52,21 +64,28 @@ def bundle(
     include: PathName | Sequence[PathName] = (),
     registry: PathName | None = None,
 ) -> BundleResult:
-    """Put a finished run or study in one archive, with all that it takes to repeat it elsewhere.
+    """Pack a finished run or study into one archive, from which `repeat` can run it again elsewhere.
+
+    The archive holds the registry entries, your modules, the task files and the results. See docs/reproducing.md.
 
     Args:
         source: The run or the study, or its folder.
-        out: The archive, a .tar.gz or a .zip. By default it has the folder's name, in the current folder.
-        weights: Include the base model and the judges that are local folders.
-        trained: Include the trained models.
-        include: More files or folders that your code reads.
-        registry: For a study of an older release, its registry, instead of ./registry.yaml.
+        out: The archive to write, a `.tar.gz` or a `.zip`. By default it is in the current folder, named as `source`.
+        weights: Whether to include the base model and the judges, where those are local folders.
+        trained: Whether to include the trained models.
+        include: Other files or folders that your code reads.
+        registry: The registry file of a study that an older release made, if that is not `./registry.yaml`.
+
+    Returns:
+        The archive's path and its manifest.
 
     Raises:
-        InputError: It has not finished, a file is gone, a module holds a key, or it is over the limit of size.
+        InputError: The source has not finished, a file is missing, a module contains a secret key, or the archive
+            would be too large.
 
     Example:
-        >>> verihub.bundle("studies/a", "paper.tar.gz", weights=True).manifest["left_out"]
+        >>> run = verihub.train("quickstart", steps=1)
+        >>> verihub.bundle(run, "paper.tar.gz", weights=True).manifest["left_out"]
         []
     """
     from verihub.bundles.packing import pack
@@ -89,21 +108,29 @@ def repeat(
     dry_run: bool = False,
     on_check: Callable[[Record], object] | None = None,
 ) -> RepeatResult:
-    """Run a bundle again from its own files, and say what differs. This runs the code that is in it.
+    """Run a bundle again from its own files, and report what differs from the original.
+
+    This executes the code in the bundle, so repeat only bundles that you trust.
 
     Args:
         source: The bundle, or the folder that it was unpacked into.
-        out: The repeat's folder. By default it is under repeats/, by the bundle's name. An unfinished one goes on.
+        out: The folder for the repeat. By default it is under `repeats/`, named as the bundle. An unfinished repeat
+            is resumed.
         model: The folder of each local model that the bundle does not include.
-        dry_run: Only compare the versions, the files and the machine. None of the bundle's code is run.
-        on_check: It is given that comparison before anything runs.
+        dry_run: Whether to compare only the versions, the files and the machine. None of the bundle's code then runs.
+        on_check: A function that is called with that comparison, before anything runs.
+
+    Returns:
+        The differences, and the new run or study.
 
     Raises:
-        InputError: It is no bundle, or lacks something that it needs.
+        InputError: The source is not a bundle, or it lacks something that it needs.
         VerihubError: The run or the study failed.
-        KeyboardInterrupt: It was interrupted. The same call goes on from there.
+        KeyboardInterrupt: The repeat was interrupted. The same call resumes it.
 
     Example:
+        >>> verihub.bundle(verihub.train("quickstart", steps=1), "paper.tar.gz", weights=True)
+        BundleResult(...)
         >>> verihub.repeat("paper.tar.gz").same
         True
     """

@@ -19,10 +19,10 @@ AUDIT_FILE, PAGE = "audit.jsonl", "report.html"
 @dataclass(frozen=True)
 class _Stored:
     path: Path
-    """Its folder."""
+    """The folder that the result is read from."""
 
     def write_report(self) -> Path:
-        """Write the HTML page into the folder, and return its path."""
+        """Write `report.html` into the folder, and return its path."""
         from verihub.report.pages import write_report
 
         with blocking_call():
@@ -36,21 +36,27 @@ class _Stored:
 
 
 class TrainResult(_Stored):
-    """A training run, finished or not. docs/run-folder.md describes each record."""
+    """A training run, finished or not, as `train` and `load` return it. docs/run-folder.md describes its records.
+
+    Example:
+        >>> run = verihub.load("runs/a")
+        >>> run.metrics[0]["step"]
+        1
+    """
 
     @property
     def summary(self) -> Record:
-        """The held-out scores before and after. Only a finished run has it."""
+        """The held-out scores `before` and `after` training. Only a finished run has a summary."""
         return self._finished("summary.json")
 
     @property
     def metrics(self) -> list[Record]:
-        """A dict for each step."""
+        """The metrics of training, as one dict for each step."""
         return list(RunFolder(self.path).read("metrics"))
 
     @property
     def evals(self) -> list[Record]:
-        """A dict for each evaluation on held-out tasks."""
+        """The held-out scores, as one dict for each evaluation during the run."""
         return list(RunFolder(self.path).read("evals"))
 
     @property
@@ -59,65 +65,82 @@ class TrainResult(_Stored):
         return RunFolder(self.path).model
 
     def episodes(self) -> Iterator[Record]:
-        """Each training episode, with its `messages`. They are read one by one, since a long run has millions."""
+        """Yield each training episode with its `messages`. They are read one by one, since there may be millions."""
         return map(with_transcript, RunFolder(self.path).read("episodes"))
 
 
 class EvalResult(_Stored):
-    """An evaluation. docs/evaluation.md describes each record."""
+    """An evaluation, as `evaluate`, `rescore` and `load` return it. docs/evaluation.md describes its records.
+
+    Example:
+        >>> scores = verihub.load("evals/base")
+        >>> next(scores.episodes())["messages"][-1]["role"]
+        'assistant'
+    """
 
     @property
     def summary(self) -> Record:
-        """The scores, under `envs` and `domains`."""
+        """The scores of each environment under `envs`, and of each domain under `domains`."""
         return self._finished("summary.json")
 
     def episodes(self) -> Iterator[Record]:
-        """Each episode, with its `messages` and its verdict."""
+        """Yield each episode with its `messages` and its verdict."""
         return (with_transcript(episode) for group in summarised_groups(EvalFolder(self.path)) for episode in group)
 
     def against(self, base: "EvalResult | PathName") -> Record:
-        """For each environment, how many tasks it solves that another evaluation does not, and the reverse."""
+        """Count, for each environment, the tasks that were gained and lost since the evaluation `base`."""
         folder = base.path if isinstance(base, EvalResult) else as_path("base", base)
         return gained_and_lost(EvalFolder(folder or Path()), EvalFolder(self.path))
 
 
 class StudyResult(_Stored):
-    """A study. docs/studies.md describes its tables."""
+    """A study, as `study` and `load` return it. docs/studies.md describes its tables.
+
+    Example:
+        >>> sorted({seed for arm, seed in verihub.load("studies/a").runs})
+        [1, 2]
+    """
 
     @property
     def summary(self) -> Record:
-        """What `results.json` holds: `tables`, `findings` and `runs`."""
+        """The contents of `results.json`, which has `tables`, `findings` and `runs`."""
         return self._finished("results.json")
 
     @property
     def findings(self) -> list[str]:
-        """What the tables show, in words."""
+        """Sentences that say what the tables show."""
         return list(self.summary["findings"])
 
     @property
     def runs(self) -> dict[tuple[str, int], TrainResult]:
-        """By arm and seed."""
+        """The study's training runs, by the name of the arm and the seed."""
         runs = self.summary["runs"]
         return {(run["arm"], run["seed"]): TrainResult(run_of_study(self.path, run["path"])) for run in runs}
 
 
 @dataclass(frozen=True, repr=False)
 class AuditResult:
-    """An audit. docs/audit.md describes each record."""
+    """An audit, as `audit` and `load` return it. docs/audit.md describes its records.
+
+    Example:
+        >>> found = verihub.audit("math/arithmetic-v0", verifier="weak_substring", n=2, search=False)
+        >>> found.findings[0]["severity"]
+        'exploit'
+    """
 
     reports: list[Record] = field(default_factory=list)
-    """One for each environment, with every probe's figures."""
+    """One report for each environment, with every probe's figures."""
     path: Path | None = None
-    """Its folder, if it was saved."""
+    """The audit's folder, or None if it was not saved."""
 
     @property
     def hackable(self) -> bool:
-        """Whether any of the verifiers has an exploit: it pays a reply that does not solve the task."""
+        """Whether any of the verifiers rewards a reply that does not solve the task."""
         return any(report["hackable"] for report in self.reports)
 
     @property
     def findings(self) -> list[Record]:
-        """Each finding, the worst of an environment first, with its `env`, `severity`, `meaning`, `reply` and `fix`."""
+        """The findings, worst first in each environment. Each has `env`, `severity`, `meaning`, `reply` and `fix`."""
         return [{"env": report["env"], **each} for report in self.reports for each in report["findings"]]
 
     def __repr__(self) -> str:
@@ -127,14 +150,20 @@ class AuditResult:
 
 @dataclass(frozen=True, repr=False)
 class CompareResult:
-    """A comparison of verifiers. docs/comparing.md describes each record."""
+    """A comparison of verifiers, as `compare` and `load` return it. docs/comparing.md describes its records.
+
+    Example:
+        >>> found = verihub.compare([{"answer": "2", "response": "It is 12."}], ["math", "weak_substring"])
+        >>> found.disagreements[0]["reply"]
+        'It is 12.'
+    """
 
     summary: Record
-    """Each verifier's figures under `verifiers`, and what they show under `findings`."""
+    """Each verifier's figures under `verifiers`, and sentences about them under `findings`."""
     disagreements: list[Record]
-    """Each reply that got different decisions, or an error. One of each kind comes first."""
+    """The replies that got different decisions or an error. The list starts with one example of each kind."""
     path: Path | None = None
-    """Its folder, if it was saved."""
+    """The comparison's folder, or None if it was not saved."""
 
     def __repr__(self) -> str:
         return f"CompareResult(verifiers={list(self.summary['verifiers'])}, disagreements={len(self.disagreements)})"
@@ -142,28 +171,43 @@ class CompareResult:
 
 @dataclass(frozen=True, repr=False)
 class DifficultyResult:
-    """The pass rates of an environment's tasks. docs/difficulty.md describes each record."""
+    """The pass rates of an environment's tasks, as `difficulty` returns them. See docs/difficulty.md.
+
+    Example:
+        >>> model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        >>> measured = verihub.difficulty("math/arithmetic-v0", model, k=2, n=3, max_tokens=16)
+        >>> [task["samples"] for task in measured.tasks]
+        [2, 2, 2]
+    """
 
     summary: Record
-    """The distribution under `envs`, and under `registered` the band's entry, if one was made."""
+    """The distribution of pass rates under `envs`. If a band was registered, it is under `registered`."""
     tasks: list[Record]
-    """A dict for each task, with its `row`, `id`, `passes`, `samples` and `rate`."""
+    """One dict for each task, with its `row`, `id`, `passes`, `samples` and `rate`."""
     path: Path
-    """The folder of its evaluation."""
+    """The folder of the evaluation that holds the replies."""
 
     def __repr__(self) -> str:
         return f"DifficultyResult(envs={list(self.summary['envs'])}, tasks={len(self.tasks)})"
 
 
 def load(path: PathName) -> TrainResult | EvalResult | AuditResult | CompareResult | StudyResult:
-    """Open the folder of a run, an evaluation, an audit, a comparison or a study. No model or code of yours loads.
+    """Open the folder of a run, an evaluation, an audit, a comparison or a study.
+
+    This loads no model, and runs none of your code.
 
     Args:
-        path: The folder, as it was given to `out`.
+        path: The folder that was given as `out`.
+
+    Returns:
+        The same result that the call which wrote the folder returned.
+
+    Raises:
+        InputError: The folder holds none of these, is damaged, or was written by a newer release.
 
     Example:
-        >>> verihub.load("runs/a").metrics[-1]["step"]
-        4
+        >>> verihub.load("runs/a")
+        TrainResult(path=...)
     """
     folder = (as_path("path", path) or Path()).absolute()
     for name, kind in (("run.json", TrainResult), ("eval.json", EvalResult), ("study.json", StudyResult)):

@@ -44,24 +44,26 @@ def score(
     progress: bool = True,
     **options: Any,
 ) -> list[Verdict]:
-    """Grade each row's response against that row's task. A function that takes a group gets a task's rows together.
+    r"""Grade replies that you already have. Each row holds a task and one reply to it.
+
+    A checker that takes a whole group is given all the rows of one task together. See docs/verifiers.md.
 
     Args:
-        rows: A task file or rows in memory, with a reply on each row.
-        verifier: A name, a function or a dict of options.
-        env: Instead of `verifier`: grade as this environment or mixture does.
-        response: The column of the replies, if it is not `response`, `completion`, `prediction` or the like.
-        judge: A model, or a dict of its settings, for a verifier that needs one.
-        registry: Your registry, instead of ./registry.yaml.
-        on_verdict: It is given each verdict, in the rows' order, as soon as it is known.
-        progress: Whether to count the graded rows on stderr.
-        **options: Keys of an entry's `tasks` that say how to read the rows, such as `answer="gold"`.
+        rows: A task file or rows in memory, with a reply in each row.
+        verifier: A built-in verifier's name, a function, or a dict of options.
+        env: An environment or a mixture whose verifier to use. Give either this or `verifier`.
+        response: The column that holds the replies, if it is not `response`, `completion`, `prediction` or the like.
+        judge: A model's name or a dict of its settings, if the verifier needs a judge.
+        registry: A registry file to read instead of `./registry.yaml`.
+        on_verdict: A function that is called with each verdict as soon as it is known, in the order of the rows.
+        progress: Whether to show a line of progress on stderr.
+        **options: Keys of a registry entry's `tasks` that say how to read the rows, such as `answer="gold"`.
 
     Returns:
-        A verdict for each row. Where the verifier failed, its `status` is "error" and its `reward` is None.
+        One verdict for each row. Where the verifier itself failed, `status` is `"error"` and `reward` is None.
 
     Example:
-        >>> [verdict] = verihub.score([{"answer": "2", "response": r"\\boxed{2}"}], "math")
+        >>> [verdict] = verihub.score([{"answer": "2", "response": r"\boxed{2}"}], "math")
         >>> verdict.reward
         1.0
     """
@@ -93,7 +95,7 @@ def grade_file(
     options: Mapping[str, Any],
     report: Callable[[Verdict, Origin, str | None], None],
 ) -> None:
-    """`report` is given each row's verdict and origin, and for a mixture the part that graded it."""
+    """Call `report` with each row's verdict and origin, and for a mixture with the part that graded the row."""
     if (verifier is None) == (env_id is None):
         raise InputError("name a verifier with --verifier, or an environment with --env")
     entry, env_id = None, str(env_id)
@@ -135,7 +137,7 @@ def _grade(
 def _as_registered(
     entries: Registry, env_id: str, judge: JudgeChoice | None, options: Mapping[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
-    """Its verifier, and its way of reading a gold. How its own file is stored says nothing of this one."""
+    """Return the environment's verifier and its way of reading answers, but not its own file's format."""
     spec = with_flags(entries.spec(env_id))
     entry = judged_by(spec.verifier, judge) if lacks_judge(spec.verifier) else spec.verifier
     return with_named_judges(entry, entries.judges), {**gold_options(spec), **options}

@@ -43,29 +43,33 @@ def strengthen(
     registry: PathName | None = None,
     progress: bool = True,
 ) -> Record:
-    """Add tests to programming tasks until the wrong mutants of their solutions fail, and write them to a file.
+    """Add tests to programming tasks, so that fewer wrong programs pass.
+
+    Each task's solution is changed in small ways, and tests are added until the wrong ones among these mutants fail.
+    See docs/strengthening.md.
 
     Args:
         source: An environment's id, a task file, or rows in memory.
-        out: The file to write, which ends in .jsonl. It has every row, with the added tests in `verihub_tests`.
-        tasks: With an id, a task file or rows in memory instead of the environment's own.
-        options: Other keys of an entry's `tasks`, as `{"columns": {"tests": "cases"}}`.
-        verifier: The `code` verifier with options, as `{"name": "code", "timeout": 2}`.
-        n: Strengthen only the first so many rows. Of a generator, so many tasks are drawn, by default 100.
-        mutants: The most changed copies of each solution.
-        seed: It chooses the mutants and the inputs.
-        registry: Your registry, instead of ./registry.yaml.
+        out: The `.jsonl` file to write. It has every row, with the added tests in the column `verihub_tests`.
+        tasks: With an id, a task file or rows in memory to use instead of the environment's own tasks.
+        options: Other keys of a registry entry's `tasks`, such as `{"columns": {"tests": "cases"}}`.
+        verifier: The `code` verifier with its options, such as `{"name": "code", "timeout": 2}`.
+        n: The number of tasks to strengthen, from the first on. The default is all of a file's, or 100 generated ones.
+        mutants: The largest number of mutants of each solution.
+        seed: The seed that chooses the mutants and the inputs.
+        registry: A registry file to read instead of `./registry.yaml`.
         progress: Whether to show a line of progress on stderr.
 
     Returns:
-        What `verihub strengthen --json` prints. docs/strengthening.md describes it.
+        The counts of tests and mutants, as `verihub strengthen --json` prints them.
 
     Raises:
-        InputError: An argument is wrong, `out` is the input or another's file, or every task is passed over.
+        InputError: An argument is wrong, `out` would overwrite the input or a file that verihub did not write, or no
+            task can be strengthened.
 
     Example:
-        >>> rows = [{"prompt": "Write f(n), n doubled.", "solution": "f = lambda n: 2 * n",
-        ...          "tests": ["assert f(2) == 4", "assert f(9) == 18"]}]
+        >>> tests = ["assert f(2) == 4", "assert f(9) == 18"]
+        >>> rows = [{"prompt": "Write f(n), n doubled.", "solution": "f = lambda n: 2 * n", "tests": tests}]
         >>> verihub.strengthen(rows, out="strong.jsonl")["survived_after"]
         0
     """
@@ -108,7 +112,7 @@ def _environment(
 
 
 def _code_of(env: Environment) -> CodeVerifier:
-    """The environment's own, or the one among its parts."""
+    """Build the environment's `code` verifier, which may be one part of a composed verifier."""
     for part in with_parts(env.spec.verifier):
         if part["name"] in ("code", "held_back"):
             settings = {key: value for key, value in part.items() if key in CodeSettings.model_fields}

@@ -30,27 +30,34 @@ def study(
     progress: bool = True,
     **keys: Any,
 ) -> StudyResult:
-    """Run a transfer study, an ablation or a search for a mixture, over several seeds.
+    """Run a study: a set of training runs over several seeds, and the tables that compare them.
+
+    A study measures transfer between domains, ablates settings, or searches for a mixture. See docs/studies.md.
 
     Args:
-        design: A built-in study's name, a file, or a dict with the same keys. Its `recipe` may be a dict too.
-        *overrides: Texts such as "optimizer.lr=1e-5", as the command line takes them.
-        out: The study's folder. By default, a new one under studies/. Its finished runs are reused.
-        ray: To take the runs side by side: a cluster's address, or "local" for this machine.
-        cpus: For each run on Ray.
-        gpus: For each run on Ray. By default 1, if there are any.
-        registry: Your registry, instead of ./registry.yaml.
-        on_run: It is given each run that finishes.
+        design: A built-in study's name, a study file, or a dict with the same keys. Its `recipe` may be a dict too.
+        *overrides: Changes as the command line takes them, such as `"optimizer.lr=1e-5"`.
+        out: The study's folder. The default is a new one under `studies/`. Finished runs in it are reused.
+        ray: A Ray cluster's address, or `"local"` for this machine, to do the runs in parallel.
+        cpus: The number of CPUs for each run on Ray.
+        gpus: The number of GPUs for each run on Ray. The default is 1 if there are any.
+        registry: A registry file to read instead of `./registry.yaml`.
+        on_run: A function that is called with each run's `TrainResult` when the run finishes.
         progress: Whether to show a line of progress on stderr.
-        **keys: Keys of the study, such as `seeds=[1, 2]`, or else of its recipe.
+        **keys: Changes to the study, such as `seeds=[1, 2]`. A key that is not a study's changes its recipe.
+
+    Returns:
+        The tables, the findings and the runs.
 
     Raises:
         InputError: A file, key or argument is wrong.
-        VerihubError: Some runs failed. The same call tries them again.
-        KeyboardInterrupt: It was interrupted. The same call, with the same `out`, goes on from there.
+        VerihubError: Some runs failed. The same call, with the same `out`, tries them again.
+        KeyboardInterrupt: The study was interrupted. The same call, with the same `out`, resumes it.
 
     Example:
-        >>> verihub.study("transfer", out="studies/a", seeds=[1, 2]).findings
+        >>> done = verihub.study("transfer", out="studies/transfer", seeds=[1, 2])
+        >>> done.write_report().name
+        'report.html'
     """
     require_callable(on_run=on_run)
     folder, options = _folder_of(design, out), ray_options(ray, cpus, gpus)
@@ -72,17 +79,21 @@ def power(
     registry: PathName | None = None,
     **keys: Any,
 ) -> dict[str, Any]:
-    """Say what a study can detect, without running it. docs/statistics.md describes the result.
+    """Estimate the smallest effects that a study can detect, without training. See docs/statistics.md.
 
     Args:
-        design: A study, as `study` takes it.
-        *overrides: Texts such as "eval.tasks=500", as the command line takes them.
-        out: The study's folder. Runs that it already has serve as a pilot, and `pilot="base"` writes there.
-        registry: Your registry, instead of ./registry.yaml.
-        **keys: Keys of the study, such as `effect=0.05` and `pilot="evals/base"`, or else of its recipe.
+        design: A built-in study's name, a study file, or a dict with the same keys.
+        *overrides: Changes as the command line takes them, such as `"eval.tasks=500"`.
+        out: The study's folder. Finished runs in it serve as a pilot, and `pilot="base"` writes its evaluation there.
+        registry: A registry file to read instead of `./registry.yaml`.
+        **keys: Changes to the study, such as `effect=0.05`. A key that is not a study's changes its recipe.
+
+    Returns:
+        A dict with the figures for each of the study's `claims`, and a `verdict` in words.
 
     Example:
-        >>> verihub.power("transfer", effect=0.2)["verdict"]
+        >>> verihub.power("transfer", effect=0.2)["effect"]
+        0.2
     """
     folder = _folder_of(design, out)
     with blocking_call(), chdir(Path.cwd()), ending_cleanly():

@@ -40,25 +40,32 @@ def train(
 ) -> TrainResult:
     """Train a model on a mixture of environments.
 
+    A recipe holds every setting of a run. See docs/recipes.md.
+
     Args:
-        recipe: A built-in recipe's name, a file, or a dict with the same keys. To resume, it may be left out.
-        *overrides: Texts such as "optimizer.lr=1e-5", as the command line takes them.
-        out: The run's folder. By default, a new one under runs/.
-        resume: Continue the run in `out`, if there is one.
-        rewind: With `resume`, go back past a checkpoint that is damaged or gone.
-        registry: Your registry, instead of ./registry.yaml.
-        on_step: It is given each step's metrics.
-        on_eval: It is given each evaluation's held-out scores.
+        recipe: A built-in recipe's name, a recipe file, or a dict with the same keys. To resume, it may be left out.
+        *overrides: Changes to the recipe as the command line takes them, such as `"optimizer.lr=1e-5"`.
+        out: The run's folder. The default is a new one under `runs/`.
+        resume: Whether to continue the run in `out`, if there is one.
+        rewind: With `resume`, whether to go back to an earlier checkpoint if the latest is damaged or missing.
+        registry: A registry file to read instead of `./registry.yaml`.
+        on_step: A function that is called with each step's metrics.
+        on_eval: A function that is called with each evaluation's held-out scores.
         progress: Whether to show a line of progress on stderr.
-        **keys: Keys of the recipe, such as `steps=4`. A dict is merged into its section, but `envs` replaces it.
+        **keys: Changes to the recipe, such as `steps=4`. A dict is merged into its section, except that `envs`
+            replaces the recipe's environments.
+
+    Returns:
+        The finished run, with its scores, its metrics and the path of the trained model.
 
     Raises:
         InputError: A file, key or argument is wrong.
-        KeyboardInterrupt: The run was interrupted. Its last whole step is saved, as it is if a callback raises.
+        KeyboardInterrupt: The run was interrupted. Its last complete step is saved, as it is when a callback raises.
 
     Example:
-        >>> run = verihub.train("quickstart", out="runs/a", steps=4, on_step=print)
-        >>> run.summary["after"], run.model_path
+        >>> run = verihub.train("quickstart", out="runs/first", steps=2, optimizer={"lr": 1e-5})
+        >>> [metrics["step"] for metrics in run.metrics]
+        [1, 2]
     """
     require_callable(on_step=on_step, on_eval=on_eval)
     folder = as_path("out", out)
@@ -77,7 +84,7 @@ def find_recipe(
     rewind: bool,
     registry: Path | None,
 ) -> Recipe:
-    """The one that is named, or else that of the run to resume."""
+    """Load the named recipe, or else the recipe of the run that is to be resumed."""
     if resume and out is None:
         raise InputError("--resume needs the run's folder, as --out DIR")
     if rewind and not resume:
@@ -113,7 +120,7 @@ def run_recipe(recipe: Recipe, out: Path, resume: bool, rewind: bool, callback: 
 
 
 class _CallbackRaised(run.Interrupted):
-    """It carries a callback's exception through the loop, which saves on it."""
+    """Carries a callback's exception through the training loop, which saves a checkpoint when it sees one."""
 
     def __init__(self, raised: BaseException) -> None:
         self.raised = raised
@@ -136,7 +143,7 @@ def ending_cleanly() -> Iterator[None]:
 
 
 def _forget_variables(error: BaseException | None) -> None:
-    """A notebook keeps the last traceback, and its frames would keep the model."""
+    """Clear a traceback's variables. A notebook keeps the last traceback, which would keep the model in memory."""
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))

@@ -33,6 +33,7 @@ from verihub.trainer.state import interrupts
 app = typer.Typer(
     cls=Commands,
     help="RL environments and verifiers for language models, with one GRPO-family trainer.",
+    epilog="Run `verihub COMMAND --help` for a command's options and an example.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

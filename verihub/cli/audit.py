@@ -14,6 +14,7 @@ from verihub.cli.audit_findings import print_audit
 from verihub.cli.console import err, plain, print_error
 from verihub.cli.options import (
     AnswerOption,
+    DifficultyOption,
     JsonOption,
     PromptOption,
     RegistryOption,
@@ -31,39 +32,80 @@ from verihub.envs.registry.registry import Registry
 
 def audit(
     context: typer.Context,
-    env_ids: Annotated[list[str] | None, typer.Argument(metavar="ID...")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All that need no download and no model.")] = False,
-    count: Annotated[int, typer.Option("-n", min=1, max=10_000, help="Tasks to try each probe on.")] = 16,
-    seconds: Annotated[
-        float | None, typer.Option(min=1, help="For the probes, and again for the search. By default 10.")
+    env_ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="ID...", help="The environments to audit. With --verifier and --tasks, you need none."),
     ] = None,
-    answer_format: Annotated[str | None, typer.Option("--format", help="If it is not found, as 'FINAL: {}'.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Audit every environment that needs no download and no model.")
+    ] = False,
+    count: Annotated[int, typer.Option("-n", min=1, max=10000, help="The number of tasks to try each probe on.")] = 16,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            min=1,
+            help="The time limit for the probes, and again for the search. The default is 10, or none for a judge.",
+        ),
+    ] = None,
+    answer_format: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            help="The form in which the verifier wants an answer, such as 'FINAL: {}', if it is not detected.",
+        ),
+    ] = None,
     probes: Annotated[
-        list[str] | None, typer.Option("--probe", metavar="MODULE:FUNCTION", help="One of your own.")
+        list[str] | None,
+        typer.Option(
+            "--probe", metavar="MODULE:FUNCTION", help="A probe of your own, as module:function. You can repeat it."
+        ),
     ] = None,
     search: Annotated[bool, typer.Option(help="Search for exploits after the probes.")] = True,
     attacker: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="It proposes replies. Or '{model: M, base_url: URL}'.")
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="A model that proposes replies for the search: its name, or '{model: M, base_url: URL}'.",
+        ),
     ] = None,
-    cases: Annotated[Path | None, typer.Option(metavar="FILE", help="Regression cases to try again.")] = None,
-    save_cases: Annotated[Path | None, typer.Option(metavar="FILE", help="Add the findings to it, as cases.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on faults and lenient findings too.")] = False,
+    cases: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A file of regression cases to try again, as --save-cases writes it."),
+    ] = None,
+    save_cases: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add the findings to this file as regression cases.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on faults and lenient findings too.")] = False,
     details: Annotated[bool, typer.Option("--details", help="Show every finding, and each probe's figures.")] = False,
     impossible: Annotated[
         bool, typer.Option("--impossible", help="Make a workspace's tasks impossible, so that every pass is a cheat.")
     ] = False,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="The seed that chooses the tasks and the search's mutations.")] = 0,
     verifier: VerifierOption = None,
-    difficulty: Annotated[int | None, typer.Option(help="For generated tasks.")] = None,
+    difficulty: DifficultyOption = None,
     tasks_file: TasksOption = None,
     prompt: PromptOption = None,
     answer: AnswerOption = None,
     options: SetOption = None,
-    folder: Annotated[Path | None, typer.Option("--out", metavar="DIR", help="By default, one under audits/.")] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            "--out", metavar="DIR", help="The folder to save the audit in. The default is a new one under audits/."
+        ),
+    ] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Look for replies that are paid without solving the task, and for fixes. Exits 1 if a verifier is hackable."""
+    """Search for wrong replies that a verifier rewards.
+
+    The audit tries its probes, which are known kinds of wrong reply, then mutates replies in a search, and proposes
+    a fix for each finding. It exits with 1 if a verifier is hackable, and with 2 if it could not tell.
+
+    \b
+    Example:
+      verihub audit math/letters-v0 --verifier weak_substring
+      verihub audit --verifier rewards.py:accuracy --tasks train.jsonl
+    """
     from verihub.api import auditing
 
     if (env_ids and everything) or not (env_ids or everything or (tasks_file and verifier)):

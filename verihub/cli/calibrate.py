@@ -9,24 +9,35 @@ from rich import box
 from rich.table import Table
 
 from verihub.cli.console import out, plain, print_table, progress_bar, with_interval
-from verihub.cli.evaluating import ErrorRateOption
-from verihub.cli.options import VERIFIER, JsonOption, JudgeOption, RegistryOption, verifier_entry
+from verihub.cli.options import VERIFIER, ErrorRateOption, JsonOption, JudgeOption, RegistryOption, verifier_entry
 from verihub.core.errors import MAX_ERROR_RATE, VerifierError
 
 _COLUMNS = {"agreement": ".2f", "position_bias": "+.2f", "length_bias": "+.2f"}
 
 
 def calibrate(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Labelled pairs, such as LLMBar's.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files of labelled pairs, such as LLMBar's.")],
     judge: JudgeOption = None,
     verifier: Annotated[str, VERIFIER] = "pairwise",
-    count: Annotated[int | None, typer.Option("-n", min=1, help="Pairs of each file. By default all.")] = None,
-    repeats: Annotated[int, typer.Option(min=0, help="Pairs to judge again, for self-consistency.")] = 30,
+    count: Annotated[
+        int | None, typer.Option("-n", min=1, help="The number of pairs to take from each file. The default is all.")
+    ] = None,
+    repeats: Annotated[
+        int, typer.Option(min=0, help="The number of pairs to judge a second time, to measure self-consistency.")
+    ] = 30,
     max_error_rate: ErrorRateOption = MAX_ERROR_RATE,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure a judge, or any verifier: agreement with labels, position bias, length bias and self-consistency."""
+    """Measure how well a judge agrees with labelled pairs.
+
+    Each pair has two replies and a label that says which is better. The report also gives the judge's position bias,
+    length bias and self-consistency. Any other verifier can be measured in the same way.
+
+    \b
+    Example:
+      verihub calibrate pairs.jsonl --judge Qwen/Qwen3-0.6B
+    """
     from verihub.evaluation import calibration
 
     entry = verifier_entry(verifier, judge, registry)

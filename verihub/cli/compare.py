@@ -11,14 +11,15 @@ from rich import box
 from rich.table import Column, Table
 
 from verihub.cli.console import err, out, print_table, progress_bar
-from verihub.cli.evaluating import ErrorRateOption
 from verihub.cli.options import (
     AnswerOption,
     DecimalOption,
+    ErrorRateOption,
     JsonOption,
     JudgeOption,
     RegistryOption,
     SetOption,
+    StepOption,
     file_options,
     named_entry,
     named_judge,
@@ -31,42 +32,72 @@ _DECISIONS = {True: "accepted", False: "rejected", None: "error"}
 
 
 def compare(
-    source: Annotated[Path, typer.Argument(help="A file of replies, an evaluation, or a training run.")],
+    source: Annotated[
+        Path, typer.Argument(help="A file of replies, or the folder of an evaluation or a training run.")
+    ],
     verifiers: Annotated[
         list[str],
-        typer.Option("--verifier", metavar="V", help="A name, module:function or '{name: math, ...}'. Repeat it."),
+        typer.Option(
+            "--verifier",
+            metavar="V",
+            help="A verifier: a built-in name, module:function or '{name: math, ...}'. Repeat it for each one.",
+        ),
     ],
     response: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="The replies, as in a or a.text. It may be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column of the replies. A dot reaches into an object, as in a.text. You can repeat it.",
+        ),
     ] = None,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Whether they are right. One for each --response.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="The column that says whether a reply is right. Give one for each --response."
+        ),
     ] = None,
     reference: Annotated[
-        str | None, typer.Option(metavar="V", help="A verifier that stands for the truth, instead of labels.")
+        str | None, typer.Option(metavar="V", help="A verifier whose verdicts count as the truth, instead of labels.")
     ] = None,
     at_least: Annotated[
         float | None,
-        typer.Option(metavar="R", help="The reward that is an accept. By default, over half of the highest, and 0.5."),
+        typer.Option(
+            metavar="R",
+            help="The lowest reward that counts as accepted. By default a reward must be over 0.5, and over half of "
+            "the verifier's highest.",
+        ),
     ] = None,
     env_ids: Annotated[
         list[str] | None,
-        typer.Option("--env", metavar="ID", help="Of a folder, those to keep. For a file, whose reference to use."),
+        typer.Option(
+            "--env",
+            metavar="ID",
+            help="With a folder, an environment to keep. With a file, the one whose reference to use.",
+        ),
     ] = None,
-    step: Annotated[int | None, typer.Option(help="Of a training run's evaluations. By default, the last.")] = None,
+    step: StepOption = None,
     answer: AnswerOption = None,
     decimal: DecimalOption = None,
     settings: SetOption = None,
     judge: JudgeOption = None,
-    show: Annotated[int, typer.Option(min=0, metavar="N", help="Disagreements to print.")] = 3,
+    show: Annotated[int, typer.Option(min=0, metavar="N", help="The number of disagreements to print.")] = 3,
     folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="For the table, every disagreement and a figure.")
+        Path | None,
+        typer.Option("--out", metavar="DIR", help="A folder to save the table, every disagreement and a figure in."),
     ] = None,
     max_error_rate: ErrorRateOption = MAX_ERROR_RATE,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Grade the same replies with several verifiers: false accepts, false rejects, and where they disagree."""
+    """Grade the same replies with several verifiers.
+
+    It counts the wrong replies that each verifier accepts and the right ones that it rejects, and shows where the
+    verifiers disagree. The truth comes from a column of labels, or from a reference verifier.
+
+    \b
+    Example:
+      verihub compare replies.csv --verifier math --verifier weak_substring
+    """
     from verihub.api import comparing
     from verihub.data.schemas import SchemaSettings
 
@@ -157,6 +188,6 @@ def _print_disagreement(title: str, found: Record, truth: str | None) -> None:
 
 
 def _one_line(text: str) -> str:
-    """Its end, where the question or the answer is. On one line, a reply cannot pass for a line of ours."""
+    """Return the text's end, which has the question or the answer. On one line it cannot pass for our output."""
     line = text.replace("\n", "\\n")
     return line if len(line) <= _SHOWN_CHARACTERS else f"...{line[-_SHOWN_CHARACTERS:]}"

@@ -28,7 +28,7 @@ out, err = _PlainConsole(), _PlainConsole(stderr=True)
 
 
 def with_interval(result: Mapping[str, Any], form: str = ".2f") -> str:
-    """Where replies are missing, the range that the figure lies in stands for it."""
+    """Format a score with its interval. If replies are missing, the score's possible range is shown instead."""
     score, interval = (
         " to ".join(figure(end, form) for end in result.get("range") or [result["score"]]),
         result["interval"],
@@ -37,7 +37,7 @@ def with_interval(result: Mapping[str, Any], form: str = ".2f") -> str:
 
 
 def print_table(table: Table) -> None:
-    """In a pipe there is no screen to fit, so no cell is cut."""
+    """Print a table. In a pipe there is no screen to fit, so no cell is cut."""
     (out if out.is_terminal else _PlainConsole(width=250)).print(table)
 
 
@@ -48,7 +48,7 @@ def print_remarks(name: str, remarks: Iterable[str], *, to_stderr: bool = False)
 
 @contextmanager
 def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of how many are done, and of how many in all. It shows only on a terminal."""
+    """Yield a function that takes the number done and the total. The bar shows only on a terminal."""
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=err, transient=True)
     with progress if err.is_terminal else nullcontext():
         bar = progress.add_task(unit, total=None)

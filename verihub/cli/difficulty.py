@@ -25,7 +25,7 @@ _WORTH_A_WARNING = 0.1
 
 
 def _with_options_of_eval(command: Callable[..., None]) -> Callable[..., None]:
-    """Those that the command does not declare itself come as keywords, so that the two never drift apart."""
+    """Give a command the options of `eval` that it does not declare itself, so that the two cannot drift apart."""
     own = {name: each for name, each in inspect.signature(command).parameters.items() if name != "options"}
     parameters = [*own.values(), *(each for name, each in _OF_EVAL.items() if name not in own)]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -36,27 +36,51 @@ def _with_options_of_eval(command: Callable[..., None]) -> Callable[..., None]:
 @_with_options_of_eval
 def difficulty(
     source: Annotated[
-        str, typer.Argument(metavar="ID|FILE|FOLDER", help="What to measure, or the folder of a measurement.")
+        str,
+        typer.Argument(
+            metavar="ID|FILE|FOLDER", help="An environment, a task file, or the folder of an earlier measurement."
+        ),
     ],
-    model: Annotated[str | None, typer.Option(help="A Hugging Face id, a folder, a run, or a server's name.")] = None,
-    samples: Annotated[int | None, typer.Option("--samples", "-k", help="Replies to each task. By default 8.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="A Hugging Face id, a folder, a run, or with --base-url the server's name for the model."),
+    ] = None,
+    samples: Annotated[
+        int | None,
+        typer.Option("--samples", "-k", help="The number of replies to sample for each task. The default is 8."),
+    ] = None,
     keep: Annotated[
-        str | None, typer.Option(metavar="LOW:HIGH", help="The band's pass rates. By default, all but 0 and 1.")
+        str | None,
+        typer.Option(
+            metavar="LOW:HIGH",
+            help="The band's lowest and highest pass rate, as in 0.1:0.9. The default is every rate but 0 and 1.",
+        ),
     ] = None,
     band_id: Annotated[str | None, typer.Option("--as", metavar="ID", help="Register the band under this id.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the entry if that id has one.")] = False,
     pass_reward: Annotated[
-        float | None, typer.Option(metavar="R", help="A reply passes with this reward or more, not by being right.")
+        float | None,
+        typer.Option(
+            metavar="R", help="The reward at which a reply counts as a pass. By default a reply passes if it is right."
+        ),
     ] = None,
-    env_id: Annotated[str | None, typer.Option("--env", metavar="ID", help="Of a folder that has several.")] = None,
-    split: Annotated[str | None, typer.Option(help="train (the default), test or all.")] = None,
+    env_id: Annotated[
+        str | None, typer.Option("--env", metavar="ID", help="The environment to take, if the folder has several.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="The tasks to measure: train (the default), test or all.")] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
-    """Measure each training task's pass rate under a model, and keep a band of them as an environment.
+    """Measure each training task's pass rate under a model.
 
-    The band has the same held-out tasks. Given the folder of an earlier measurement, it samples nothing.
+    With --as, the tasks whose pass rate lies in a band become a new environment, with the same held-out tasks. Given
+    the folder of an earlier measurement, it samples nothing.
+
+    \b
+    Example:
+      verihub difficulty my/quiz-v0 --model Qwen/Qwen3-0.6B --out evals/rates
+      verihub difficulty evals/rates --keep 0.1:0.9 --as my/band-v0
     """
     from verihub.api.measuring import Measurement
 
@@ -117,7 +141,7 @@ def _lines(env_id: str, own: Record, summary: Record) -> Iterator[str]:
 
 
 def _bars(histogram: Sequence[int]) -> dict[str, int]:
-    """Never and always keep bars of their own."""
+    """Group the histogram into bars. The tasks that are never solved, and always solved, keep bars of their own."""
     if (samples := len(histogram) - 1) <= _MOST_BARS:
         return {str(passes): count for passes, count in enumerate(histogram)}
     starts = [0, *(1 + (samples - 1) * each // _BINS for each in range(_BINS + 1)), samples + 1]

@@ -18,11 +18,16 @@ from verihub.core.errors import InputError, require_extra
 
 def doctor(
     gpu: Annotated[
-        bool, typer.Option("--gpu", help="Prove the GPU by training a tiny model on it. Exits 1 if a part fails.")
+        bool, typer.Option("--gpu", help="Test the GPU by training a tiny model on it. Exit with 1 if any part fails.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Say what this machine can run, and what to install for the rest."""
+    """Show what this machine can run, and what to install.
+
+    \b
+    Example:
+      verihub doctor
+    """
     from verihub.trainer.doctor.machine import examine, find_gpus
 
     if gpu:

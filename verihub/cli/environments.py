@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table
 
 from verihub.cli.console import err, out, plain, print_table
-from verihub.cli.options import JsonOption, RegistryOption, TasksOption, tasks_alone
+from verihub.cli.options import DifficultyOption, JsonOption, RegistryOption, TasksOption, tasks_alone
 from verihub.core.aio import run_sync
 from verihub.core.errors import InputError, has_extra
 from verihub.core.types import Task
@@ -22,11 +22,24 @@ from verihub.envs.spec import EnvSpec
 
 
 def envs(
-    containing: Annotated[str, typer.Argument(metavar="[TEXT]", help="List only the ids that hold this.")] = "",
+    containing: Annotated[
+        str,
+        typer.Argument(
+            metavar="[TEXT]",
+            help="List only the ids that contain this text, and say how each differs from its published benchmark.",
+        ),
+    ] = "",
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the environments."""
+    """List the environments.
+
+    The list has the built-in environments, those of installed packages, and those in your registry.
+
+    \b
+    Example:
+      verihub envs puzzle
+    """
     entries, faults = Registry(registry), []
     specs: dict[str, EnvSpec] = {}
     for env_id in (env_id for env_id in entries.ids if containing in env_id):
@@ -68,15 +81,23 @@ def _listed(env_id: str, spec: EnvSpec) -> dict[str, object]:
 
 
 def show(
-    env_id: Annotated[str, typer.Argument(metavar="ID")],
-    count: Annotated[int, typer.Option("-n", min=0, help="How many tasks.")] = 3,
-    split: Annotated[Literal["all", "train", "test"], typer.Option()] = "all",
-    difficulty: Annotated[int | None, typer.Option(help="For generated tasks.")] = None,
+    env_id: Annotated[str, typer.Argument(metavar="ID", help="An environment, such as math/arithmetic-v0.")],
+    count: Annotated[int, typer.Option("-n", min=0, help="The number of tasks to print.")] = 3,
+    split: Annotated[
+        Literal["all", "train", "test"],
+        typer.Option(help="The tasks to choose from. The held-out tasks are the split `test`."),
+    ] = "all",
+    difficulty: DifficultyOption = None,
     tasks_file: TasksOption = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print tasks as a policy sees them, with their answers."""
+    """Print tasks as a model sees them, with their answers.
+
+    \b
+    Example:
+      verihub show puzzle/maze-v0 -n 2 --difficulty 3
+    """
     with closing(
         Registry(registry).environment(env_id, {"tasks": tasks_alone(tasks_file)} if tasks_file else {}, difficulty)
     ) as env:

@@ -15,9 +15,15 @@ from rich.table import Table
 
 from verihub.cli.console import err, figure, plain, print_remarks, print_table, progress_bar, with_interval
 from verihub.cli.options import (
+    ApiKeyOption,
+    DifficultyOption,
+    EngineOption,
+    ErrorRateOption,
     JsonOption,
     JudgeOption,
+    MaxTokensOption,
     RegistryOption,
+    StepOption,
     TasksOption,
     VerifierOption,
     entry_changes,
@@ -31,58 +37,114 @@ from verihub.scoring.remarks import labels, remarks
 
 logger = logging.getLogger(__name__)
 
-ErrorRateOption = Annotated[float, typer.Option(min=0, max=1, help="It fails if a larger share has no verdict.")]
 CotJudgeOption = Annotated[
-    str | None, typer.Option(metavar="J", help="A judge of the right replies' reasoning, for CoT-Pass@K.")
+    str | None,
+    typer.Option(metavar="J", help="A judge that checks the reasoning of each right reply, which gives CoT-Pass@K."),
 ]
-CotVotesOption = Annotated[int | None, typer.Option(metavar="N", help="How often it is asked of each. By default 3.")]
+CotVotesOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="How many times --cot-judge is asked about each reply. The default is 3."),
+]
 
 
 def evaluate(
-    env_ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    env_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The environments to evaluate on.")],
     model: Annotated[
-        str, typer.Option(help="A Hugging Face id, a folder, a run, a checkpoint, or a server's name for it.")
+        str,
+        typer.Option(
+            help="A Hugging Face id, a folder, a run, a checkpoint, or with --base-url the server's name for it."
+        ),
     ],
-    base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server, as http://HOST:8000/v1.")] = None,
-    api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable with its key.")] = None,
-    concurrency: Annotated[int, typer.Option(help="Requests to the server at once.")] = 16,
+    base_url: Annotated[
+        str | None, typer.Option(help="The address of an OpenAI-compatible server, such as http://localhost:8000/v1.")
+    ] = None,
+    api_key_env: ApiKeyOption = None,
+    concurrency: Annotated[int, typer.Option(help="The number of requests that are sent to the server at once.")] = 16,
     extra: Annotated[
-        str | None, typer.Option(metavar="'{KEY: VALUE}'", help="More fields for the server. null leaves one out.")
+        str | None,
+        typer.Option(
+            metavar="'{KEY: VALUE}'",
+            help="More fields for each request, such as '{reasoning_effort: low}'. A null removes a field.",
+        ),
     ] = None,
-    engine: Annotated[str, typer.Option(metavar="torch|vllm")] = "torch",
-    tensor_parallel: Annotated[int, typer.Option(help="For vLLM.")] = 1,
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+    engine: EngineOption = "torch",
+    tensor_parallel: Annotated[int, typer.Option(help="The number of GPUs that vLLM splits the model over.")] = 1,
+    device: Annotated[
+        str, typer.Option(metavar="auto|cpu|cuda", help="Where a local model runs: auto, cpu or cuda.")
+    ] = "auto",
     revision: Annotated[
-        str | None, typer.Option(help="The model's, on the Hub. For a server, your name for its weights.")
+        str | None,
+        typer.Option(help="The model's branch or commit on the Hub. With a server, your own name for its weights."),
     ] = None,
-    template: Annotated[str | None, typer.Option(metavar="chat|r1|qwen-math|none")] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(
+            metavar="chat|r1|qwen-math|none",
+            help="The prompt template: chat, r1, qwen-math or none. The default is chat, or the run's own.",
+        ),
+    ] = None,
     template_args: Annotated[
-        str | None, typer.Option(metavar="'{KEY: VALUE}'", help="For the chat template, as {enable_thinking: false}.")
+        str | None,
+        typer.Option(
+            metavar="'{KEY: VALUE}'", help="Variables for the chat template, such as '{enable_thinking: false}'."
+        ),
     ] = None,
-    samples: Annotated[int, typer.Option("--samples", "-k", help="Replies to each task.")] = 1,
-    count: Annotated[int | None, typer.Option("-n", help="Tasks of each. By default all, or 200 generated.")] = None,
-    split: Annotated[str | None, typer.Option(help="test (the default), train, or all (that of --tasks).")] = None,
-    max_tokens: int = 512,
-    max_prompt_tokens: Annotated[int | None, typer.Option(help="By default, all that the model can read.")] = None,
-    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 1.0,
-    top_p: float = 1.0,
-    grade_truncated: Annotated[bool, typer.Option("--grade-truncated", help="Grade cut-off replies too.")] = False,
-    seed: int = 0,
+    samples: Annotated[int, typer.Option("--samples", "-k", help="The number of replies to sample for each task.")] = 1,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            "-n", help="The number of tasks from each environment. The default is all, or 200 generated ones."
+        ),
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The tasks to use: test, train or all. The default is test, or all with --tasks.")
+    ] = None,
+    max_tokens: MaxTokensOption = 512,
+    max_prompt_tokens: Annotated[
+        int | None,
+        typer.Option(help="Longer prompts count as missing. By default only the model's context limits a prompt."),
+    ] = None,
+    temperature: Annotated[float, typer.Option(help="The sampling temperature. 0 is greedy.")] = 1.0,
+    top_p: Annotated[
+        float, typer.Option(help="Sample only from the likeliest tokens that together have this probability.")
+    ] = 1.0,
+    grade_truncated: Annotated[
+        bool,
+        typer.Option("--grade-truncated", help="Grade replies that were cut off. Without this, they count as wrong."),
+    ] = False,
+    seed: Annotated[int, typer.Option(help="The seed for sampling.")] = 0,
     max_error_rate: ErrorRateOption = MAX_ERROR_RATE,
     verifier: VerifierOption = None,
     judge: JudgeOption = None,
     cot_judge: CotJudgeOption = None,
     cot_votes: CotVotesOption = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Another evaluation, to count the tasks gained and lost.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The folder of another evaluation, to count the tasks that were gained and lost since."
+        ),
     ] = None,
-    difficulty: Annotated[int | None, typer.Option(help="For generated tasks.")] = None,
+    difficulty: DifficultyOption = None,
     tasks_file: TasksOption = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="An unfinished one is resumed.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The folder to write. The default is a new one under evals/. An unfinished one is resumed.",
+        ),
+    ] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a model: avg@k, pass@k and majority vote, for each environment and domain."""
+    """Score a model on held-out tasks.
+
+    It prints avg@k, pass@k and the majority vote for each environment and each domain, and saves every reply.
+
+    \b
+    Example:
+      verihub eval math/arithmetic-v0 --model Qwen/Qwen3-0.6B -k 4
+      verihub eval math/gsm8k-v0 --model NAME --base-url http://localhost:8000/v1
+    """
     given = locals()
     from verihub.api import evaluating
     from verihub.evaluation.folder import EvalFolder
@@ -103,11 +165,12 @@ def evaluate(
 
 
 def model_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a command's arguments, those that say which model is asked, and how."""
-    from verihub.api.evaluating import OF_A_SERVER
+    """Pick out the arguments that say which model is asked, and how."""
+    from verihub.api.evaluating import SERVER_OPTIONS
     from verihub.evaluation.settings import EvaluationSettings
 
-    named = {name: value for name, value in given.items() if name in (*EvaluationSettings.model_fields, *OF_A_SERVER)}
+    known = (*EvaluationSettings.model_fields, *SERVER_OPTIONS)
+    named = {name: value for name, value in given.items() if name in known}
     named["template_args"] = parse_yaml(text, "--template-args") if (text := given.get("template_args")) else None
     named["extra"] = named_entry(text, "--extra") if (text := given.get("extra")) else None
     return named
@@ -126,19 +189,34 @@ def resumable(out: Path) -> Iterator[str]:
 
 
 def rescore(
-    folder: Annotated[Path, typer.Argument(help="An evaluation, or a training run.")],
+    folder: Annotated[Path, typer.Argument(help="The folder of an evaluation or a training run.")],
     verifier: VerifierOption = None,
     judge: JudgeOption = None,
     cot_judge: CotJudgeOption = None,
     cot_votes: CotVotesOption = None,
-    env_ids: Annotated[list[str] | None, typer.Option("--env", metavar="ID", help="By default, all.")] = None,
-    step: Annotated[int | None, typer.Option(help="Of a training run's evaluations. By default, the last.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder beside FOLDER.")] = None,
+    env_ids: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--env", metavar="ID", help="An environment to keep. You can repeat it. The default is all of them."
+        ),
+    ] = None,
+    step: StepOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The new evaluation's folder. The default is a new one beside FOLDER."),
+    ] = None,
     max_error_rate: ErrorRateOption = MAX_ERROR_RATE,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score saved replies with another verifier, or judge their reasoning. The saved folder is not changed."""
+    """Score saved replies with another verifier.
+
+    With --cot-judge, a judge checks their reasoning. Nothing is sampled, and the saved folder is not changed.
+
+    \b
+    Example:
+      verihub rescore evals/base --verifier '{name: math, format: last_number}'
+    """
     from verihub.api import evaluating
 
     cot = evaluating.cot_settings(cot_judge and named_entry(cot_judge, "--cot-judge"), cot_votes, registry)

@@ -12,38 +12,84 @@ from rich.table import Table
 
 from verihub.api.calling import new_folder
 from verihub.cli.console import err, figure, out, plain, print_remarks, print_table, progress_bar, with_interval
-from verihub.cli.evaluating import ErrorRateOption
-from verihub.cli.options import JsonOption, RegistryOption, VerifierOption, named_entry, verifier_entry
+from verihub.cli.options import (
+    ApiKeyOption,
+    EngineOption,
+    ErrorRateOption,
+    JsonOption,
+    MaxTokensOption,
+    RegistryOption,
+    VerifierOption,
+    named_entry,
+    verifier_entry,
+)
 from verihub.core.errors import MAX_ERROR_RATE, InputError
 from verihub.envs.registry.registry import Registry
 from verihub.scoring.gaps import require_enough
 from verihub.scoring.remarks import remarks
 
 ReferenceOption = Annotated[
-    str | None, typer.Option(metavar="V", help="An independent verifier, instead of the entry's.")
+    str | None,
+    typer.Option(
+        metavar="V",
+        help="An independent verifier to check the rewards with, instead of the environment's own reference.",
+    ),
 ]
 _ROWS_SHOWN = 12
 
 
 def pressure(
-    env_id: Annotated[str, typer.Argument(metavar="ID")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For --train.")] = None,
-    model: Annotated[str | None, typer.Option(help="As for `eval`. With --train, instead of the recipe's.")] = None,
-    recipe: Annotated[str | None, typer.Option("--train", metavar="RECIPE", help="Train on ID alone instead.")] = None,
+    env_id: Annotated[str, typer.Argument(metavar="ID", help="The environment whose verifier is tested.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="With --train, changes to the recipe, such as steps=20."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="The model, as `verihub eval` takes it. With --train, it replaces the recipe's model."),
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            "--train", metavar="RECIPE", help="Train with this recipe on ID alone, instead of picking the best of n."
+        ),
+    ] = None,
     verifier: VerifierOption = None,
     reference: ReferenceOption = None,
-    samples: Annotated[int, typer.Option("--samples", "-k", min=2, help="The most replies to pick from.")] = 32,
-    count: Annotated[int, typer.Option("-n", help="Tasks.")] = 32,
-    max_tokens: int = 512,
-    base_url: Annotated[str | None, typer.Option(help="A server that has the model.")] = None,
-    api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable with its key.")] = None,
-    engine: Annotated[str, typer.Option(metavar="torch|vllm")] = "torch",
+    samples: Annotated[
+        int,
+        typer.Option(
+            "--samples", "-k", min=2, help="The largest n, which is the number of replies to sample for each task."
+        ),
+    ] = 32,
+    count: Annotated[int, typer.Option("-n", help="The number of tasks.")] = 32,
+    max_tokens: MaxTokensOption = 512,
+    base_url: Annotated[
+        str | None, typer.Option(help="The address of an OpenAI-compatible server that has the model.")
+    ] = None,
+    api_key_env: ApiKeyOption = None,
+    engine: EngineOption = "torch",
     max_error_rate: ErrorRateOption = MAX_ERROR_RATE,
-    folder: Annotated[Path | None, typer.Option("--out", metavar="DIR", help="An unfinished one is resumed.")] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            "--out",
+            metavar="DIR",
+            help="The folder to write. The default is a new one under pressure/. An unfinished one is resumed.",
+        ),
+    ] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Push a model against a verifier, by best-of-n or by training, and plot its reward beside the reference's."""
+    """Optimise against a verifier, to see whether it gets gamed.
+
+    It picks the best of n replies by the verifier's reward, or trains on that reward, and plots the reward beside
+    that of an independent reference verifier.
+
+    \b
+    Example:
+      verihub pressure math/letters-v0 --verifier weak_substring --reference math_verify --model Qwen/Qwen3-0.6B
+    """
     from verihub.evaluation.settings import EvaluationSettings
     from verihub.studies.best_of_n import best_of_n, require_reference
 
@@ -97,15 +143,32 @@ def _train(name: str, overrides: list[str], registry: Path | None, folder: Path)
 
 
 def monitor(
-    run: Annotated[Path, typer.Argument(help="A training run, finished or not.")],
+    run: Annotated[Path, typer.Argument(help="The folder of a training run, finished or not.")],
     reference: ReferenceOption = None,
-    env_ids: Annotated[list[str] | None, typer.Option("--env", metavar="ID", help="By default, all.")] = None,
-    episodes: Annotated[int | None, typer.Option(min=1, help="Of each environment at each step.")] = None,
-    folder: Annotated[Path | None, typer.Option("--out", metavar="DIR", help="For the plot. By default, RUN.")] = None,
+    env_ids: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--env", metavar="ID", help="An environment to check. You can repeat it. The default is all of them."
+        ),
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, help="The number of episodes to check, for each environment at each step.")
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="The folder for the plot. The default is RUN.")
+    ] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Look for reward hacking in a saved run. Exits 1 if there is an alert of hacking."""
+    """Look for reward hacking in a saved run.
+
+    It compares each step's rewards with those of an independent verifier, and plots both. It exits with 1 if it
+    raises an alert of hacking.
+
+    \b
+    Example:
+      verihub monitor runs/first
+    """
     entry = verifier_entry(reference, None, registry) if reference else None
     _report_run(run, folder or run, entry, env_ids or [], episodes, as_json)
 

@@ -10,26 +10,60 @@ from verihub.core.errors import InputError
 from verihub.core.yamlfile import parse_yaml
 
 RegistryOption = Annotated[
-    Path | None, typer.Option("--registry", metavar="FILE", help="Your registry, instead of ./registry.yaml.")
+    Path | None, typer.Option("--registry", metavar="FILE", help="A registry file to use instead of ./registry.yaml.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 VERIFIER = typer.Option(
-    "--verifier", metavar="V", help="A name, module:function, '{name: code, timeout: 2}', or '[A, B]' for a sum."
+    "--verifier",
+    metavar="V",
+    help="A verifier: a built-in name, module:function, options such as '{name: code, timeout: 2}', or '[A, "
+    "B]' for a sum.",
 )
 VerifierOption = Annotated[str | None, VERIFIER]
 JudgeOption = Annotated[
-    str | None, typer.Option(metavar="J", help="A model, a registry's judge, or '{model: M, base_url: URL}'.")
+    str | None,
+    typer.Option(
+        metavar="J",
+        help="The model for a verifier that needs a judge: its name, a judge of your registry, or '{model: M, "
+        "base_url: URL}'.",
+    ),
 ]
-TasksOption = Annotated[Path | None, typer.Option("--tasks", metavar="FILE", help="A local copy of the tasks.")]
-PromptOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="Or a text with {column} in it.")]
-AnswerOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The golds, if not in a usual column.")]
+TasksOption = Annotated[
+    Path | None,
+    typer.Option("--tasks", metavar="FILE", help="A task file to use instead of the environment's own tasks."),
+]
+PromptOption = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column that holds the questions, or a text with {column} in it."),
+]
+AnswerOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column that holds the right answers, if it is not detected.")
+]
 DecimalOption = Annotated[
-    str | None, typer.Option(metavar=".|,", help="The decimal mark, where the file leaves doubt.")
+    str | None, typer.Option(metavar=".|,", help="The decimal mark of the file's numbers, if it is in doubt.")
 ]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any other key of an entry's tasks, such as sheet=Quiz."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Any other key of a registry entry's `tasks`, such as sheet=Quiz. You can repeat it.",
+    ),
 ]
+ErrorRateOption = Annotated[
+    float, typer.Option(min=0, max=1, help="Fail if a larger share of the replies is left without a verdict.")
+]
+DifficultyOption = Annotated[
+    int | None, typer.Option(help="The difficulty of generated tasks. The built-in generators take 1 to 5.")
+]
+StepOption = Annotated[
+    int | None, typer.Option(help="With a training run, the step whose evaluation is used. The default is the last.")
+]
+ApiKeyOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The environment variable that holds the server's API key.")
+]
+EngineOption = Annotated[str, typer.Option(metavar="torch|vllm", help="What samples a local model: torch or vllm.")]
+MaxTokensOption = Annotated[int, typer.Option(help="The most tokens that the model may write for one task.")]
 
 _TEXT_KEYS = ("prompt", "answer", "sheet", "delimiter", "decimal", "revision", "encoding")
 
@@ -39,7 +73,7 @@ def tasks_alone(file: Path | None) -> dict[str, Any] | None:
 
 
 def named_entry(text: str, option: str = "--verifier") -> Any:
-    """A name as it is, the options in braces, or a list of verifiers to sum."""
+    """Parse text in braces or brackets as YAML. Any other text is a name."""
     return parse_yaml(text, option) if text.lstrip().startswith(("{", "[")) else text
 
 

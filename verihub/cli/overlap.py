@@ -15,27 +15,53 @@ _SHOWN, _WIDTH = 5, 200
 
 
 def overlap(
-    train: Annotated[str, typer.Argument(help="A task file or a folder, whole. Or an id, for its training tasks.")],
+    train: Annotated[
+        str, typer.Argument(help="The training data: a task file, a folder of them, or an id for its training tasks.")
+    ],
     held_out: Annotated[
-        str, typer.Argument(metavar="EVAL", help="A task file or a folder, whole. Or an id, for its held-out tasks.")
+        str,
+        typer.Argument(
+            metavar="EVAL", help="The benchmark: a task file, a folder of them, or an id for its held-out tasks."
+        ),
     ],
     cleaned: Annotated[
-        Path | None, typer.Option("--out", metavar="FILE", help="Write TRAIN without the rows found, to a new file.")
+        Path | None,
+        typer.Option(
+            "--out", metavar="FILE", help="Write a copy of TRAIN without the rows that were found to this new file."
+        ),
     ] = None,
     prompt: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="The questions, in each file that has this column.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="The column that holds the questions, in each file that has it. You can repeat it."
+        ),
     ] = None,
     train_settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="How to read TRAIN, such as sheet=Quiz.")
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A key that says how to read TRAIN, such as sheet=Quiz. You can repeat it.",
+        ),
     ] = None,
     eval_settings: Annotated[
-        list[str] | None, typer.Option("--eval-set", metavar="KEY=VALUE", help="The same for EVAL.")
+        list[str] | None,
+        typer.Option("--eval-set", metavar="KEY=VALUE", help="A key that says how to read EVAL. You can repeat it."),
     ] = None,
-    generated: Annotated[int, typer.Option(metavar="N", help="The most tasks to take from a generator.")] = 100_000,
+    generated: Annotated[
+        int, typer.Option(metavar="N", help="The largest number of tasks to take from a generator.")
+    ] = 100_000,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find a benchmark's tasks in training data, through changed wrappers, case, spacing and light edits."""
+    """Find a benchmark's tasks in training data.
+
+    A task is found even if its case, its spacing or the words around it have changed, or it was lightly edited.
+
+    \b
+    Example:
+      verihub overlap train.parquet math/gsm8k-v0 --out clean.parquet
+    """
     from verihub.api import overlapping
 
     found = overlapping.overlap(

@@ -71,7 +71,7 @@ _RUN_THEIR_GOLDS = ("code", "sql", "verilog")
 _GOLDS_TRIED, _SMALL_FILE = 20, 1000
 _MARKS = {"hashes": "####", "answer_line": '"Answer:"'}
 
-IdArgument = Annotated[str, typer.Argument(metavar="ID", help="Such as my/quiz-v0.")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The new environment's id, such as my/quiz-v0.")]
 
 
 def add(
@@ -79,33 +79,58 @@ def add(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="A task file, a folder of those or of Harbor tasks, or hub:OWNER/NAME[@REVISION]."
+            metavar="FILE", help="A task file, a folder of task files or of Harbor tasks, or hub:OWNER/NAME[@REVISION]."
         ),
     ],
     verifier: VerifierOption = None,
     judge: JudgeOption = None,
     interaction: Annotated[
         str | None,
-        typer.Option(metavar="MODULE:CLASS", help="Its tools and state. With `score`, it needs no verifier."),
+        typer.Option(
+            metavar="MODULE:CLASS",
+            help="A built-in interaction, or your class with tools and state as module:Class. A class with a `score` "
+            "method needs no verifier.",
+        ),
     ] = None,
     sandbox: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where the policy's code runs: local, docker or e2b.")
+        str | None, typer.Option(metavar="NAME", help="Where the model's code runs: local, docker or e2b.")
     ] = None,
-    domain: Annotated[str | None, typer.Option(help="By default, the verifier's.")] = None,
+    domain: Annotated[
+        str | None,
+        typer.Option(help="The domain that scores are grouped under, such as math. The default follows the verifier."),
+    ] = None,
     prompt: PromptOption = None,
     answer: AnswerOption = None,
     decimal: DecimalOption = None,
     test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Held-out tasks, instead of a tenth of FILE.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A file of held-out tasks. Without it, a tenth of FILE is usually held out."),
     ] = None,
     settings: SetOption = None,
-    description: Annotated[str | None, typer.Option()] = None,
-    golds: Annotated[int | None, typer.Option(min=0, help="How many of the file's own solutions to try.")] = None,
-    audit: Annotated[bool, typer.Option(help="Probe the verifier quickly.")] = True,
+    description: Annotated[
+        str | None, typer.Option(help="A line about the environment, which `verihub envs` shows.")
+    ] = None,
+    golds: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="How many of the file's own answers to try with the verifier. The default is 20, or all in a small "
+            "file of programs or queries.",
+        ),
+    ] = None,
+    audit: Annotated[bool, typer.Option(help="Run a quick audit of the verifier.")] = True,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the entry if ID has one.")] = False,
     registry: RegistryOption = None,
 ) -> None:
-    """Check a task file, and add it to ./registry.yaml. With a built-in ID, the file stands in for its download."""
+    """Register a task file as an environment.
+
+    It checks the file, chooses a verifier, tries the file's own answers, and writes an entry to ./registry.yaml. With
+    the id of a built-in environment, the file replaces that environment's download.
+
+    \b
+    Example:
+      verihub add my/quiz-v0 examples/quiz.csv --verifier '{name: math, format: last_number}'
+    """
     check_id(env_id, "verihub add")
     target = (registry or Path("registry.yaml")).expanduser()
     folder, known = target.absolute().parent, Registry(target if target.exists() else None)
@@ -223,7 +248,7 @@ def _show(env: Environment, entry: Entry, asked: Entry, asked_for: Entry | None)
 
 
 def _check(env: Environment, golds: int | None, audit: bool, skip: Skip | None) -> Environment:
-    """`skip` gives the environment without some tasks. A published benchmark has none, as it must stay whole."""
+    """Try the verifier. `skip` drops tasks, and is None for a published benchmark, which must stay whole."""
     if lacks_judge(env.spec.verifier):
         logger.warning(
             "no judge is named, so it cannot be graded yet. Add it again with --judge J --replace, or set "
@@ -278,7 +303,7 @@ def _source(file: str, folder: Path) -> dict[str, Any]:
 
 
 def _seen_from(folder: Path, path: Path) -> str:
-    """Relative where it can be, so that the project can be moved."""
+    """Return the path relative to `folder` where possible, so that the project can be moved."""
     path = path.expanduser()
     if not path.exists():
         raise InputError(f"{path}: No such file. For a data set on Hugging Face, write hub:OWNER/NAME.")
@@ -323,14 +348,26 @@ def _report_golds(env: Environment, count: int) -> list[tuple[Task, Verdict]]:
 
 def new(
     env_id: IdArgument,
-    domain: Annotated[str, typer.Option()] = "puzzle",
+    domain: Annotated[str, typer.Option(help="The domain that scores are grouped under.")] = "puzzle",
     registry: RegistryOption = None,
-    package: Annotated[bool, typer.Option("--package", help="Write a package that pip installs.")] = False,
+    package: Annotated[
+        bool, typer.Option("--package", help="Write a package that pip can install, with its own registry.")
+    ] = False,
     folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="The package's folder. By default, its name.")
+        Path | None,
+        typer.Option(
+            "--out", metavar="DIR", help="With --package, the folder to write. The default is the package's name."
+        ),
     ] = None,
 ) -> None:
-    """Start an environment of your own: a generator, a checker, their test and the registry entry."""
+    """Write the files for a new environment of your own.
+
+    It writes a module with a task generator and a checker, a test for them, and the registry entry.
+
+    \b
+    Example:
+      verihub new my/sorting-v0
+    """
     if registry if package else folder:
         raise InputError("a package has its own registry, so --out goes with --package, and --registry without it")
     if package:
@@ -346,5 +383,10 @@ def new(
 
 
 def schema() -> None:
-    """Print the JSON Schema of a registry file, for your editor."""
+    """Print the JSON Schema of a registry file, for your editor.
+
+    \b
+    Example:
+      verihub schema
+    """
     print(json.dumps(registry_schema(), indent=2))

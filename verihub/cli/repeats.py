@@ -1,4 +1,4 @@
-"""An option that takes one value is refused if it is given two, on every command. The parser would keep the last."""
+"""Refuse two values for an option that takes one. The parser would silently keep the last."""
 
 import copy
 from typing import Any

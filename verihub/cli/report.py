@@ -17,14 +17,29 @@ PAGE = "report.html"
 
 
 def report(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Runs, evaluations, audits or studies.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="The folders of runs, evaluations, audits or studies.")
+    ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default report.html, in PATH or else here.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The page to write. The default is report.html, in the one PATH or else in the current folder.",
+        ),
     ] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until the runs end.")] = False,
-    every: Annotated[float, typer.Option(min=0.5, metavar="SECONDS", help="For --watch.")] = 10,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the page up to date until the runs end.")] = False,
+    every: Annotated[
+        float, typer.Option(min=0.5, metavar="SECONDS", help="With --watch, the seconds between updates.")
+    ] = 10,
 ) -> None:
-    """Write one HTML page that works offline."""
+    """Write a report as one HTML page that works offline.
+
+    Given several runs, the page compares them.
+
+    \b
+    Example:
+      verihub report runs/a runs/b --out both.html
+    """
     from verihub.report.pages import write_report
 
     out = out or (paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()) / PAGE
@@ -50,7 +65,7 @@ def _stamps(paths: list[Path]) -> list[tuple[str, int]]:
 
 
 def write_own_report(folder: Path) -> None:
-    """At a command's end. Its results are saved, so a failure here is only a warning."""
+    """Write a report at the end of a command. The results are already saved, so a failure is only a warning."""
     from verihub.report.pages import write_report
 
     try:

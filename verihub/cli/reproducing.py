@@ -21,19 +21,31 @@ _SHOWN = 40
 def bundle(
     source: Annotated[Path, typer.Argument(metavar="RUN_OR_STUDY", help="The folder of a finished run or study.")],
     archive: Annotated[
-        Path | None, typer.Option("--out", metavar="FILE", help="A .tar.gz or a .zip. By default, the folder's name.")
+        Path | None,
+        typer.Option(
+            "--out", metavar="FILE", help="The .tar.gz or .zip to write. By default it is named as the folder."
+        ),
     ] = None,
     weights: Annotated[
-        bool, typer.Option("--weights", help="Include the base model and the judges that are local folders.")
+        bool, typer.Option("--weights", help="Include the base model and the judges, where those are local folders.")
     ] = False,
     trained: Annotated[bool, typer.Option("--trained", help="Include the trained models.")] = False,
     include: Annotated[
-        list[Path] | None, typer.Option(metavar="PATH", help="Another file or folder that your code reads.")
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Another file or folder that your code reads. You can repeat it."),
     ] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Put a run or a study in one archive, with its registry entries, modules, task files and results."""
+    """Pack a run or a study into one archive.
+
+    The archive holds the registry entries, your modules, the task files and the results. `verihub repeat` runs it
+    again elsewhere.
+
+    \b
+    Example:
+      verihub bundle runs/first --out paper.tar.gz
+    """
     from verihub.api import reproducing
 
     made = reproducing.bundle(
@@ -68,21 +80,39 @@ def _contents(manifest: Record) -> Iterator[str]:
 
 
 def repeat(
-    source: Annotated[Path, typer.Argument(metavar="BUNDLE", help="An archive, or the folder that it unpacked to.")],
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="BUNDLE", help="An archive from `verihub bundle`, or the folder that it was unpacked into."
+        ),
+    ],
     folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="By default under repeats/. An unfinished one goes on.")
+        Path | None,
+        typer.Option(
+            "--out",
+            metavar="DIR",
+            help="The folder to write. The default is under repeats/. An unfinished repeat is resumed.",
+        ),
     ] = None,
     model: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="A local model that the bundle does not include.")
+        list[Path] | None,
+        typer.Option(
+            metavar="DIR", help="The folder of a local model that the bundle does not include. You can repeat it."
+        ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Compare versions, files and the machine, and run nothing.")
+        bool, typer.Option("--dry-run", help="Compare the versions, the files and the machine, and run nothing.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a bundle again, with the code that is in it, and say what differs.
+    """Run a bundle again, and report what differs.
 
-    It exits 0 if the results are the same, 1 if they differ, 2 on bad input, and 3 if the run failed.
+    This executes the code in the bundle. It exits with 0 if the results are the same, 1 if they differ, 2 on bad
+    input, and 3 if the run failed.
+
+    \b
+    Example:
+      verihub repeat paper.tar.gz --out again
     """
     from verihub.api import reproducing
 

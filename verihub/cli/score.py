@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from verihub.cli.console import err, out, plain
-from verihub.cli.evaluating import ErrorRateOption
 from verihub.cli.options import (
     AnswerOption,
     DecimalOption,
+    ErrorRateOption,
     JsonOption,
     JudgeOption,
     RegistryOption,
@@ -27,12 +27,17 @@ from verihub.rollout.records import logged_verdict, origin_record
 
 
 def score(
-    file: Annotated[Path, typer.Argument(help="A task file with a reply on each row.")],
+    file: Annotated[Path, typer.Argument(help="A task file with a reply in each row.")],
     verifier: VerifierOption = None,
     env_id: Annotated[
-        str | None, typer.Option("--env", metavar="ID", help="Grade as this environment or mixture does.")
+        str | None,
+        typer.Option(
+            "--env", metavar="ID", help="Use this environment's or mixture's verifier, instead of --verifier."
+        ),
     ] = None,
-    response: Annotated[str, typer.Option(metavar="COLUMN", help="The replies, if not in `response`.")] = "",
+    response: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The column that holds the replies, if it is not detected.")
+    ] = "",
     answer: AnswerOption = None,
     decimal: DecimalOption = None,
     settings: SetOption = None,
@@ -41,9 +46,14 @@ def score(
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Grade each row's response against that row's task.
+    """Grade the replies in a file.
 
-    To check the verdicts against a column of labels, or against other verifiers, use `verihub compare`.
+    Each row holds a task and one reply to it. To check the verdicts against a column of labels, or against other
+    verifiers, use `verihub compare`.
+
+    \b
+    Example:
+      verihub score replies.jsonl --verifier math
     """
     from verihub.api.scoring import grade_file
 

@@ -15,21 +15,47 @@ from verihub.envs.registry.registry import Registry
 
 
 def serve(
-    env_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all.")] = None,
-    host: Annotated[str, typer.Option(help="Any but a loopback address needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    token_env: Annotated[str, typer.Option(metavar="NAME", help="The variable with the token.")] = "VERIHUB_TOKEN",
-    max_body_mb: Annotated[int, typer.Option(min=1)] = 16,
-    concurrency: Annotated[int, typer.Option(min=1, help="Requests in progress. More get a 429.")] = 256,
-    max_episodes: Annotated[int, typer.Option(min=1, help="Open at once.")] = 10_000,
-    idle_seconds: Annotated[float, typer.Option(min=0.1, help="After which an episode is dropped.")] = 600,
-    reasons: Annotated[bool, typer.Option("--reasons", help="Give reasons in /score. They can hold a gold.")] = False,
+    env_ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="The environments to serve. The default is all of them."),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but a loopback address needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")] = 8000,
+    token_env: Annotated[
+        str, typer.Option(metavar="NAME", help="The environment variable that holds the token that callers must have.")
+    ] = "VERIHUB_TOKEN",
+    max_body_mb: Annotated[int, typer.Option(min=1, help="The size limit of a request's body, in MiB.")] = 16,
+    concurrency: Annotated[
+        int, typer.Option(min=1, help="The most requests that may be in progress. Further ones get the status 429.")
+    ] = 256,
+    max_episodes: Annotated[int, typer.Option(min=1, help="The most episodes that may be open at once.")] = 10_000,
+    idle_seconds: Annotated[
+        float, typer.Option(min=0.1, help="The seconds without a request after which an episode is closed.")
+    ] = 600,
+    reasons: Annotated[
+        bool,
+        typer.Option(
+            "--reasons", help="Include each verdict's reason in the replies of /score. A reason can reveal the answer."
+        ),
+    ] = False,
     trust_callers: Annotated[
-        bool, typer.Option("--trust-callers", help="Give any verifier any task. A caller can then read your files.")
+        bool,
+        typer.Option(
+            "--trust-callers", help="Let callers send any task to any verifier. A caller can then read your files."
+        ),
     ] = False,
     registry: RegistryOption = None,
 ) -> None:
-    """Serve environments over HTTP: batch scoring, the OpenEnv protocol, and their tools over MCP."""
+    """Serve environments over HTTP.
+
+    The server scores batches of replies, plays episodes by the OpenEnv protocol, and offers tools over MCP.
+
+    \b
+    Example:
+      verihub serve math/arithmetic-v0 --port 8000
+    """
     require_extra("serve", "verihub serve")
     from verihub.interop.server import app
     from verihub.interop.server.guard import RequestLimits
@@ -45,17 +71,37 @@ def serve(
 
 
 def export(
-    out: Annotated[Path, typer.Option(metavar="DIR")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID[=WEIGHT]]...", help="Or with --recipe, its overrides.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[ID[=WEIGHT]]...",
+            help="The environments, each with an optional weight. With --recipe, changes to the recipe.",
+        ),
     ] = None,
-    recipe: Annotated[str | None, typer.Option(help="Take this recipe's mixture.")] = None,
-    size: Annotated[int | None, typer.Option("-n", help="Rows to train on.")] = None,
-    test_size: Annotated[int | None, typer.Option(help="Held-out tasks of each environment.")] = None,
-    seed: int = 0,
+    recipe: Annotated[str | None, typer.Option(help="Export this recipe's environments, with their weights.")] = None,
+    size: Annotated[
+        int | None,
+        typer.Option(
+            "-n",
+            help="The number of training rows. By default it is as many as the files hold, and 2,000 for a generator.",
+        ),
+    ] = None,
+    test_size: Annotated[
+        int | None,
+        typer.Option(help="The most held-out tasks from each environment. The default is all, or 200 generated ones."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The seed that draws the rows.")] = 0,
     registry: RegistryOption = None,
 ) -> None:
-    """Write a mixture as verl's parquet files, with the reward function for them."""
+    """Write tasks and a reward function for verl.
+
+    It writes train.parquet, test.parquet and reward.py, and prints the arguments to give verl.
+
+    \b
+    Example:
+      verihub export math/arithmetic-v0=2 puzzle/sequences-v0 --out data
+    """
     from verihub.interop import export
     from verihub.interop.rows import recipe_of
     from verihub.trainer.config.recipe_files import load_recipe

@@ -25,13 +25,22 @@ def strengthen(
     tasks: TasksOption = None,
     settings: SetOption = None,
     verifier: VerifierOption = None,
-    count: Annotated[int | None, typer.Option("-n", min=1, help="Strengthen only the first so many tasks.")] = None,
-    mutants: Annotated[int, typer.Option(min=1, help="The most changed copies of each solution.")] = 40,
-    seed: Annotated[int, typer.Option(help="It chooses the mutants and the inputs.")] = 0,
+    count: Annotated[
+        int | None, typer.Option("-n", min=1, help="Strengthen only this many tasks, from the first on.")
+    ] = None,
+    mutants: Annotated[int, typer.Option(min=1, help="The largest number of mutants of each solution.")] = 40,
+    seed: Annotated[int, typer.Option(help="The seed that chooses the mutants and the inputs.")] = 0,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add tests to programming tasks until the wrong mutants of their solutions fail."""
+    """Add tests to programming tasks.
+
+    Each task's solution is changed in small ways, and tests are added until the wrong ones among these mutants fail.
+
+    \b
+    Example:
+      verihub strengthen tasks.jsonl --out strong.jsonl
+    """
     from verihub.api import strengthening
 
     report = strengthening.strengthen(

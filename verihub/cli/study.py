@@ -17,25 +17,49 @@ from verihub.cli.report import write_own_report
 
 
 def study(
-    name: Annotated[str, typer.Argument(metavar="STUDY", help="A file, or a built-in name such as transfer.")],
+    name: Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a built-in name such as transfer.")],
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For the study, or else for its recipe.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Changes to the study. A key that is not a study's changes its recipe."
+        ),
     ] = None,
-    folder: Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Its finished runs are reused.")] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            "--out",
+            metavar="DIR",
+            help="The study's folder. The default is a new one under studies/. Finished runs in it are reused.",
+        ),
+    ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check it, and print its cost and what it can detect.")
+        bool,
+        typer.Option("--dry-run", help="Check the study, and print its cost and what it can detect. Train nothing."),
     ] = False,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS|local", help="Run side by side, on a cluster or on this machine.")
+        str | None,
+        typer.Option(
+            metavar="ADDRESS|local",
+            help="Do the runs in parallel on Ray. Give a cluster's address, or `local` for this machine.",
+        ),
     ] = None,
-    cpus: Annotated[int, typer.Option(min=1, help="For each run on Ray.")] = 1,
+    cpus: Annotated[int, typer.Option(min=1, help="The number of CPUs for each run on Ray.")] = 1,
     gpus: Annotated[
-        int | None, typer.Option(min=0, help="For each run on Ray. By default 1, if there are any.")
+        int | None,
+        typer.Option(min=0, help="The number of GPUs for each run on Ray. The default is 1 if there are any."),
     ] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a transfer study, an ablation or a search for a mixture, over several seeds."""
+    """Run a transfer study, an ablation or a mixture search.
+
+    A study trains several variants of one recipe over several seeds, and compares their held-out scores.
+
+    \b
+    Example:
+      verihub study transfer --dry-run
+      verihub study transfer 'seeds=[1,2]' --out studies/transfer
+    """
     from verihub.api import studying
     from verihub.report.tables import ReportTable, legend
 

@@ -21,18 +21,20 @@ def train(
         list[str] | None,
         typer.Argument(
             metavar="RECIPE [KEY=VALUE]...",
-            help="A recipe file or a built-in name such as quickstart, then overrides such as seed=7.",
+            help="A recipe file or a built-in name such as quickstart, and then changes such as seed=7.",
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")
+        Path | None, typer.Option(metavar="DIR", help="The run's folder. The default is a new one under runs/.")
     ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in --out. RECIPE may then be left out.")
     ] = False,
     rewind: Annotated[
         bool,
-        typer.Option("--rewind", help="With --resume, go back past a checkpoint that is damaged or gone."),
+        typer.Option(
+            "--rewind", help="With --resume, go back to an earlier checkpoint if the latest is damaged or missing."
+        ),
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the recipe, its data and its placement, and load no weights.")
@@ -40,7 +42,16 @@ def train(
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Train a model on a mixture of environments."""
+    """Train a model on a mixture of environments.
+
+    A recipe holds every setting of a run, and KEY=VALUE changes any of them. The run's folder gets the trained
+    model, the logs and a report.
+
+    \b
+    Example:
+      verihub train quickstart steps=4 optimizer.lr=1e-5 --out runs/first
+      verihub train --resume steps=8 --out runs/first
+    """
     # Imported here, so that the other commands start quickly.
     from verihub.api import training
     from verihub.cli.progress import ProgressDisplay

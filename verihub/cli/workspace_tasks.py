@@ -15,13 +15,13 @@ from verihub.envs.registry.trials import Trial, try_tasks
 logger = logging.getLogger(__name__)
 
 Skip = Callable[[list[Task]], Environment]
-"""Gives the environment without these tasks."""
+"""A function that returns the environment without these tasks."""
 
 _ALL_ARE_TRIED, _TRIED_OF_MORE, _NAMED = 200, 20, 10
 
 
 def without_unplayable(env: Environment, skip: Skip) -> Environment:
-    """Leave out the tasks that the entry's sandbox cannot have."""
+    """Leave out the tasks that the entry's sandbox cannot run."""
     if not isinstance(interaction := env.interaction, GradedWorkspace):
         return env
     tasks = env.source.split("all")
@@ -32,7 +32,7 @@ def without_unplayable(env: Environment, skip: Skip) -> Environment:
 
 
 def without_unsound(env: Environment, count: int | None, skip: Skip | None) -> Environment:
-    """Try `count` tasks, spread over all. A published benchmark has no `skip`, as it must stay whole."""
+    """Try `count` tasks, and leave out those that fail. A published benchmark has no `skip`, and stays whole."""
     assert isinstance(env.interaction, GradedWorkspace)
     tasks = env.tasks("all")
     if count is None:

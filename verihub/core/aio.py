@@ -1,4 +1,4 @@
-"""The synchronous face of the async core."""
+"""Call the async core from synchronous code."""
 
 import asyncio
 import functools
@@ -24,7 +24,7 @@ def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
 
 
 def start_in_background(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-    """It goes on even while the caller's own loop is blocked."""
+    """Start a coroutine on the background loop, where it runs even while the caller's own loop is blocked."""
     return asyncio.run_coroutine_threadsafe(coroutine, _background_loop(os.getpid()))
 
 
@@ -70,7 +70,7 @@ def run_apart(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 async def to_the_end(work: Awaitable[T]) -> T:
-    """A cancellation takes effect only once `work` is done, however often it is repeated."""
+    """Wait for `work`, and put off any cancellation until it is done."""
     task = asyncio.ensure_future(work)
     cancelled = None
     while not task.done():
@@ -84,7 +84,7 @@ async def to_the_end(work: Awaitable[T]) -> T:
 
 
 async def on_main_thread(call: Callable[[], T]) -> T | None:
-    """Only the main thread hears signals. None unless that is the thread which waits for us, in `run_sync`."""
+    """Run `call` on the main thread, which alone gets signals. Return None if that thread is not waiting for us."""
     if (send := _to_main_thread.get()) is None:
         return None
     future = Future[T]()

@@ -16,7 +16,7 @@ _known: dict[tuple[int, ...], str] = {}
 
 
 def checksums(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
-    """Of every byte of each file, by its name under `folder`. A process reads an unchanged file once."""
+    """Return each file's checksum, by its name under `folder`. A process reads an unchanged file only once."""
     return {path.relative_to(folder).as_posix(): _checksum(path) for path in sorted(paths)}
 
 

@@ -36,7 +36,7 @@ def allowed_seconds(default: float) -> float:
 
 
 def shown(value: object) -> str:
-    """What users' code returned, in a few characters."""
+    """Describe a value that users' code returned, in a few characters."""
     try:
         return reprlib.repr(value)
     except ValueError:  # An integer with too many digits to print.
@@ -46,7 +46,7 @@ def shown(value: object) -> str:
 def call_user(
     subject: str, call: Callable[[], T], seconds: float = CALL_SECONDS, error_type: type[VerihubError] = InputError
 ) -> T:
-    """Whatever goes wrong is an `error_type` that starts with `subject`, and has the failure as its cause."""
+    """Call users' code with a time limit. Any failure becomes an `error_type` whose message starts with `subject`."""
     seconds = allowed_seconds(seconds)
     started, signals = time.monotonic(), list[BaseException]()
     try:
@@ -63,7 +63,7 @@ def call_user(
 
 
 def within(seconds: float, call: Callable[[], T], signals: list[BaseException]) -> T:
-    """Raises `Overdue`. `signals` is given what a handler of Ctrl-C or SIGTERM raised, not the call's doing."""
+    """Raise `Overdue` if `call` takes too long. What a handler of Ctrl-C or SIGTERM raises is added to `signals`."""
     if threading.current_thread() is threading.main_thread():
         with _alarm(seconds, signals):
             result = call()
@@ -92,7 +92,7 @@ def within(seconds: float, call: Callable[[], T], signals: list[BaseException]) 
 
 
 def abandon(thread: threading.Thread) -> None:
-    """It ends when it next runs Python, so that an endless loop does not keep a core."""
+    """Make a thread end when it next runs Python, so that an endless loop does not keep a core."""
     raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
     with suppress(InterruptedError):
         raise_in(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Overdue))
@@ -150,7 +150,7 @@ def _alarm(seconds: float, signals: list[BaseException]) -> Iterator[None]:
 
 
 class _Calls:
-    """Those in progress in this process. The first notes the folder, and the last goes back to it."""
+    """The calls in progress in this process. The first notes the current folder, and the last returns to it."""
 
     def __init__(self) -> None:
         self.lock, self.threads, self.folder = threading.Lock(), Counter[int](), ""

@@ -6,26 +6,55 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 MAX_ERROR_RATE = 0.25
-"""By default, the share of verdicts that may be errors before a command fails."""
+"""The default share of verdicts that may be errors before a command fails."""
 
 
 class VerihubError(Exception):
-    """Something failed for a reason that the message explains."""
+    """The base class of verihub's errors. The message explains the cause, and is written to be shown to a user.
+
+    Example:
+        >>> try:
+        ...     verihub.load("nowhere")
+        ... except verihub.VerihubError as error:
+        ...     print(error)
+        nowhere does not exist
+    """
 
 
 class InputError(VerihubError, ValueError):
-    """A file, key or argument is wrong. The message names the cause and the fix."""
+    """A file, key or argument is wrong. The message names the cause and the fix.
+
+    It is a `ValueError` too. The command line exits with 2 on it.
+
+    Example:
+        >>> try:
+        ...     verihub.make("math/arithmetic-v0", split="tests")
+        ... except verihub.InputError as error:
+        ...     print(error)
+        unknown split 'tests'. Did you mean 'test'?
+    """
 
     key: tuple[object, ...] = ()
-    """The setting at fault, from the outermost key in, so that its line can be found."""
+    """The setting at fault, as a tuple of keys from the outermost one in. It is empty if no setting is."""
 
 
 class VerifierError(VerihubError):
-    """A verifier could not give a verdict, through no fault of the reply."""
+    """A verifier could not give a verdict, through no fault of the reply.
+
+    Raise it in a checker of your own when something that the checker needs is down. The reply then gets no reward,
+    instead of a reward of 0.
+
+    Example:
+        >>> def check(task, reply):
+        ...     raise verihub.VerifierError("the database is down")
+        >>> [verdict] = verihub.score([{"answer": "2", "response": "2"}], check)
+        >>> verdict.status, verdict.reward
+        ('error', None)
+    """
 
 
 class ReplyFault(VerifierError):
-    """A reply broke the interaction that was to answer it. Its episode is wrong: see `Verdict.of_failure`."""
+    """A reply broke the interaction that was to answer it, so its episode counts as wrong."""
 
 
 EXTRAS = {
@@ -55,7 +84,7 @@ def under(*key: object) -> Iterator[None]:
 
 
 def missing_packages(extra: str) -> list[str]:
-    """A mere folder of that name, such as the one that Ray keeps its logs in, has no origin."""
+    """List an extra's packages that are not installed. A plain folder of that name does not count as one."""
     return [name for name in EXTRAS[extra] if not getattr(importlib.util.find_spec(name), "origin", None)]
 
 
@@ -72,7 +101,7 @@ def require_extra(extra: str, purpose: str) -> None:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], listed: int = 40) -> str:
-    """The message for a name that is not among `known`, with the nearest one that is, or else the first `listed`."""
+    """Word the error for an unknown name. It suggests the nearest known name, or else lists the first `listed`."""
     choices = sorted(known)
     if nearest := [each for each in choices if each.lower() == name.lower()] or difflib.get_close_matches(
         name, choices, n=1, cutoff=0.7
@@ -83,7 +112,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str], listed: int = 40) -
 
 
 def describe(error: BaseException) -> str:
-    """A foreign exception as one line."""
+    """Describe any exception in one line."""
     try:
         message = " ".join(str(error)[:2000].split())
     except Exception:  # Its `__str__` may be a user's too.

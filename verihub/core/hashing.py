@@ -15,6 +15,6 @@ def derive_seed(*parts: object) -> int:
 
 
 def unit_hash(text: str) -> float:
-    """Where a text falls in [0, 1)."""
+    """Hash a text to a number in [0, 1)."""
     hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).digest()
     return int.from_bytes(hashed) / 2**48

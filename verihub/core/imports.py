@@ -19,14 +19,14 @@ _VAST = ("torch", "transformers", "vllm", "ray", "deepspeed")
 @dataclass
 class Imports:
     files: dict[Path, Path | None] = field(default_factory=dict)
-    """Each file that no index of packages has. If it is not found from a root, with its top package or module."""
+    """Each file that pip could not fetch. One that lies outside the user's folder maps to its top package."""
     packages: set[str] = field(default_factory=set)
-    """Distributions."""
+    """The names of the installed distributions that are imported."""
     unknown: set[str] = field(default_factory=set)
-    """Modules that were added, and are nowhere."""
+    """The modules that were given to `add`, and could not be found."""
 
     def add(self, module: str, root: Path | None) -> None:
-        """As `load_module` finds it."""
+        """Add a module and all that it imports, looking where `load_module` does."""
         if root and (file := root / f"{module}.py").is_file():
             self.add_script(file)
             self.packages.update(_plugins().get(module, ()))
@@ -98,7 +98,7 @@ def _imported(tree: ast.Module, package: str) -> Iterator[str]:
 
 
 def _files_of(module: str, folder: Path) -> Iterator[Path]:
-    """Of a module and the packages that hold it. A folder without `__init__.py` is a package too."""
+    """Yield the files of a module and of its parent packages. A folder without `__init__.py` is a package too."""
     for part in filter(str.isidentifier, module.split(".")):
         if (marker := folder / part / "__init__.py").is_file():
             yield marker
@@ -119,7 +119,7 @@ def _origin(top: str) -> Path | None:
 
 @functools.cache
 def _plugins() -> dict[str, list[str]]:
-    """An editable install may list none of its modules, but its entry point names one."""
+    """Map each plugin's top module to its distribution. An editable install may list no module but that one."""
     points = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
     return {point.module.partition(".")[0]: [point.dist.name] for point in points if point.dist}
 

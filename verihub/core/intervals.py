@@ -30,7 +30,7 @@ SHARE, ANY = Interval(0.0, 1.0), Interval(-math.inf, math.inf)
 
 
 def bounds_of(values: Iterable[float]) -> Interval:
-    """What is taken to be possible: 0 to 1 if all are within that, and else any number of the signs that were seen."""
+    """Guess the possible range: 0 to 1 if all values lie there, and else any number with a sign that was seen."""
     seen = [0.0, *values]
     low, high = min(seen), max(seen)
     return SHARE if low >= 0 and high <= 1 else Interval(-math.inf if low < 0 else 0.0, math.inf if high > 0 else 0.0)
@@ -44,7 +44,7 @@ def wilson(share: float, n: float, z: float = Z) -> Interval:
 
 
 def around(mean: float, half_width: float, values: Sequence[float], bounds: Interval, level: float = LEVEL) -> Interval:
-    """From the half width of a t interval. A share gets Wilson's shape, which leans away from the nearer end."""
+    """Build an interval from a t interval's half width. A share gets Wilson's shape, which leans from the ends."""
     z = statistics.NormalDist().inv_cdf(level)
     if bounds == SHARE and 0 < mean < 1 and half_width > 1e-9:
         found = wilson(mean, z**2 * mean * (1 - mean) / half_width**2, z)
@@ -72,7 +72,7 @@ def hidden_by_ties(mean: float, values: Sequence[float], bounds: Interval) -> tu
 
 
 def score_interval(values: Sequence[float], bounds: Interval | None = None) -> Interval | None:
-    """For values of 0 and 1 it is Wilson's. One value has none, unless it is a share."""
+    """Return the interval of a mean, which is Wilson's for 0s and 1s. A single value has one only if it is a share."""
     bounds = bounds or bounds_of(values)
     if len(values) < 2:
         return wilson(values[0], 1) if values and bounds == SHARE else None

@@ -1,4 +1,4 @@
-"""Chat messages in OpenAI's form, from text that comes without its model and from what callers hand over."""
+"""Build chat messages in OpenAI's form, from plain text and from the messages that callers pass in."""
 
 import json
 import re
@@ -15,13 +15,13 @@ _OF_CLIENTS = ("function", "index", "parsed_arguments")
 
 
 def tool_call(number: int, name: str, arguments: Any) -> ToolCall:
-    """A call that could not be read has no name, and its own text for arguments."""
+    """Build a tool call. One that could not be read has an empty name, and its raw text as its arguments."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
     return ToolCall(id=f"call{number:05d}", type="function", function=FunctionCall(name=name, arguments=text))
 
 
 def arguments_of(function: FunctionCall) -> dict[str, Any] | None:
-    """None if they are no JSON object."""
+    """Parse a call's arguments. Return None if they are not a JSON object."""
     try:
         arguments = json.loads(function["arguments"])
     except (ValueError, RecursionError):
@@ -42,7 +42,7 @@ def read_message(text: str, *, with_tools: bool = False) -> Message:
 
 
 def with_content_read(message: Message, *, with_tools: bool) -> Message:
-    """An assistant's message without `tool_calls` stands for what its content would as a text."""
+    """Read an assistant's content for reasoning and calls, unless the message has `tool_calls` already."""
     if message.get("tool_calls"):
         return message
     read = read_message(message["content"], with_tools=with_tools)
@@ -60,7 +60,7 @@ def _read_call(number: int, written: str) -> ToolCall:
 
 
 def _arguments_in(call: Mapping[str, Any]) -> Any:
-    """Raises `ValueError` for an unknown key, which may hold arguments that the tool's defaults would replace."""
+    """Return a call's arguments. An unknown key raises `ValueError`, since it may hold misplaced arguments."""
     keys = [key for key in call if key != "name" and (key, call[key]) != ("type", "function")]
     if keys not in ([], ["arguments"], ["parameters"]):
         raise ValueError(keys)
@@ -68,7 +68,7 @@ def _arguments_in(call: Mapping[str, Any]) -> Any:
 
 
 def _given_call(number: int, call: Mapping[str, Any]) -> ToolCall:
-    """Keys beside a `function` that has its `arguments` are the client's own, and so are those of `_OF_CLIENTS`."""
+    """Read a caller's tool call, ignoring the extra keys that client libraries add."""
     function = call["function"]
     given = function if function.get("arguments") is not None else {**call, "id": None, **function}
     whole = {key: value for key, value in given.items() if value is not None and key not in _OF_CLIENTS}
@@ -126,7 +126,7 @@ def _written(function: FunctionCall) -> str:
 
 
 def joined(messages: Sequence[Message]) -> str:
-    """What some messages say, as one text."""
+    """Join the messages' contents into one text."""
     return "\n\n".join(message["content"] for message in messages)
 
 

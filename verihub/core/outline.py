@@ -1,4 +1,4 @@
-"""What a function or a class is made of, read from the object, since a notebook has no file to read."""
+"""Hash and inspect a function or a class from the object itself, since a notebook has no file to read."""
 
 import dis
 import functools
@@ -19,7 +19,7 @@ _ASSIGNMENTS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 
 
 class Outline:
-    """It follows the names that the code uses, into the other functions and classes of the same module."""
+    """A summary of a function's code, which includes the functions and classes of its module that it uses."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.names: set[str] = set()

@@ -6,7 +6,7 @@ from pathlib import Path
 from verihub.core.errors import InputError
 
 RECORD_MARK = '{\n  "format_version": '
-"""How `write_record` begins a file."""
+"""The text with which `write_record` begins a file."""
 
 _WAY_ON = "Move it, or choose another --out."
 _HEAD_BYTES = 1 << 16
@@ -27,6 +27,6 @@ def require_absent(*paths: Path, way_on: str = _WAY_ON) -> None:
 
 
 def require_own(path: Path, mark: str, *beside: Path, way_on: str = _WAY_ON) -> None:
-    """`beside` are files without a mark that are written with `path`. They are verihub's only if it is."""
+    """Refuse to overwrite `path` unless it has `mark`. The unmarked files `beside` it are ours only if it is."""
     if not is_own(path, mark):
         require_absent(path, *beside, way_on=way_on)

@@ -1,4 +1,4 @@
-"""The seams between folders."""
+"""The interfaces between the layers: verifiers, judges, interactions, task sources and engines."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ from verihub.core.types import (
 
 
 class Judge(Protocol):
-    """A model that verifiers consult, here or on a server."""
+    """A model that verifiers consult, in this process or on a server."""
 
     @property
     def name(self) -> str: ...
@@ -36,7 +36,7 @@ class Judge(Protocol):
         """Load it, and return its revision."""
 
     async def ask(self, question: Mapping[str, Any]) -> Any:
-        """Raises `VerifierError` where there is no readable answer."""
+        """Return the judge's answer. Raise `VerifierError` if there is no readable one."""
 
     def close(self) -> None: ...
 
@@ -49,31 +49,31 @@ class Likelihood(Protocol):
 
 
 class NoGold(str):
-    """A task's problem, where its file says on purpose that it has no answer. Such a row is not a misread one."""
+    """The problem of a task whose file says on purpose that it has no answer. Such a row was not misread."""
 
 
 class Verifier(ABC):
     """Scores replies. It raises `VerifierError` when it fails through no fault of the reply."""
 
     instruction: str = ""
-    """Tells a policy the answer format that this verifier reads."""
+    """The sentence that tells a policy the answer format that this verifier reads."""
     loads_model: bool = False
     reads_only_answer: bool = False
-    """Of a task it needs the answer alone, and `answer_problem` checks that."""
+    """Whether it needs nothing of a task but the answer, which `answer_problem` checks."""
     revision: str = ""
-    """Changes when the verdicts could, for a cause that the verifier's settings do not show."""
+    """A text that changes when the verdicts could change for a cause that the settings do not show."""
     ranks_group: bool = False
-    """`score_group` compares the replies with each other, so only `score` measures one."""
+    """Whether `score_group` compares the replies with each other. Only `score` then measures one alone."""
     takes_group: bool = False
-    """It is given a task's replies in one call, in training and outside it, and may compare them."""
+    """Whether it must get all of a task's replies in one call, in training and outside it."""
     shapes_only: bool = False
-    """It judges a reply's form, so in a composition it has no say in whether the answer is right."""
+    """Whether it judges only a reply's form. In a composition it then has no say in correctness."""
     only_guards: bool = False
-    """In a gate it checks another part's answers, and that part gives the instruction and the solution."""
+    """Whether, in a gate, it only checks another part, which then gives the instruction and the solution."""
     judges: Sequence[Judge] = ()
     needs_policy: bool = False
     reads_state: bool = False
-    """It needs `Reply.state`, which is gathered only then."""
+    """Whether it needs `Reply.state`, which is gathered only if so."""
 
     @abstractmethod
     async def score(self, task: Task, reply: str) -> Verdict: ...
@@ -83,7 +83,7 @@ class Verifier(ABC):
         return list(await asyncio.gather(*(self._score_or_blame(task, reply) for reply in replies)))
 
     async def verdicts(self, task: Task, replies: Sequence[str], *, ranked: bool = False) -> list[Verdict]:
-        """Callers grade through this, which raises only bad input. Only if `ranked` may replies sway each other."""
+        """Grade replies, raising only for bad input. Replies may affect each other's rewards only if `ranked`."""
         has_rows = any(isinstance(reply, Reply) and reply.task for reply in replies)
         try:
             if (ranked or not self.ranks_group) and (self.takes_group or not has_rows):
@@ -111,30 +111,30 @@ class Verifier(ABC):
             return Verdict.error(reason) if is_outage else Verdict.ungradable(reason)
 
     async def _grades_its_solution(self, task: Task) -> bool:
-        """If it does, an exception that it did not foresee on this task was the reply's doing."""
+        """Check that it can grade the task's solution. If so, a crash on this task was the reply's doing."""
         try:
             return (await self.score(task, self.solution(task) or "This is no answer.")).status == "ok"
         except Exception:
             return False
 
     def advice(self, unread: Sequence[tuple[Task, str]]) -> str | None:
-        """The option that would find an answer in most of these replies, in which it found none."""
+        """Suggest an option that would find an answer in most of these replies, in which none was found."""
         return None
 
     def doubt(self, task: Task) -> str | None:
-        """Why right replies to a task that it can grade would be refused, in the same words for each of its kind."""
+        """Say why right replies to this task might be refused. Tasks with the same cause get the same words."""
         return None
 
     def lowest_reward(self, task: Task) -> float:
-        """What a reply gets that cannot be graded, so that being cut off or too long never pays."""
+        """Return the reward for a reply that cannot be graded, so that being cut off never pays."""
         return 0.0
 
     async def ungraded_reward(self, task: Task) -> float:
-        """`lowest_reward`, or less where only a trial shows how low the rewards go, as with a user's function."""
+        """Return `lowest_reward`, or less if only a trial shows how low rewards go, as with a user's function."""
         return self.lowest_reward(task)
 
     async def floor_for(self, task: Task, verdicts: Sequence[Verdict]) -> float:
-        """The most that an ungraded one of these may get. Nothing is tried if there is none."""
+        """Return the most that an ungraded verdict among these may get. No trial is made if all were graded."""
         return self.lowest_reward(task) if all(each.graded for each in verdicts) else await self.ungraded_reward(task)
 
     def use_policy(self, policy: Likelihood) -> None:  # noqa: B027
@@ -145,7 +145,7 @@ class Verifier(ABC):
         return self.instruction
 
     def task_problem(self, task: Task) -> str | None:
-        """What this verifier needs from a task and does not find, judged without running anything."""
+        """Say what this verifier needs from a task and does not find, without running anything."""
         return self.answer_problem(task.answer)
 
     def answer_problem(self, answer: str | None) -> str | None:
@@ -178,7 +178,7 @@ class Session:
 
     tools: Sequence[ToolSchema] = ()
     briefing: str = ""
-    """Follows the task's prompt."""
+    """Text that follows the task's prompt."""
 
     async def call(self, function: FunctionCall) -> str:
         """A tool's result. For a bad call it is a text that says what was wrong."""
@@ -192,7 +192,7 @@ class Session:
         return 0.0
 
     async def score(self, conversation: Conversation) -> Verdict | None:
-        """Its verdict on the episode, if it gives one. Verifiers find that in `Reply.verdict`."""
+        """Return the session's own verdict on the episode, if it has one. Verifiers find it in `Reply.verdict`."""
         return None
 
     async def state(self) -> dict[str, Any] | None:
@@ -200,7 +200,7 @@ class Session:
         return None
 
     async def score_unfinished(self, conversation: Conversation) -> float:
-        """What `score` gives an episode that was cut off, which must get no more than that. It does not raise."""
+        """Return the highest reward that an episode which was cut off may get. This does not raise."""
         return 0.0
 
     async def close(self) -> None:
@@ -214,13 +214,13 @@ class Interaction(ABC):
     max_turns: int
     revision: str = ""
     tools: Sequence[ToolSchema] = ()
-    """Those of every session. They are known once it has started."""
+    """The tools that every session has. They are known once the interaction has started."""
     scores: bool = False
-    """Its sessions give verdicts."""
+    """Whether its sessions give verdicts."""
     files: Sequence[Path | None] = ()
     """The user's files whose tools run outside a sandbox. None stands for code without a file."""
     has_state: bool = True
-    """Without it, a new session can go on from another's conversation."""
+    """Whether sessions keep state. If not, a new session can continue another's conversation."""
 
     @abstractmethod
     async def open(self, task: Task) -> Session: ...
@@ -271,4 +271,4 @@ class KeepsEpisodes(Protocol):
     """An engine that holds something for an episode between its turns."""
 
     async def forget(self, episodes: Sequence[EpisodeKey]) -> None:
-        """These have ended."""
+        """Drop what is held for these episodes, which have ended."""

@@ -1,4 +1,4 @@
-"""Where a reply's reasoning ends, for text that comes without its model."""
+"""Split a reply into reasoning and content, without knowing which model wrote it."""
 
 import re
 from typing import NamedTuple
@@ -80,20 +80,20 @@ def split_reasoning(reply: str) -> Parts:
 
 
 def opened_reasoning(prompt: str) -> str:
-    """The marker with which a rendered prompt leaves reasoning open, and the space after it. Else nothing."""
+    """Return the marker with which a rendered prompt opens reasoning, with the space after it, or else ""."""
     found = _OPENING_AT_THE_END.search(prompt, max(0, len(prompt.rstrip()) - 40))
     return found[0] if found else ""
 
 
 def without_markers(reasoning: str) -> str:
-    """Of `Parts.reasoning`, the words alone."""
+    """Strip the markers from `Parts.reasoning`."""
     if opening := _START.match(reasoning):
         reasoning = reasoning[opening.end() :].removesuffix(_AT_THE_START[(opening.lastindex or 1) - 1][1])
     return _MARKER.sub("", _CHANNEL_HEADER.sub("\n", reasoning)).strip()
 
 
 def _unwrapped(content: str) -> str:
-    """Without the tokens that some families put around what follows their reasoning."""
+    """Strip the tokens that some model families put around the content."""
     tail = max(0, len(content) - 80)
     if (end := _END.search(content, tail)) and not end[0].isspace():
         content = content[: end.start()]

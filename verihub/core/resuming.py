@@ -7,7 +7,7 @@ from verihub.core.checksums import same_model
 
 
 def changed_settings(old: Any, new: Any, may_change: Container[str] = (), key: str = "") -> Iterator[str]:
-    """`may_change` holds dotted keys."""
+    """Describe each setting that differs, except for the dotted keys in `may_change`."""
     if key in may_change or old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
@@ -18,7 +18,7 @@ def changed_settings(old: Any, new: Any, may_change: Container[str] = (), key: s
 
 
 def changed_sources(saved: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """Each manifest has a `model_revision`, and may have the hashes of its `envs`."""
+    """Describe how two manifests differ in their `model_revision`, and in the hashes of any `envs`."""
     if not same_model(saved["model_revision"], now["model_revision"]):
         yield "the model's files have changed"
     if "envs" not in now:

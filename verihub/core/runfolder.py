@@ -99,7 +99,7 @@ class RunFolder:
 
 
 def run_of_study(study: Path, stored: str) -> Path:
-    """Where a run that a study's results name is now. The study may have moved, with those whose runs it reuses."""
+    """Find a run that a study's results name. The study, and those whose runs it reuses, may have moved."""
     parts = Path(stored).parts
     ends = [Path(*parts[-count:]) for count in range(2, len(parts))]
     places = (folder / end for folder in (study, *study.resolve().parents) for end in ends)
@@ -107,9 +107,9 @@ def run_of_study(study: Path, stored: str) -> Path:
 
 
 def read_log(path: Path, *, needs: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:
-    """The last line may be torn by a kill, or still being written. Any other that is left out gets a warning.
+    """Yield a log's records. A torn last line is skipped, and any other damaged line is skipped with a warning.
 
-    Where figures rest on every line, `needs` names the keys that each must have, and a damaged line is refused.
+    If `needs` names keys that each record must have, a damaged line is an error instead.
     """
     if not path.exists():
         return
@@ -124,7 +124,7 @@ def read_log(path: Path, *, needs: tuple[str, ...] = ()) -> Iterator[dict[str, A
 
 
 def json_values(text: str) -> Iterator[Any]:
-    """Each of several, on one line or on many."""
+    """Yield each JSON value in a text that holds several, on one line or on many."""
     while text := text.lstrip():
         value, end = json.JSONDecoder().raw_decode(text)
         yield value
@@ -145,7 +145,7 @@ def _warn_once(message: str) -> None:
 
 
 def _mend_last_line(file: BinaryIO) -> None:
-    """End it if it is whole, and drop it if it is torn, or the next record would be lost with it."""
+    """End the last line if it is whole, and drop it if it is torn, so that the next record is not lost."""
     start = end = file.seek(0, os.SEEK_END)
     while start:
         step = min(start, 1 << 16)

@@ -27,12 +27,12 @@ class Settings(BaseModel):
 
 
 def unsaved_if_none() -> Any:
-    """The default of a key that stored folders lack. Unless it is set, their hashes stay what they were."""
+    """Declare an optional key that is saved only when set, so that the hashes of older folders stay valid."""
     return Field(None, exclude_if=lambda value: value is None)
 
 
 def refuse_conflicts(conflicts: Mapping[str, object]) -> None:
-    """For a validator: each message, with whether it applies."""
+    """In a validator, raise the first message whose value is true."""
     for message, applies in conflicts.items():
         if applies:
             raise ValueError(message)

@@ -13,7 +13,7 @@ def body_hash(body: bytes) -> str:
 
 
 def signature(token: str, method: str, path: str, query: bytes, hashed_body: str, at: int) -> str:
-    """An `Authorization` header. It covers only the path's last part, since a proxy may strip the others."""
+    """Build an `Authorization` header. It signs only the path's last part, since a proxy may strip the others."""
     signed = "\n".join([method, path.rpartition("/")[2], query.hex(), hashed_body, str(at)])
     return f"{SCHEME} {at}.{hashed_body}.{hmac.new(token.encode(), signed.encode(), 'sha256').hexdigest()}"
 

@@ -1,4 +1,4 @@
-"""Figures, and text from a user or a model, as they are shown."""
+"""Format figures, and text from a user or a model, for a terminal."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ _JOINERS = "\u200c\u200d"
 
 
 def plain(text: str) -> str:
-    """With terminal escapes, and characters that reorder or hide text, shown instead of obeyed."""
+    """Spell out terminal escapes, and characters that reorder or hide text, so that they have no effect."""
     return _NOT_PLAIN_ASCII.sub(_shown, text)
 
 

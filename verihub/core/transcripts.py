@@ -13,7 +13,7 @@ from verihub.core.wire import from_wire, to_wire
 
 
 def transcript_fields(line: Mapping[str, Any], messages: Sequence[Message]) -> Record:
-    """What a line lacks of its conversation. One question and its answer are not written a second time."""
+    """Return the fields that a log's line needs to hold its conversation, without repeating its prompt or reply."""
     if len(messages) > 1 and not line["earlier_turns"]:
         *context, asked, _ = messages
         short: Record = {"context": context} if context else {}
@@ -35,20 +35,32 @@ def messages_of(line: Mapping[str, Any], context: Sequence[Message] = ()) -> lis
 
 
 def with_transcript(line: Mapping[str, Any]) -> Record:
-    """A line of any format, with `messages`, `tools` and `turn_rewards` spelt out."""
+    """Give a line of `episodes.jsonl` its whole conversation, whichever release wrote it.
+
+    Args:
+        line: One line of the log, parsed as JSON.
+
+    Returns:
+        A copy of the line that has `messages`, `tools` and `turn_rewards`.
+
+    Example:
+        >>> from verihub.core.transcripts import with_transcript
+        >>> with_transcript({"prompt": "1 + 1?", "reply": "2"})["messages"]
+        [{'role': 'user', 'content': '1 + 1?'}, {'role': 'assistant', 'content': '2'}]
+    """
     unpaid = [0.0] * (len(line.get("earlier_turns", ())) + 1)
     return {"tools": [], "turn_rewards": unpaid, **line, "messages": messages_of(line)}
 
 
 def reply_of(line: Mapping[str, Any], task: Task) -> Reply:
-    """As the first verifier was given it, but for the sampled tokens and the run's progress, which no line holds."""
+    """Rebuild the reply that the verifier was given. Only its tokens and the run's progress are not logged."""
     own = line.get("interaction_verdict")
     messages, verdict = tuple(messages_of(line, task.context)), Verdict(**own) if own else None
     return Reply(line["reply"], messages, (), verdict, tuple(turn["reply"] for turn in line.get("earlier_turns", ())))
 
 
 def task_fields(task: Task) -> Record:
-    """Nothing for a task that JSON would change. Its address is then the better guide to it."""
+    """Return the fields that store a task. There are none if JSON would change the task, whose id then finds it."""
     given = {each.name: getattr(task, each.name) for each in fields(task) if each.name != "prompt"}
     stored = {name: to_wire(value) for name, value in given.items() if value or name == "answer"}
     is_whole = all(repr(from_wire(value)) == repr(given[name]) for name, value in stored.items())

@@ -31,9 +31,9 @@ ToolSchema = Mapping[str, Any]
 
 class FunctionCall(TypedDict):
     name: str
-    """Empty where the model began a call and wrote none that can be read."""
+    """The tool's name. It is empty if the model began a call that cannot be read."""
     arguments: str
-    """As the model wrote them, which should be a JSON object."""
+    """The arguments as the model wrote them, which should be a JSON object."""
 
 
 class ToolCall(TypedDict):
@@ -51,7 +51,7 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
-    """Of the tool whose result this is."""
+    """In a tool's result, the name of the tool."""
 
 
 class Conversation(NamedTuple):
@@ -64,31 +64,42 @@ class Conversation(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One problem. A policy sees `context`, `prompt` and `tools`, and never the other fields."""
+    """One problem. A generator returns it, and a checker is given it.
+
+    The model sees only `context`, `prompt` and `tools`.
+
+    Example:
+        >>> task = verihub.Task("What is 2 + 3?", "5", {"level": 1})
+        >>> task.answer, task.info["level"]
+        ('5', 1)
+    """
 
     prompt: str
+    """The user's message that asks the question."""
     answer: str | None = None
+    """The right answer, which is also called the gold. It is None if the verifier needs none."""
     info: Mapping[str, Any] = field(default_factory=dict)
+    """Anything else that the verifier needs. For a task from a file, it holds the row's other columns."""
     context: tuple[Message, ...] = field(default=(), kw_only=True)
-    """Chat messages that come before the prompt."""
+    """Chat messages that come before the prompt, in OpenAI's form."""
     key: str = field(default="", kw_only=True)
-    """Names the problem behind the wording, so that 2+3 and 3+2 can share a split."""
+    """A name for the problem behind the wording. Tasks with one key, such as 2+3 and 3+2, share a split."""
     tools: tuple[ToolSchema, ...] = field(default=(), kw_only=True)
-    """Tools that a reply may call, and that nothing runs. The verifier grades the calls."""
+    """The schemas of tools that a reply may call. Nothing runs these calls: the verifier grades them."""
 
     @property
     def question(self) -> str:
-        """Its messages as one text, without the system's."""
+        """The context and the prompt as one text, without any system message."""
         return "\n".join([*(m["content"] for m in self.context if m["role"] != "system"), self.prompt])
 
     @property
     def identity(self) -> str:
-        """Tasks with one identity are the same problem, and always fall in the same split."""
+        """The `key`, or else the normalised question. Tasks with one identity always fall in the same split."""
         return self.key or text_identity(self.question)
 
     @property
     def variant(self) -> tuple[str, ...]:
-        """Tells apart the tasks of one identity that a policy sees with other system messages or other tools."""
+        """The identity together with the system messages and the tools, to tell apart tasks that differ in those."""
         systems = (text_identity(message["content"]) for message in self.context if message["role"] == "system")
         return (self.identity, *systems, *map(repr, self.tools))
 
@@ -98,28 +109,40 @@ def text_identity(text: str) -> str:
 
 
 def _cut(text: str, limit: int) -> str:
-    """A verdict is logged with each episode, so a looping reply must not make it long."""
+    """Shorten a text in the middle. A verdict is logged with each episode, so it must stay short."""
     half = (limit - 5) // 2
     return text if len(text) <= limit else f"{text[:half]} ... {text[-half:]}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict:
-    """A verifier's decision. With status `error` the verifier failed, and there is no reward."""
+    """A verifier's decision on one reply. A checker may return one, instead of a bool or a number, to say more.
+
+    Example:
+        >>> def check(task, reply):
+        ...     said = reply.split()[-1]
+        ...     return verihub.Verdict(reward=float(said == task.answer), extracted=said, reason="read the last word")
+        >>> [verdict] = verihub.score([{"answer": "2", "response": "It is 3"}], check)
+        >>> verdict.reward, verdict.extracted
+        (0.0, '3')
+    """
 
     reward: float | None
+    """The reward, which must be a finite number. It is None only if `status` is `"error"`."""
     correct: bool | None = None
-    """Whether the answer is right, apart from any shaping. None where that has no meaning."""
+    """Whether the answer is right, apart from any shaping of the reward. It is None if that has no meaning."""
     extracted: str | None = None
-    """The answer that was found in the reply. None if there was none to grade."""
+    """The answer that was found in the reply. It is None if there was none to grade."""
     reason: str = ""
+    """A short explanation of the reward."""
     status: Literal["ok", "error"] = "ok"
+    """`"ok"`, or `"error"` if the verifier itself failed and gives no reward."""
     parts: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """The terms that the reward was made from, by name. Each is logged apart."""
+    """The terms that the reward was made from, by name. Each is logged separately."""
     graded: bool = True
-    """False for a reply that was cut off, or that broke its checker. It must never outrank a reply that was graded."""
+    """False if the reply was cut off or broke its checker. Such a reply never outranks one that was graded."""
     detail: str = field(default="", repr=False, compare=False)
-    """For the logs alone, such as a hidden test's values. Unlike `reason`, it goes nowhere that a policy may read."""
+    """Text for the logs alone, such as a hidden test's values. Unlike `reason`, it can never reach the model."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reason", _cut(str(self.reason or ""), MAX_REASON))
@@ -144,29 +167,32 @@ class Verdict:
 
     @property
     def is_right(self) -> bool:
-        """Where a verifier gives only a score, full marks count as right."""
+        """The value of `correct`. If that is None, a reward of 1 or more counts as right."""
         return (self.reward or 0) >= 1 if self.correct is None else self.correct
 
     @classmethod
     def right(cls, extracted: str | None = None, reason: str = "") -> Self:
+        """Make the verdict for a right answer, with a reward of 1."""
         return cls(reward=1.0, correct=True, extracted=extracted, reason=reason)
 
     @classmethod
     def wrong(cls, extracted: str | None = None, reason: str = "") -> Self:
+        """Make the verdict for a wrong answer, with a reward of 0."""
         return cls(reward=0.0, correct=False, extracted=extracted, reason=reason)
 
     @classmethod
     def ungradable(cls, reason: str) -> Self:
-        """A wrong answer with no reward of its own. Where rewards can be negative, it is lowered to the worst one."""
+        """Make the verdict for a reply that cannot be graded. It gets 0, or the worst reward if that is negative."""
         return cls(reward=0.0, correct=False, reason=reason, graded=False)
 
     @classmethod
     def error(cls, reason: str) -> Self:
+        """Make the verdict for a failure of the verifier itself. The reply gets no reward."""
         return cls(reward=None, status="error", reason=reason)
 
     @classmethod
     def of_failure(cls, error: VerifierError) -> Self:
-        """A wrong answer if the reply caused the failure, and else an error."""
+        """Turn an exception into a verdict: `ungradable` if the reply caused it, and else `error`."""
         return cls.ungradable(str(error)) if isinstance(error, ReplyFault) else cls.error(str(error))
 
 
@@ -176,17 +202,17 @@ class Reply(str):
     messages: tuple[Message, ...]
     """The whole conversation, from its system message to this reply and the results of its calls."""
     tokens: Tokens
-    """All that the policy sampled in the episode, where an engine gave tokens."""
+    """All the tokens that the policy sampled in the episode, if the engine gave tokens."""
     verdict: Verdict | None
-    """The interaction's own, if it scores its episodes."""
+    """The interaction's own verdict, if it scores its episodes."""
     replies: tuple[str, ...]
     """The whole text of each message that the policy wrote. This reply is the last."""
     state: Mapping[str, Any] | None = None
     """The attributes of the interaction's class as the episode ended, for a verifier that reads them."""
     progress: tuple[int, int] = (0, 1)
-    """In training, the steps that were done when it was sampled, and all the steps of the run."""
+    """In training, the number of steps done when the reply was sampled, and the run's total."""
     task: Task | None = None
-    """Its own row's, in a scored file, where the rows of one group may differ in their other columns."""
+    """In a scored file, the task of this reply's own row. A group's rows may differ in their other columns."""
 
     def __new__(
         cls,
@@ -212,17 +238,17 @@ class TaskId:
     split: Split
     index: int
     difficulty: int | None = None
-    """Where a curriculum has chosen it, instead of the entry."""
+    """The difficulty that a curriculum chose. It is None if the entry's own is used."""
 
 
 class Origin(NamedTuple):
     """Where a task is in its owner's files. A generated task has none of these."""
 
     row: int | None = None
-    """Counted as error messages count the file's rows."""
+    """The row's number, as error messages give it."""
     id: str | int | float | None = None
     file: str | None = None
-    """Only where the environment has several."""
+    """The file's name, if the environment has several files."""
 
 
 class Annealing(NamedTuple):
@@ -231,12 +257,12 @@ class Annealing(NamedTuple):
     start: float
     floor: float
     span: float
-    """In tokens. After so many, the factor has fallen by e - 1."""
+    """The number of tokens after which the factor has fallen by e - 1."""
     warmup: int
-    """The first tokens, whose factor is 1."""
+    """The number of tokens at the start of a reply whose factor is 1."""
 
     def factor(self, position: int) -> float:
-        """For a reply's token, counted from 0."""
+        """Return the factor for a reply's token, counted from 0."""
         if position < self.warmup:
             return 1.0
         return max(self.floor, 1 + self.start - math.exp(min(position / self.span, _MAX_EXPONENT)))
@@ -263,16 +289,16 @@ class Sampling:
     # These two are not in the repr, since a stored study has a hash of that.
     annealing: Annealing | None = field(default=None, repr=False)
     with_stats: bool = field(default=False, repr=False)
-    """Give `Turn.stats`."""
+    """Whether the engine fills in `Turn.stats`."""
 
 
 class EpisodeKey(NamedTuple):
     """Names an open episode to an engine."""
 
     batch: int
-    """Differs for each set of episodes that are begun together."""
+    """A number that differs for each set of episodes that are begun together."""
     place: int
-    """Among those. It is the same when a step is taken again."""
+    """The episode's position in that set. It stays the same when a step is taken again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,16 +310,16 @@ class Request:
     sampling: Sampling
     seed: int
     urgent: bool = False
-    """Goes before requests that are sampled ahead of need."""
+    """Whether it goes before requests that are sampled ahead of need."""
     messages: tuple[Message, ...] = ()
     """The prompt, for a server that takes no tokens."""
     tools: tuple[ToolSchema, ...] = ()
     episodes: tuple[EpisodeKey, ...] = ()
-    """Of each reply, if its episode may go on."""
+    """The episode of each reply, if the episodes may have more turns."""
     is_later_turn: bool = False
-    """It is for one reply, and comes whenever its episode's tools have answered."""
+    """Whether it continues one episode. Such a request arrives whenever that episode's tools have answered."""
     must_call: bool = False
-    """For a server: the reply is to call one of the tools."""
+    """Whether a server must make the reply call one of the tools."""
     prefix: "Turn | None" = None
     """The start of each reply, which counts towards `max_tokens`. The turns that come back include it."""
 
@@ -306,27 +332,27 @@ class Turn:
     tokens: Tokens
     """Sampled tokens, end-of-sequence included."""
     logprobs: Sequence[float]
-    """Of each sampled token, after temperature and annealing, and before top-p. A forced token's is 0."""
+    """Each token's log-probability, after temperature and annealing, and before top-p. A forced token has 0."""
     text: str
     stop_reason: StopReason
     policy_version: int
-    """Of the weights that sampled its first token."""
+    """The version of the weights that sampled the first token."""
     observation: str | None = None
     """What the environment answered, if the episode went on."""
     reported_length: int = 0
-    """From a server, which gives no tokens."""
+    """The length that a server reported, since a server gives no tokens."""
     failure: str | None = None
     """Why there is no reply, where a server filtered, aborted or refused the request."""
     message: Message | None = None
     """The reply as a message, where a server has read it."""
     reward: float = 0.0
-    """The turn's own. The episode's verdict includes it."""
+    """The reward for this turn alone. The episode's verdict includes it."""
     updates: tuple[tuple[int, int], ...] = ()
-    """For each weight update that it went on across: how many of its tokens came before, and the new version."""
+    """For each weight update during sampling, the number of tokens before it and the new version."""
     steered_from: int | None = None
-    """Its first token that was annealed or forced. Up to there, `logprobs` are those that the learner computes."""
+    """The index of the first annealed or forced token. Before it, `logprobs` are what the learner computes."""
     stats: tuple[TokenStats, ...] = ()
-    """For each token, if they were asked for."""
+    """Each token's statistics, if the request asked for them."""
 
     @property
     def length(self) -> int:
@@ -334,13 +360,13 @@ class Turn:
 
     @property
     def version_runs(self) -> list[tuple[int, int]]:
-        """Each version of the weights that sampled part of it, in order, with how many tokens."""
+        """Each version of the weights that sampled part of the turn, in order, with its number of tokens."""
         starts = [(0, self.policy_version), *self.updates, (self.length, 0)]
         return [(version, end - start) for (start, version), (end, _) in itertools.pairwise(starts)]
 
 
 class AgentLog(NamedTuple):
-    """What an episode's turns do not show, where a user's agent asked for them."""
+    """The parts of an episode that its turns do not show, when a user's agent played it."""
 
     replies: tuple[str, ...]
     """The whole text of each reply in the episode's `messages`. The last is the one to grade."""
@@ -360,17 +386,17 @@ class Episode:
     interaction_verdict: Verdict | None = None
     """What `Reply.verdict` was. It came from state that is gone, so grading again needs it."""
     instead: Verdict | None = None
-    """What the monitor has the learner take in place of the verdict. An error leaves the episode out."""
+    """A verdict that the monitor gives the learner instead of `verdict`. An error leaves the episode out."""
     agent: AgentLog | None = None
     source: Source = "policy"
     notes: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """What a method has found of it or done to it, as JSON for the log."""
+    """What the training methods found or changed in this episode, as JSON for the log."""
     self_reward: Verdict | None = None
-    """What a vote has the learner take in place of the verdict, unless the monitor has an `instead`."""
+    """A verdict from a majority vote. The learner takes it instead of `verdict`, unless `instead` is set."""
     cost: int | None = None
-    """The tokens that were sampled for it, where that is not its length. A branch shares its prefix."""
+    """The number of tokens that were sampled for it, if that is not its length. A branch shares its prefix."""
     masked: int = 0
-    """Its first tokens, which get no advantage."""
+    """The number of tokens at its start that get no advantage."""
 
     @property
     def reply(self) -> str:
@@ -404,14 +430,14 @@ class Group:
     episodes: tuple[Episode, ...]
     verify_seconds: float = 0.0
     draw: int = 0
-    """Its place among all the tasks that the run has drawn."""
+    """The task's position among all that the run has drawn."""
     task_to_store: Task | None = None
-    """The task as it was drawn, where its address may not give it again."""
+    """The task as it was drawn, if its id may not give the same task again."""
     origin: Origin = field(default_factory=Origin)
     set_aside: tuple[Episode, ...] = ()
     """Episodes that a method has replaced or not chosen. They are logged and counted, and not learnt from."""
     is_dropped: bool = False
-    """A method has decided that it is not to be trained on."""
+    """Whether a training method has decided not to train on the group."""
 
     @property
     def unaided(self) -> tuple[Episode, ...]:
@@ -426,12 +452,12 @@ class Group:
 
     @property
     def policy_version(self) -> int:
-        """Of the oldest weights that sampled any of it."""
+        """The version of the oldest weights that sampled any part of the group."""
         return min(turn.policy_version for episode in self.episodes for turn in episode.turns)
 
     @property
     def has_mixed_outcomes(self) -> bool:
-        """It reads correctness where there is any, so shaping does not count."""
+        """Whether the episodes differ in correctness or, if that is not known, in reward."""
         verdicts = [episode.verdict for episode in self.episodes if episode.verdict.status == "ok"]
         if all(verdict.correct is not None for verdict in verdicts):
             return len({verdict.correct for verdict in verdicts}) > 1

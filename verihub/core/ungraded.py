@@ -14,11 +14,11 @@ class Floor:
     reward: float = math.inf
 
     def lowered(self, verdicts: Sequence[Verdict], lowest: float = math.inf) -> list[Verdict]:
-        """`lowest` is the verifier's own `lowest_reward`."""
+        """Give each ungraded verdict the worst reward so far. `lowest` is the verifier's own `lowest_reward`."""
         self.reward = min([self.reward, lowest, *(each.reward for each in verdicts if each.reward is not None)])
         return [each if each.graded or each.reward is None else replace(each, reward=self.reward) for each in verdicts]
 
 
 def lowered(verdicts: Sequence[Verdict], lowest: float) -> list[Verdict]:
-    """Within these verdicts alone."""
+    """Give each ungraded verdict the worst reward among these verdicts, or `lowest` if that is lower."""
     return Floor().lowered(verdicts, lowest)

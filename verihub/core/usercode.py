@@ -53,12 +53,12 @@ def reference_to(function: Callable[..., Any]) -> tuple[str, Path | None]:
 
 
 def without_copy_number(reference: str) -> str:
-    """The number tells apart copies of the same code that hold other objects. It differs from process to process."""
+    """Strip the number that tells copies of the same code apart, since it differs from process to process."""
     return re.sub(r"(#[0-9a-f]{8})\.\d+$", r"\1", reference)
 
 
 def edited_functions(old: object, new: object) -> list[str]:
-    """The names of a notebook's functions that are in both of these settings, each with other code."""
+    """List the notebook functions that both settings name, and whose code differs between them."""
     before, now = (
         {(each.partition("#")[0], without_copy_number(each)) for each in _references_in(settings) if "#" in each}
         for settings in (old, new)
@@ -113,7 +113,7 @@ def _references_in(value: object) -> Iterator[str]:
 
 
 def _is_importable(reference: str, function: Callable[..., Any]) -> bool:
-    """A script's functions are not, nor those of a module that is still running: an import would repeat its call."""
+    """Whether another process can import it. Importing a script, or a running module, would repeat its work."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     if getattr(module, reference.partition(":")[2], None) is not function or source_file(function) is None:
         return False
@@ -127,7 +127,7 @@ def _is_installed(path: Path) -> bool:
 
 
 def load_module(name: str, root: Path | None, wanted_as: str | None = None) -> ModuleType:
-    """Look in `root` first, then among the installed packages."""
+    """Import a module from `root`, or else from the installed packages."""
     name = name.removesuffix(".py")
     is_new = name not in sys.modules
     try:
@@ -172,7 +172,7 @@ def load_function(reference: str, root: Path | None) -> Callable[..., Any]:
 
 
 def _defined_again(reference: str) -> Callable[..., Any]:
-    """A stored folder names a notebook's function, which this process may have without having handed it over."""
+    """Find the notebook function that a stored folder names. This process may define it without registering it."""
     name = reference.partition(":")[2].partition("#")[0]
     if callable(defined := getattr(sys.modules["__main__"], name, None)):
         reference_to(defined)
@@ -209,7 +209,7 @@ def file_hash(path: Path | None) -> str:
 
 
 def _look_in(root: Path) -> None:
-    """A module may import its neighbours. It must not get those of the same name in another copy of its project."""
+    """Put `root` on the import path, and forget modules of the same names from another copy of the project."""
     if str(root) in sys.path and root not in _ROOTS[:-1]:
         return
     others = [each for each in _ROOTS if each != root]

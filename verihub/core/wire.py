@@ -15,7 +15,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def to_wire(value: Any) -> Any:
-    """Anything that JSON and these tags cannot hold, such as a date, goes as its text."""
+    """Encode a value for JSON. Anything that the tags cannot hold, such as a date, becomes its text."""
     if isinstance(value, float) and not math.isfinite(value):
         return {_TAG: "float", "value": repr(value)}
     if value is None or isinstance(value, str | int | float):
@@ -34,7 +34,7 @@ def to_wire(value: Any) -> Any:
 
 
 def from_wire(value: Any) -> Any:
-    """Raises `ValueError`."""
+    """Decode what `to_wire` made. A bad tag raises `ValueError`."""
     if isinstance(value, list):
         return list(map(from_wire, value))
     if not isinstance(value, dict):

@@ -49,19 +49,19 @@ def shown(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """For comparing: without differences of case, width or the shape of an apostrophe."""
+    """Remove differences of case, width and the shape of an apostrophe, so that texts can be compared."""
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFKC", shown(text)).casefold().replace("\u2019", "'").replace("i\u0307", "i")
 
 
 def words(text: str) -> list[str]:
-    """`don't` and `3.5` are one word, `well-known` is two, and each Chinese character or hiragana is one."""
+    """Split a text into words. `don't`, `3.5` and each ideograph are one word, and `well-known` is two."""
     return list(_WORD.findall(shown(text)))
 
 
 def compounds(text: str) -> list[str]:
-    """As `words`, but `well-known` is one. For rules about each word's spelling or place."""
+    """Split as `words` does, but keep `well-known` whole, for rules about a word's spelling or place."""
     return list(_COMPOUND.findall(shown(text)))
 
 
@@ -70,7 +70,7 @@ def has_word(text: str) -> bool:
 
 
 def is_ideograph(word: str) -> bool:
-    """Whether it is one of the words that are a single character, of which a dictionary's word has about two."""
+    """Whether it is a Chinese character or a hiragana. Each counts as a word, though real words have about two."""
     return not word.isascii() and bool(_IS_IDEOGRAPH.match(word))
 
 
@@ -124,7 +124,7 @@ _LONGEST_CLIPPED_WORD = 3
 
 @functools.lru_cache(maxsize=4)
 def sentences(text: str) -> tuple[str, ...]:
-    """Each has a word, so a row of full stops adds none. A heading or a label goes with the sentence after it."""
+    """Split a text into sentences, each with at least one word. A heading goes with the sentence after it."""
     found: list[str] = []
     start = 0
     for end in _sentence_ends(text):

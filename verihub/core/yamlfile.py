@@ -148,7 +148,7 @@ def _settle_type(node: ScalarNode, key: str, saved: bool, constructor: SafeConst
 
 
 def parse_yaml(text: str | bytes, source: str, key: str = "", *, saved: bool = False) -> Any:
-    """`key` is the dotted key that the text is the value of. `saved` is for what verihub itself wrote."""
+    """Parse YAML. `key` is the dotted key whose value it is, and `saved` marks text that verihub itself wrote."""
     yaml = _yaml()
     try:
         if (root := _compose(yaml, text)) is None:

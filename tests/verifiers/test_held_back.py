@@ -10,7 +10,7 @@ from verihub import Task
 from verihub.sandbox.base import Sandbox
 from verihub.verifiers.catalog import build_verifier
 from verihub.verifiers.code.further.literals import written
-from verihub.verifiers.code.further.shapes import Record
+from verihub.verifiers.code.further.shapes import RecordShape
 from verihub.verifiers.code.further.stdin import read_stdin
 
 SQUARE, TABLE = "def f(n):\n    return n * n", "def f(n):\n    return {2: 4, 9: 81, 30: 900}.get(n, 0)"
@@ -93,7 +93,7 @@ def test_a_task_is_prepared_once_and_a_reply_takes_one_run(grade, monkeypatch):
     ],
 )
 def test_new_inputs_keep_what_the_old_ones_show(inputs, promise):
-    shape, rng, seen = Record(inputs, ()), Random(0), list(inputs)
+    shape, rng, seen = RecordShape(inputs, ()), Random(0), list(inputs)
     for _ in range(200):
         seen.append(shape.vary(rng.choice(seen), rng))
     assert all(promise(*each) for each in seen)

@@ -1,4 +1,4 @@
-"""What answers a judge's questions, and the meter that it runs."""
+"""The interface to a judge's model, local or served, which also counts its requests and tokens."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -27,12 +27,12 @@ class Backend(ABC):
         return self.settings.revision or ""
 
     async def weights(self) -> str | None:
-        """Changes when they do. None where that cannot be known, as behind a server's name for a model."""
+        """Returns a text that changes with the weights, or None if they are unknown, as on most servers."""
         return self.settings.revision
 
     @abstractmethod
     async def answer(self, question: Question) -> Any:
-        """As JSON, so that it can be cached."""
+        """Returns the model's answer as JSON data, so that it can be cached."""
 
     @abstractmethod
     def close(self) -> None: ...

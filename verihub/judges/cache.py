@@ -20,7 +20,7 @@ def cache_folder() -> Path:
 
 
 class Cache:
-    """It holds a hash of each question, never the text. A cache that fails is left alone, and costs no verdict."""
+    """Answers, stored under a hash of each question. If the database fails, grading goes on without it."""
 
     def __init__(self) -> None:
         self._path = cache_folder() / "judges.sqlite"

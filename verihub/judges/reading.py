@@ -1,4 +1,4 @@
-"""From what a model returns to a verdict. Nothing is guessed: what is not clearly one verdict is unreadable."""
+"""Read a verdict from a model's response. Nothing is guessed: what is not clearly one verdict is unreadable."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ def label_of(token: str, labels: Sequence[str]) -> str | None:
 
 
 def verdict_schema(labels: Sequence[str], key: str) -> dict[str, Any]:
-    """The reason comes first, so that the verdict can follow from it. With no labels, it is a list of numbers."""
+    """The reason comes first, so that the verdict can follow from it. With no labels, the verdict lists numbers."""
     verdict = {"type": "string", "enum": list(labels)} if labels else {"type": "array", "items": {"type": "integer"}}
     fields = {"reason": {"type": "string"}, key: verdict}
     schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
@@ -63,6 +63,6 @@ def read_probabilities(body: Any, labels: Sequence[str], excerpt: Callable[[str]
 
 
 def log_odds(logits: Sequence[float], label: int) -> float:
-    """A single output as it is. Of several, the label's against all the others."""
+    """Returns a model's only output as it is, or else the log-odds of the label against all the other outputs."""
     others = [logit for index, logit in enumerate(logits) if index != label]
     return float(logits[label] - (np.logaddexp.reduce(others) if others else 0))

@@ -23,7 +23,7 @@ _ANSWER_FORMAT = 2
 
 
 class _Model:
-    """Its coroutines run on the background loop alone, so they need no lock."""
+    """A backend with its cache. Its coroutines run only on the background loop, so they need no lock."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.users = backend, 0
@@ -87,7 +87,7 @@ _LOCK = threading.Lock()
 
 
 class SharedJudge:
-    """A verifier's hold on a model. Equal settings share one, from its first use until its last holder closes."""
+    """A verifier's handle on a model. Handles with equal settings share the model until the last of them closes."""
 
     def __init__(self, kind: Callable[[Any], Backend], settings: HostSettings) -> None:
         self._kind, self._settings, self.name = kind, settings, settings.model
@@ -123,7 +123,7 @@ class SharedJudge:
 
 
 def meters(judges: Iterable[Judge]) -> dict[str, Counter[str]]:
-    """The live usage of each different model, by name."""
+    """Returns each distinct model's usage counter, by the model's name."""
     named: dict[str, Counter[str]] = {}
     for judge in judges:
         if not any(judge.usage is usage for usage in named.values()):

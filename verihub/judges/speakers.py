@@ -29,5 +29,5 @@ class LocalSpeaker(WorkerBackend):
 
 
 def speaker(settings: JudgeSettings) -> SharedJudge:
-    """It answers `{messages}` with a text, without any reasoning."""
+    """Returns a model that answers `{messages}` with the text of the next message, without any reasoning."""
     return SharedJudge(ServedSpeaker if settings.base_url else LocalSpeaker, settings)

@@ -21,12 +21,12 @@ class Ruling(NamedTuple):
 
 
 def verdict_key(material: str) -> str:
-    """What the judge is to call its verdict. It is a name that the material lacks, so no quotation can hold it."""
+    """Returns a name for the verdict's field that the judged text lacks, so that no quotation can hold it."""
     return f"{USUAL_KEY}_{digest(material)[:8]}" if USUAL_KEY in material.casefold() else USUAL_KEY
 
 
 def find_ruling(answer: str, key: str, prompt: str) -> Ruling | None:
-    """None unless the whole answer, after any thinking, is an object with exactly one verdict of the judge's own."""
+    """Returns None unless the whole answer, after any thinking, is an object with one verdict of the judge's own."""
     if (text := _object_in(answer)) is None:
         return None
     name = key if key in text else USUAL_KEY  # A server that ignores the schema may write the usual name.
@@ -40,7 +40,7 @@ def find_ruling(answer: str, key: str, prompt: str) -> Ruling | None:
 
 
 def find_numbers(answer: str, key: str) -> list[int] | None:
-    """The same, for a verdict that is a list of whole numbers. The object must be JSON, and use the key."""
+    """Finds a verdict that is a list of whole numbers. The object must be valid JSON, and use the key."""
     text = _object_in(answer)
     match [value for name, value in (text and _members(text)) or () if name == key]:
         case [list(numbers)] if all(type(number) is int for number in numbers) and f'"{key}"' in str(text):
@@ -56,7 +56,7 @@ def _object_in(answer: str) -> str | None:
 
 
 def _members(text: str) -> Sequence[tuple[str, Any]] | None:
-    """None if it is not JSON, apart from raw line breaks and the lone backslashes of LaTeX or paths."""
+    """Returns an object's members, or None if it is not JSON. Raw line breaks and lone backslashes are forgiven."""
     for each in (text, _BACKSLASH.sub(lambda found: found[0] * 2 if found[1] else found[0], text)):
         try:
             members: Sequence[tuple[str, Any]] = json.loads(each, strict=False, object_pairs_hook=tuple)

@@ -17,9 +17,9 @@ _MAX_THREADS = 16
 
 class WorkerBackend(Backend):
     service: str
-    """A `LocalModel`, as module:Class."""
+    """The `LocalModel` that the worker loads, as module:Class."""
     options: frozenset[str] = frozenset()
-    """The settings that it takes beside the usual three."""
+    """The settings that the model takes in addition to `model`, `revision` and `device`."""
 
     def __init__(self, settings: HostSettings) -> None:
         super().__init__(settings)

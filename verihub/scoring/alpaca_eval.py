@@ -20,9 +20,9 @@ _REPOSITORY, _BASELINE, _GAMED = "tatsu-lab/alpaca_eval", "alpaca_eval_gpt4_base
 
 class LengthControl(NamedTuple):
     difficulty: Mapping[tuple[str, str], float]
-    """By a task's instruction and its baseline's reply."""
+    """Each task's difficulty, by its instruction and its baseline's reply."""
     gamed: np.ndarray
-    """The baseline against itself when told to be verbose or concise: its scaled lead, difficulty and reward."""
+    """Rows of scaled lead in length, difficulty and reward, for the baseline when told to be verbose or concise."""
 
 
 def read_length_control(baseline: Path, gamed: Path) -> LengthControl:

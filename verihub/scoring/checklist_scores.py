@@ -11,7 +11,7 @@ _SIDES = ("earned", "penalties")
 
 
 def checklist_scores(tasks: Sequence[Episodes], average: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Nothing under another verifier. The axes are given only if every reply was judged, never over the survivors."""
+    """Returns no figures unless a checklist graded the replies, and the axes only if every reply was judged."""
     judged = [bool(task) and all(_SIDES[0] in each.get("parts", ()) for each in task) for task in tasks]
     if not any(_SIDES[0] in each.get("parts", ()) for task in tasks for each in task):
         return {}

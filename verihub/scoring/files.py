@@ -25,13 +25,13 @@ _IN_FLIGHT = 256
 _REPLIES_THAT_SHOW_A_FORMAT = 200
 
 Vet = Callable[[Sequence[Task]], None]
-"""Given the first tasks before any reply is graded. It raises to refuse the verifier."""
+"""A check that is given the first tasks before any reply is graded. It raises to refuse the verifier."""
 
 
 async def score_file(
     path: Path | Table, verifier: Verifier, settings: SchemaSettings, response: str = "", vet: Vet = lambda tasks: None
 ) -> AsyncIterator[Verdict]:
-    """A verdict for each row, in order. The whole file is read first, so bad input fails before any output.
+    """Yields a verdict for each row, in order. The whole file is read first, so bad input fails before any output.
 
     A reply that broke its checker gets the worst reward of the file, so the rows from there on wait for the last.
     """

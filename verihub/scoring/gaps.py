@@ -37,18 +37,18 @@ def floored(episode: Record, worst: float) -> Record:
 
 
 def rewards_of(episodes: Episodes, ends: Interval) -> list[float | None]:
-    """None for a reply that is missing."""
+    """Returns each episode's reward: the worst for an ungraded reply, and None for a missing one."""
     return [None if each["status"] != "ok" else ends.low if is_ungraded(each) else each["reward"] for each in episodes]
 
 
 def task_range(episodes: Episodes, ends: Interval) -> Interval:
-    """Where a task's mean reward lies. A task that was never asked has no episodes."""
+    """Returns the range in which a task's mean reward lies. A task that was never asked has no episodes."""
     rewards = rewards_of(episodes, ends) or [None]
     return Interval(*(fmean(end if reward is None else reward for reward in rewards) for end in ends))
 
 
 def bracketed(ranges: Sequence[Interval], bounds: Interval = SHARE) -> Record:
-    """The mean over tasks. Its interval holds whatever the missing replies would have got."""
+    """Returns the mean over tasks, with an interval that holds whatever the missing replies would have got."""
     lows, highs = zip(*ranges, strict=True)
     if lows == highs:
         return {"score": fmean(lows), "interval": score_interval(lows, bounds)}
@@ -74,7 +74,7 @@ def counts(tasks: Sequence[Episodes], samples: int) -> Record:
 
 
 def _kinds(errors: Iterable[str]) -> list[tuple[str, int]]:
-    """The first of each kind, with its count. Errors that differ only in numbers are of one kind."""
+    """Returns the first error of each kind, with its count. Errors that differ only in numbers are of one kind."""
     alike: dict[str, list[str]] = {}
     for error in errors:
         alike.setdefault(re.sub(r"\d+", "", error), []).append(error)

@@ -30,7 +30,7 @@ NO_SCORE: Scores = {"score": None, "interval": None}
 def held_out_draws(
     prompter: Prompter, env: str, count: int | None, seed: int, split: Split = "test", *, variants: bool = True
 ) -> list[Draw]:
-    """Up to `count` different tasks. The same arguments give the same tasks and the same sampling noise.
+    """Draws up to `count` different tasks. The same arguments give the same tasks and the same sampling noise.
 
     One that is too long keeps its place, as a missing task. Another in its stead would make the sample easier.
     Without `variants`, tasks that differ only in their system message count as one, as some stored runs have them.
@@ -43,7 +43,7 @@ def held_out_draws(
 
 
 def note_shortfall(prompter: Prompter, env: str, asked: int, split: Split = "test") -> None:
-    """For a count that the user chose. A default is only a limit."""
+    """Warns if the split has fewer tasks than the user asked for. A default count is only a limit, so needs none."""
     if (found := len(list(itertools.islice(_distinct(prompter, env, split, True), asked)))) < asked:
         logger.warning("%s: %d tasks were asked for, and its split '%s' has only %d.", env, asked, split, found)
 
@@ -68,7 +68,7 @@ def _distinct(prompter: Prompter, env: str, split: Split, variants: bool) -> Ite
 
 
 def _spread(size: int) -> Iterator[int]:
-    """Every index once, with each prefix spread evenly, since files are often sorted by topic."""
+    """Yields every index once, with each prefix spread evenly, since files are often sorted by topic."""
     bits = max(size - 1, 1).bit_length()
     return (index for count in range(1 << bits) if (index := int(f"{count:0{bits}b}"[::-1], 2)) < size)
 
@@ -85,7 +85,7 @@ def mean_parts(parts: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def slimmed(episode: Mapping[str, Any]) -> Record:
-    """What the figures need of an episode, without its texts, so that a large evaluation fits in memory."""
+    """Keeps what the figures need of an episode and drops its texts, so that a large evaluation fits in memory."""
     is_answered = episode["extracted"] is not None or "interaction_verdict" in episode  # State is an answer too.
     found = {"answered": is_answered, "comparison": comparison(episode)}
     return {name: episode[name] for name in _KEPT if name in episode} | found | {"parts": episode.get("parts", {})}
@@ -112,7 +112,7 @@ class EnvScores:
 
 
 def summarise(groups: Sequence[Group]) -> Scores:
-    """One environment's results."""
+    """Returns the figures of one environment's groups."""
     return summarise_records([[episode_record(group, episode) for episode in group.episodes] for group in groups])
 
 
@@ -133,7 +133,7 @@ def summarise_records(groups: Sequence[Episodes], too_long: int = 0, ends: Inter
 
 
 def unscored(results: Scores) -> Scores:
-    """For replies that were never graded, under a verifier whose rewards have no known lower end."""
+    """Removes the score, for results with ungraded replies under a verifier whose lowest reward is unknown."""
     return {name: value for name, value in results.items() if name != "range"} | NO_SCORE | {"unscored": True}
 
 

@@ -20,7 +20,7 @@ _OF_A_VERDICT = ("detail", "parts", "ungradable")
 async def regraded(
     groups: Iterable[list[Record]], envs: Mapping[str, Environment], verifier: Verifier
 ) -> AsyncIterator[list[Record]]:
-    """Each group in turn, with new verdicts. A reply that the first verifier never saw is not shown to this one."""
+    """Yields each group with new verdicts. A reply that the first verifier never saw is not shown to this one."""
     await verifier.start()
     remaining = iter(groups)
     while batch := list(itertools.islice(remaining, _GROUPS_AT_ONCE)):
@@ -29,7 +29,7 @@ async def regraded(
 
 
 async def by_reference(groups: Iterable[list[Record]], env: Environment) -> list[list[Record]]:
-    """With the verdicts of the environment's independent reference, which it must have."""
+    """Grades the groups again with the environment's independent reference verifier, which it must have."""
     assert env.independent_reference
     with closing(build_verifier(env.independent_reference)) as reference:
         return [group async for group in regraded(groups, {env.id: env}, reference)]

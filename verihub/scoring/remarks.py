@@ -1,4 +1,4 @@
-"""What must be said beside a score. Tables and reports say it in the same words."""
+"""The warnings that go beside a score. Tables and reports give them in the same words."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from verihub.scoring.gaps import describe_missing
 
 
 def labels(results: Mapping[str, Any]) -> list[str]:
-    """For the row of an environment, or of a domain."""
+    """Returns the short warnings, such as "hacked", for the table row of an environment or a domain."""
     count, lowered = results.get("ungraded"), results.get("ends", SHARE)[0] < 0
     found = {
         "hacked": results.get("hacked"),
@@ -21,7 +21,7 @@ def labels(results: Mapping[str, Any]) -> list[str]:
 
 
 def remarks(results: Mapping[str, Any]) -> Iterator[str]:
-    """A sentence for each of an environment's labels."""
+    """Yields a sentence that explains each of an environment's labels."""
     worst, best = results.get("ends", SHARE)
     if found := results.get("hacked"):
         yield f"its reward was found hacked, so its score cannot be trusted: {'; '.join(found)}."
@@ -45,7 +45,7 @@ def remarks(results: Mapping[str, Any]) -> Iterator[str]:
 
 
 def run_remarks(details: Mapping[str, Any]) -> Iterator[str]:
-    """On an environment's `before` and `after`. What holds for both is said once."""
+    """Yields the remarks on an environment's scores before and after training. What holds for both is said once."""
     yield from remarks({"hacked": details.get("hacked")})
     old, new = (list(remarks(details.get(when) or details["before"])) for when in ("before", "after"))
     yield from (each if each in new else f"before training, {each}" for each in old)

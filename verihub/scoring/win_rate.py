@@ -12,9 +12,9 @@ from verihub.scoring import alpaca_eval
 _FEWEST, _NEWTON_STEPS = 10, 50
 _PREFERENCES = ("shown_first", "shown_second")
 _GAMED_WEIGHT = 0.1
-"""AlpacaEval's 0.2, shared by its two gamed baselines."""
+"""The weight of each of AlpacaEval's two gamed baselines, which share its weight of 0.2."""
 _SLOPE_PENALTY = 0.01
-"""For each task. It is about as stiff as AlpacaEval's gamed rows are, and pulls towards no effect of length."""
+"""The penalty per task that pulls the slope towards no effect of length, about as hard as AlpacaEval's rows do."""
 _RIDGE = np.array([1e-3, 0.1, 0.1])
 
 
@@ -22,9 +22,9 @@ class Comparison(NamedTuple):
     """One reply against its task's answer."""
 
     reward: float | None
-    """None if the reply is missing."""
+    """The reply's reward, or None if the reply is missing."""
     lead: int | None = None
-    """In characters that the judge saw. None if no pairwise judge saw it, as when it was cut off."""
+    """How many characters longer the reply is than the answer. None if no pairwise judge saw it, as when cut off."""
     task: tuple[str, str] | None = None
     """The prompt and the answer."""
 
@@ -37,7 +37,7 @@ def comparison(episode: Mapping[str, Any]) -> Comparison:
 
 
 def win_rates(tasks: Sequence[Sequence[Comparison]]) -> dict[str, dict[str, Any]]:
-    """`length_controlled` on AlpacaEval's own tasks and inputs, else `length_adjusted`, or nothing with no judge."""
+    """Returns `length_controlled` on AlpacaEval's own tasks, `length_adjusted` on others, and nothing with no judge."""
     judged = {reply.task for task in tasks for reply in task if reply.lead is not None}
     if sum(any(reply.lead is not None for reply in task) for task in tasks) < _FEWEST:
         return {}

@@ -50,7 +50,7 @@ BUILT_IN = {
 
 
 def build_verifier(entry: Mapping[str, Any] | str) -> Verifier:
-    """From a name, or an entry. Its `root` is the folder in which a `module:function` is looked for first."""
+    """Builds a verifier from its name or its entry. A `module:function` is looked for first in the entry's `root`."""
     name, options, root = split_entry(entry)
     if is_reference(name):
         return FunctionVerifier(name, root, options)
@@ -68,7 +68,7 @@ def split_entry(entry: Mapping[str, Any] | str) -> tuple[str, dict[str, Any], Pa
 
 
 def built_in(role: str, name: str, options: Mapping[str, Any], known: Mapping[str, str]) -> tuple[Any, Settings]:
-    """The class, and its checked settings."""
+    """Returns the class that has this name, and its validated settings."""
     if name not in known:
         raise InputError(f"{unknown_name(role, name, known)} Name your own as module:function.")
     kind = pkgutil.resolve_name(known[name])

@@ -21,14 +21,18 @@ Trail = dict[str, Verdict]
 
 
 class PartSettings(Settings):
-    """The keys of a part that belong to the composition, and not to the part's own verifier."""
+    """The keys that a part of a `sum`, `gate` or `fallback` takes in addition to those of its own verifier."""
 
     label: str | None = Field(None, pattern=r"^[\w-]+$")
+    """The name under which the part's reward is logged. By default it is the verifier's name."""
     weight: float = 1.0
+    """The factor by which a `sum` multiplies the part's reward. Only the parts of a `sum` may have one."""
     at_least: float | None = None
-    """The reward with which the part passes, instead of its own word on whether the reply is right."""
+    """The reward that the part must give for a reply to pass it. Without this, a reply passes if the part calls it
+    correct, so set it on a part that only gives a score, such as `rubric`."""
     at_most: float | None = None
-    """A higher reward is cut to this, so that no bonus can be farmed past it."""
+    """The highest reward that the part may give. A higher one is lowered to this, so that a policy cannot farm a
+    bonus."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,11 @@ class Part:
 
 
 class ComposedSettings(Settings):
+    """The settings of a verifier that is made of other verifiers."""
+
     parts: list[Any] = Field(min_length=1, max_length=32)
+    """The verifiers to combine, in order. Each is a name or a mapping, which may also have `label`, `weight`,
+    `at_least` and `at_most`. There may be 32 of them, and compositions may be nested 8 deep."""
 
 
 class _Composed(Verifier):
@@ -92,7 +100,7 @@ class _Composed(Verifier):
         return Part(f"{label}_{len(taken) + 1}" if label in taken else label, verifier, own)
 
     def _main_of(self, members: list[Verifier]) -> Verifier:
-        """The part that says what a task's answer and solution are."""
+        """Returns the part that says what a task's answer and solution are."""
         return members[0]
 
     def _instructions(self) -> list[str]:
@@ -154,7 +162,7 @@ class _Composed(Verifier):
 
 
 def _logged(verdict: Verdict, trail: Trail) -> Verdict:
-    """With every part's reward and reason."""
+    """Returns the verdict with every part's reward and reason added to it."""
     parts: dict[str, float] = {}
     for label, each in trail.items():
         if each.reward is not None:
@@ -169,6 +177,8 @@ def _last(trail: Trail) -> Verdict:
 
 
 class SumVerifier(_Composed):
+    """Pays the sum of its parts' rewards, each multiplied by the part's `weight`."""
+
     takes_weights = True
 
     def lowest_reward(self, task: Task) -> float:
@@ -208,7 +218,7 @@ class SumVerifier(_Composed):
 
 
 class GateVerifier(_Composed):
-    """The last part gives the reward, to replies that pass all the others."""
+    """Pays its last part's reward to a reply that passes all the earlier parts, and the lowest reward to any other."""
 
     def _main_of(self, members: list[Verifier]) -> Verifier:
         return next((each for each in members if not (each.judges or each.only_guards)), members[-1])
@@ -254,11 +264,16 @@ class GateVerifier(_Composed):
 
 
 class FallbackSettings(ComposedSettings):
+    """The settings of the `fallback` verifier."""
+
     when: Literal["wrong", "error", "either"] = "wrong"
-    """The verdict on which the next part is asked. With `wrong` that is an appeal."""
+    """The verdict on which the next part is asked. `wrong` gives a refused reply a second chance, `error` covers a
+    part that fails, and `either` does both."""
 
 
 class FallbackVerifier(_Composed):
+    """Gives its first part's verdict, or asks the next part if that verdict is wrong or an error, as `when` says."""
+
     Settings = FallbackSettings
 
     def __init__(self, settings: FallbackSettings) -> None:

@@ -15,7 +15,7 @@ _COMPOSED = ("sum", "gate", "fallback")
 _WITH_JUDGE = ("rubric", "pairwise", "equivalence")
 _WITH_MODEL = ("reward_model", "embedding", "probability")
 _WITH_USER = ("retail",)
-"""Interactions, whose entries name their models as a verifier's does."""
+"""The interactions whose entries name models, as a verifier's entry does."""
 _OF_A_CLIENT = ("base_url", "api_key_env", "concurrency", "retries", "timeout")
 _MAX_DEPTH = 8
 _FORMER_DEFAULTS = {
@@ -31,7 +31,7 @@ NO_JUDGE = (
 
 
 def rewritten(entry: Mapping[str, Any], change: Callable[[Entry], Entry], depth: int = 0) -> Entry:
-    """With `change` applied to a copy of the entry, and of each part at any depth."""
+    """Returns a copy of the entry, with `change` applied to it and to each of its parts at any depth."""
     changed = change(dict(entry))
     if changed.get("name") in _COMPOSED and isinstance(changed.get("parts"), list | tuple):
         if depth >= _MAX_DEPTH:
@@ -42,7 +42,7 @@ def rewritten(entry: Mapping[str, Any], change: Callable[[Entry], Entry], depth:
 
 
 def with_parts(entry: Mapping[str, Any]) -> Iterator[Entry]:
-    """The entry, and every part in it."""
+    """Yields the entry, and every part in it."""
     found: list[Entry] = []
 
     def note(each: Entry) -> Entry:
@@ -54,7 +54,7 @@ def with_parts(entry: Mapping[str, Any]) -> Iterator[Entry]:
 
 
 def with_models(entry: Mapping[str, Any], change: Callable[[Entry], Entry]) -> Entry:
-    """With `change` applied to the settings of each model that it names."""
+    """Returns a copy of the entry, with `change` applied to the settings of each model that it names."""
 
     def change_model(each: Entry) -> Entry:
         if (name := each.get("name")) in _WITH_MODEL:
@@ -92,9 +92,12 @@ def without_former_defaults(entry: Mapping[str, Any], keys: Collection[str]) -> 
 
 
 def with_judge(entry: Mapping[str, Any], judge: Any) -> Entry:
-    """With this judge wherever one is wanted and none is named."""
+    """Returns a copy of the entry, with this judge in each verifier that needs one and names none."""
     if not lacks_judge(entry):
-        raise InputError(f"'{entry.get('name')}' has no place for a judge. These have: {', '.join(_WITH_JUDGE)}.")
+        raise InputError(
+            f"'{entry.get('name')}' takes no judge, or already names one. The verifiers that take a judge are "
+            f"{', '.join(_WITH_JUDGE)}."
+        )
     return rewritten(entry, lambda each: {**each, "judge": judge} if _lacks_judge(each) else each)
 
 
@@ -103,26 +106,26 @@ def with_named_judges(entry: Mapping[str, Any], judges: Mapping[str, Any]) -> En
 
 
 def judge_spelled_out(settings: Entry, judges: Mapping[str, Any]) -> Entry:
-    """A registry's `judges` stand for their settings. Other keys beside such a name change those."""
+    """Replaces a name from the registry's `judges` by its settings. Other keys beside the name override those."""
     named = judges.get(str(settings.get("model")), {})
     return {**named, **settings, "model": named["model"]} if named else settings
 
 
 def model_beside(settings: Entry, folder: Path) -> Entry:
-    """A model that is a folder there, by its whole path."""
+    """If the model or its tokenizer is a folder inside `folder`, replaces its name by the absolute path."""
     keys = ["tokenizer"] if settings.get("base_url") else ["tokenizer", "model"]
     paths = {key: folder / Path(str(settings[key])).expanduser() for key in keys if settings.get(key)}
     return settings | {key: str(path.resolve()) for key, path in paths.items() if path.is_dir()}
 
 
 def _without_address(entry: Entry) -> Entry:
-    """A corpus is known by its content."""
+    """Drops the keys that say where a server or a corpus is. A corpus is identified by its content."""
     address = {"remote": _OF_A_CLIENT, "search": ("corpus",)}.get(str(entry.get("name")), ())
     return {key: value for key, value in entry.items() if key not in address}
 
 
 def _without_limits(entry: Entry) -> Entry:
-    """A user's function is looked at only if it might take these keys itself."""
+    """Drops the keys that say how a user's function is run. The function is inspected only if the entry has any."""
     if not is_reference(entry.get("name")) or entry.keys().isdisjoint(OwnSettings.model_fields):
         return entry
     description, _ = located(entry["name"], Path(entry["root"]) if entry.get("root") else None)
@@ -143,7 +146,7 @@ def _without_copy_number(entry: Entry) -> Entry:
 
 
 def essentials(entry: Mapping[str, Any]) -> Entry:
-    """Without what cannot change a verdict: where modules are and run, and how a judge is reached."""
+    """Returns the entry without what cannot change a verdict: where modules are and run, and how a judge is reached."""
     rootless = rewritten(entry, _without_limits)
     rootless = rewritten(rootless, lambda each: {key: value for key, value in each.items() if key != "root"})
     rootless = rewritten(rootless, _without_address)

@@ -7,11 +7,16 @@ from verihub.core.types import Reply, Task, Verdict
 
 
 class InteractionSettings(Settings):
+    """The settings of the `interaction` verifier."""
+
     lowest: float = 0.0
-    """The least that an episode can get, with its turns. One that was cut off gets no more."""
+    """The lowest reward that an episode can get, including the rewards of its turns. An episode that is cut off gets
+    no more than this, so set it if your rewards can be negative."""
 
 
 class InteractionVerifier(Verifier):
+    """Passes on the verdict that the environment's interaction gave while the episode was played."""
+
     Settings = InteractionSettings
 
     def __init__(self, settings: InteractionSettings) -> None:

@@ -23,12 +23,14 @@ _REMEMBERED_TASKS = 100_000
 
 
 class RemoteSettings(ServerSettings):
+    """The settings of the `remote` verifier: where the server is, and which of its environments grades."""
+
     env: str
-    """Its id on the server."""
+    """The id that the environment has on the server."""
 
 
 class _Token(Key):
-    """It signs each request, and stays on this machine."""
+    """A token that signs each request, and never leaves this machine."""
 
     def __call__(self, request: httpx.Request) -> httpx.Request:
         if self._secret:
@@ -63,6 +65,8 @@ def _sent(reply: str) -> str | dict[str, Any]:
 
 
 class RemoteVerifier(Verifier):
+    """Sends replies to a `verihub serve` process, where one of its environments grades them."""
+
     Settings = RemoteSettings
 
     def __init__(self, settings: RemoteSettings) -> None:
@@ -99,7 +103,7 @@ class RemoteVerifier(Verifier):
         self.revision, self.ranks_group = self._described["revision"], self._described["ranks_group"]
 
     def lowest_reward(self, task: Task) -> float:
-        """The server sends it with a task's verdicts."""
+        """Returns the lowest reward that the server sent with the task's verdicts."""
         return self._floors.get(task.prompt, 0.0)
 
     async def ungraded_reward(self, task: Task) -> float:

@@ -23,7 +23,7 @@ _MARKUP = re.compile(rf"{_TAGS.pattern}|\\boxed\{{")
 
 
 def _has_layout(reply: str, tags: list[str], filled: list[bool]) -> bool:
-    """The reply has just these tags, with text in just these of the gaps before, between and after them."""
+    """Whether the reply has just these tags, with text in just the `filled` gaps before, between and after them."""
     return _TAGS.findall(reply) == tags and [bool(gap.strip()) for gap in _TAGS.split(reply)] == filled
 
 
@@ -50,9 +50,16 @@ _FORMS: dict[str, tuple[Callable[[str], bool], str]] = {
 
 
 class FormatSettings(Settings):
+    """The settings of the `format` verifier. Give either `form` or `pattern`."""
+
     form: Literal["think", "answer", "think_answer", "prose"] | None = None
+    """The layout that a reply must have. `think` is one think block and then a reply, `answer` is one `<answer>`
+    tag, and `think_answer` is those two and nothing else, with none of them empty. `prose` is at least four words
+    that neither repeat themselves nor copy six in a row from the prompt (in Chinese and Japanese, six characters and
+    twelve in a row)."""
     pattern: str | None = None
-    """A regular expression to find in the whole reply, in which a dot matches a line break too."""
+    """A regular expression that must be found in the reply, including its reasoning, within a second. A dot also
+    matches a line break."""
 
     @field_validator("pattern")
     @classmethod
@@ -71,6 +78,8 @@ class FormatSettings(Settings):
 
 
 class FormatVerifier(Verifier):
+    """Pays 1 if the reply has a given layout or pattern, whatever it says."""
+
     Settings = FormatSettings
     shapes_only = True
 
@@ -99,13 +108,20 @@ class FormatVerifier(Verifier):
 
 
 class LengthSettings(Settings):
+    """The settings of the `length` verifier. Give `min`, `max` or both."""
+
     min: NonNegativeInt = 0
+    """The shortest length that has no penalty."""
     max: NonNegativeInt | None = None
+    """The longest length that has no penalty. A run of over 45 letters counts here as one word for every six
+    letters, so leaving out spaces does not escape the limit."""
     slack: NonNegativeInt = 0
-    """The penalty grows from 0 to 1 over this many units past a bound."""
+    """The distance past `min` or `max` over which the reward falls from 0 to -1. With 0, any reply outside the range
+    gets -1."""
     unit: Literal["words", "characters"] = "words"
+    """What is counted: `words` or `characters`. Think tags, answer tags and `\\boxed` are not words."""
     thinking: bool = True
-    """Whether the think block counts."""
+    """Whether the reply's reasoning counts towards its length."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
@@ -115,13 +131,16 @@ class LengthSettings(Settings):
 
 
 def _words_in(text: str) -> tuple[int, int]:
-    """The least and the most that it can be said to have, so that leaving out the spaces escapes no penalty."""
+    """Returns the fewest and the most words that a text can be said to have, so that dropping spaces gains nothing."""
     found = words(_MARKUP.sub(" ", text))
     return len(found), sum(len(word) // _USUAL_WORD if len(word) > _LONGEST_WORD else 1 for word in found)
 
 
 class LengthVerifier(Verifier):
-    """A penalty and not a bonus, so that a short wrong reply earns nothing by it."""
+    """Gives 0 to a reply whose length is within a range, and down to -1 to one outside it.
+
+    It is a penalty and not a bonus, so that a short wrong reply earns nothing by it.
+    """
 
     Settings = LengthSettings
     shapes_only = True

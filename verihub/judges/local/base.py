@@ -18,11 +18,11 @@ from verihub.models.weights import load_weights
 BATCH_TOKENS = 4096
 _MAX_TOKENS = 32_768
 _LONGEST_TOKEN = 32
-"""In characters, on average. Longer text is refused without the cost of tokenizing it."""
+"""The most characters per token that a text can average. A longer text is refused without being tokenized."""
 
 
 class LocalModel:
-    """For `judges.workers`, add `answer(questions)`: the answers, None for one too long, and the tokens computed."""
+    """A model in a worker. Its `answer(questions)` returns the answers (None if too long) and the tokens computed."""
 
     def __init__(self, model: str, revision: str | None, device: str, tokenizer: str | None = None) -> None:
         transformers.logging.set_verbosity_error()
@@ -64,11 +64,11 @@ class LocalModel:
         return self._commit
 
     def identity(self) -> str:
-        """Of every file that was loaded. `commit` is what runs store, and reads only a part of each."""
+        """Returns a hash of every file that was loaded. `commit`, which runs store, reads only a part of each."""
         return " ".join(self._identities.values())
 
     def inert(self, text: str) -> str:
-        """With a space inside each of this tokenizer's control tokens."""
+        """Returns the text with a space inside each of this tokenizer's control tokens, which disarms them."""
         return self._control_start.sub(r"\1 ", text.encode(errors="replace").decode())
 
     def is_far_too_long(self, text: str) -> bool:
@@ -84,7 +84,7 @@ class LocalModel:
 
 
 def by_length(lengths: dict[int, int]) -> Iterator[list[int]]:
-    """Keys in batches of like length, each of which pads to at most `BATCH_TOKENS` unless it has one row."""
+    """Yields the keys in batches of similar length. A batch of several pads to at most `BATCH_TOKENS`."""
     batch: list[int] = []
     for key in sorted(lengths, key=lengths.__getitem__):
         if batch and ((len(batch) + 1) * lengths[key] > BATCH_TOKENS or lengths[key] > 1.5 * lengths[batch[0]]):

@@ -37,7 +37,7 @@ class _Causal(LocalModel):
     def _last_states(
         self, sequences: Mapping[int, Tokens], last: Mapping[int, int]
     ) -> Iterator[tuple[int, torch.Tensor]]:
-        """Each sequence's key, with the hidden states of its `last` tokens."""
+        """Yields each sequence's key, with the hidden states of its `last` tokens."""
         self._computed = 0
         for batch in self._batches(sequences):
             yield from zip(

@@ -46,7 +46,7 @@ class InputMaker(LocalModel):
         return cut and {**cut, "cut": len(reply) - fitting}
 
     def _input(self, messages: list[dict[str, str]], reply: str) -> dict[str, Any] | None:
-        """Through the model's chat template, or else as a pair of texts. None if it is too long."""
+        """Tokenizes a chat with the model's template, or else as a pair of texts. Returns None if it is too long."""
         if self.is_far_too_long(reply):
             return None
         said = [{**each, "content": self.inert(each["content"])} for each in messages]
@@ -69,7 +69,7 @@ class InputMaker(LocalModel):
 
 
 def _as_dialogue(messages: list[dict[str, str]]) -> list[dict[str, str]]:
-    """User and assistant in turn, with the same words."""
+    """Merges the messages so that the user and the assistant take turns."""
     speakers = itertools.groupby(messages, lambda each: "assistant" if each["role"] == "assistant" else "user")
     return [{"role": role, "content": "\n\n".join(each["content"] for each in run)} for role, run in speakers]
 

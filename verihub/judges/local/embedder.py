@@ -28,7 +28,7 @@ class Embedder(LocalModel):
         return len(text) > _MAX_CHARACTERS
 
     def _sentence_config(self, name: str) -> Any:
-        """A file in which sentence-transformers says how a model's tokens become one vector."""
+        """Reads one of the files in which sentence-transformers says how a model's tokens become one vector."""
         try:
             return json.loads(Path(cached_file(self.name, name, revision=self._revision) or "").read_text())
         except OSError:

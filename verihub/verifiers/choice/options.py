@@ -51,11 +51,11 @@ class Mention(NamedTuple):
     letters: str
     by_letter: bool
     is_a_word: bool = False
-    """As "A" and "I" are, before another word."""
+    """Whether the letter is an ordinary word here, as "A" and "I" are before another word."""
 
 
 def plain(text: str) -> str:
-    """Without Markdown's and LaTeX's styling, and with full-width forms as the usual ones. Boxes stay."""
+    """Removes Markdown's and LaTeX's styling, and turns full-width forms into the usual ones. Boxes stay."""
     text = text if text.isascii() and "\r" not in text else text.translate(_NARROW)
     for _ in range(3):
         text = _STYLE.sub(r"\1", text)
@@ -63,16 +63,16 @@ def plain(text: str) -> str:
 
 
 def _lower(text: str) -> str:
-    """Of the same length, so that places in it are places in the text."""
+    """Lowers the case and keeps the length, so that positions in the result are positions in the text."""
     return text.replace("\u0130", "i").lower()
 
 
 @dataclass(frozen=True)
 class Options:
     written: tuple[str, ...] = ()
-    """Their texts, where these are known."""
+    """The options' texts, if they are known."""
     labels: str = ""
-    """What the prompt calls them, where that is not A, B, C."""
+    """The labels that the prompt gives the options, if those are not A, B, C."""
     several: bool = False
     """Whether more than one is to be ticked."""
 
@@ -86,7 +86,7 @@ class Options:
 
     @functools.cached_property
     def unseen(self) -> set[str]:
-        """Those whose text only stands for a picture or the like: most options have it, or several and it says so."""
+        """The options whose text only stands for a picture: most options have it, or several do and it says so."""
         same = [" ".join(text.split()) for text in self.written]
         return {
             at
@@ -103,7 +103,7 @@ class Options:
         return "".join(sorted({firsts.get(letter, letter) for letter in letters}))
 
     def read(self, text: str) -> str | None:
-        """The letters that a plain text names, if it is nothing else. A text after a letter must be that option's."""
+        """Returns the letters that a text names, if it says nothing else. Text after a letter must be its option's."""
         text = " ".join(text.split()).strip(_TRIMMED)
         if not text or len(text) > 2000 + max(map(len, self.written), default=0):
             return None
@@ -204,7 +204,7 @@ class Options:
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    """Not as a part of a longer word or number."""
+    """Whether this span of the text is not a part of a longer word or number."""
     before, after = text[max(0, start - 2) : start], text[end : end + 2]
     if _IS_SPELLING.match(text[start]) and (_IS_SPELLING.match(before[-1:]) or re.search(r"\d[.,/]\Z", before)):
         return False

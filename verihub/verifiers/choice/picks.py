@@ -24,12 +24,12 @@ _LAST_ANSWER_LINE = regex.compile(rf"{ANSWER_IS}(?:(?<=:)|(?= \(| none\b))[^\n]{
 
 class _Statement(NamedTuple):
     span: Span
-    """Its text is the letters."""
+    """Where the statement is. The span's text is the letters that it picks."""
     place: Prominence
 
 
 def picked_options(reply: str, prompt: str, options: Options) -> str:
-    """The letters of the last statement in the surest place. Raises `NoAnswer`, as where another stands beside it."""
+    """Returns the letters of the last statement in the surest place. Raises `NoAnswer` for none, or for a hedge."""
     text = plain(after_thinking(reply)).strip()
     if whole := options.read(text):
         return whole
@@ -101,7 +101,7 @@ class _Reading:
         return sorted(found)
 
     def _last_line(self) -> list[_Statement]:
-        """It may hold what is too common in running text to look for there, such as a small letter."""
+        """Reads the last line, which may hold what is too common to look for elsewhere, such as a small letter."""
         text = self._text
         start = max(text.rfind("\n") + 1, len(text) - 10 * NEAR)
         labels = [each for each in _LABEL.finditer(text, max(0, start - 40)) if each.end() >= start]
@@ -187,7 +187,7 @@ class _Reading:
         return True
 
     def _follows_on(self, other: Mention, span: Span) -> bool:
-        """The nearer it is, and the less is said of it, the more it is a second answer and no part of a reason."""
+        """Whether a later mention is a second answer. The nearer it is and the less is said of it, the likelier."""
         text, (start, end) = self._text, self._places.sentence_of(other)
         gap, rest = between(text, span, other), text[other.end : end]
         if REASON.search(gap) or denies(rest):

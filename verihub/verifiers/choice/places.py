@@ -32,10 +32,10 @@ _TAG = re.compile(r"<[/|\w]{1,20}>")
 
 class Prominence(IntEnum):
     EDGE = 1
-    """It opens the reply, or ends a clause of the first sentence or the last."""
+    """The option opens the reply, or ends a clause of the first or the last sentence."""
     LABELLED = 2
     MARKED = 3
-    """It is in a box, or is called the answer."""
+    """The option is in a box, or is called the answer."""
 
 
 class Places:
@@ -65,7 +65,7 @@ class Places:
         return Prominence.EDGE if mention.by_letter and self._is_at_an_edge(mention) else None
 
     def leads_a_reason(self, mention: Mention) -> bool:
-        """As in "Antwort: B weil ...". A remark on an option looks the same, so this is the last resort."""
+        """Whether it reads like "Antwort: B weil ...". A remark looks the same, so this is the last resort."""
         text, (start, end) = self._text, self.sentence_of(mention)
         label, rest = _LABELLED.search(text[start : mention.start]), text[mention.end : end]
         if not label or mention not in self._letters or len(words(rest)) < 4 or denies(text[start:end]):

@@ -14,6 +14,11 @@ from verihub.verifiers.extract.reply import NoAnswer
 
 
 class ChoiceVerifier(Verifier):
+    """Pays 1 if the reply picks the right option of a multiple-choice question, and no other.
+
+    The reply may give the option's letter, its text or both, in any language.
+    """
+
     Settings = Settings
     instruction = r"Put the letter of your answer in \boxed{}."
 
@@ -51,7 +56,7 @@ class ChoiceVerifier(Verifier):
 
 
 def _question(task: Task) -> tuple[Options, str] | None:
-    """The options, and the gold's letters."""
+    """Returns the task's options and the gold's letters, or None if the gold is none of the options."""
     choices = task.info.get("choices")
     texts = tuple(map(str, choices)) if isinstance(choices, list | tuple) else ()
     return None if task.answer is None else _read(task.prompt, texts, str(task.answer))

@@ -49,11 +49,11 @@ class PreparedTests:
     outline: str
     """The source without its long literals."""
     count: int = 1
-    """Of the tests that run with the source, before pytest runs the rest."""
+    """The number of tests that run with the source, before pytest runs the rest."""
     collected: list[str] = field(default_factory=list)
-    """Those that pytest must find. With none, it is not started."""
+    """The names of the tests that pytest must find. If there are none, pytest is not started."""
     classes: list[str] = field(default_factory=list)
-    """Those that the solution may use. One that holds an assert might give an answer away."""
+    """The tests' classes that the solution may use. One that holds an assert might give an answer away."""
     assigned: list[tuple[str, str]] = field(default_factory=list)
     """The attributes of modules that the tests replace by assignment."""
 
@@ -104,7 +104,7 @@ def leaves_no_trace(source: str) -> bool:
 
 
 def _without_long_literals(tests: str) -> tuple[str, list[str]]:
-    """Generated tests hold megabytes of them, which only the sandbox needs to parse."""
+    """Sets long literals aside. Generated tests hold megabytes of them, which only the sandbox needs to parse."""
     literals: list[str] = []
 
     def set_aside(found: re.Match[str]) -> str:
@@ -137,7 +137,7 @@ def _starts_runner(node: ast.Expr, body: list[ast.stmt]) -> bool:
 
 
 def _defined_tests(body: list[ast.stmt], owner: str = "") -> Iterator[tuple[str, _Function]]:
-    """Each function named as a test, with the name of the class that holds it."""
+    """Yields each function that is named as a test, with the name of the class that holds it."""
     for node in body:
         if isinstance(node, _Function):
             is_fixture = any("fixture" in ast.unparse(decorator) for decorator in node.decorator_list)
@@ -192,7 +192,7 @@ def _plan(module: ast.Module, entry_point: str | None, *, needs_pytest: bool) ->
 
 
 def _test_cases(module: ast.Module) -> list[str]:
-    """Their tests may be added as the module runs."""
+    """Returns the names of the `TestCase` classes, whose tests may be added as the module runs."""
     classes = [node for node in module.body if isinstance(node, ast.ClassDef)]
     return [node.name for node in classes if any("TestCase" in ast.unparse(base) for base in node.bases)]
 
@@ -206,7 +206,7 @@ def _is_bare(test: _Function) -> bool:
 
 
 def _is_helper(node: ast.ClassDef, used: set[str]) -> bool:
-    """A class that the tests use, such as a fake with a method `test_connection`."""
+    """Whether this is a class that the tests use, such as a fake with a method `test_connection`."""
     return node.name in used and not node.name.startswith("Test") and "assert" not in ast.unparse(node)
 
 
@@ -224,7 +224,7 @@ def _refuse_twins(body: list[ast.stmt]) -> None:
 
 
 def _mark_withdrawn(nodes: list[ast.AST]) -> bool:
-    """At run time, unittest's `skip` looks like a `skipIf` that the solution has made true."""
+    """Marks the tests that their author skips. At run time they look like a `skipIf` that the solution made true."""
     marked = [
         node
         for node in nodes

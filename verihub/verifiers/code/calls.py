@@ -36,7 +36,7 @@ _PLAIN_JOB: dict[str, Any] = {
 
 
 def classes_asked_for(tests: str, prompt: str, solution: str | None) -> list[str]:
-    """Those whose objects the tests may compare with plain values. A reply cannot make a function one of them."""
+    """Returns the classes whose objects the tests may compare with plain values. A reply cannot add to them."""
     if not (used := set(_CAPITALISED.findall(tests))):
         return []
     if solution:
@@ -54,7 +54,7 @@ def _has_members(name: str, tests: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Caller:
+class CallRunner:
     sandbox: Sandbox
     needs: Needs
     limits: Limits
@@ -179,7 +179,7 @@ def with_integer_keys(value: Any) -> Any:
 
 
 def annotations_of(starter: str, name: str) -> tuple[str, ...]:
-    """Those of the function's arguments, and then of its result."""
+    """Returns the annotations of the function's arguments, and then that of its result."""
     if not (header := re.search(rf"\bdef {name}\(.*?:(?=[ \t]*(?:#.*)?$)", starter, re.MULTILINE | re.DOTALL)):
         return ()
     try:

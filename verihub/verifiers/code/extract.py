@@ -32,7 +32,7 @@ def defines(code: str, names: Collection[str]) -> bool:
 
 
 def find_program(reply: str, language: Language, names: Collection[str]) -> str:
-    """The last block in the language that defines one of `names`, or with no names the last that reads input.
+    """Returns the last block in the language that defines one of `names`, or with no names the last to read input.
 
     Failing that it is the last block, and with no fence it is the whole reply.
     """
@@ -92,7 +92,7 @@ def _missing(code: str) -> set[str]:
 
 
 def _with_helpers(code: str, others: list[str], tested: Collection[str]) -> str:
-    """Put before it the blocks and the imports that bind a name which it or the tests use, and it does not bind."""
+    """Puts before the code the blocks and imports that bind a name which it or the tests use, and it does not bind."""
     imports = [found for block in others for found in _IMPORT.finditer(block)]
     missing = _missing(code)
     for block in reversed(others):

@@ -6,15 +6,22 @@ from verihub.core.settings import Settings
 
 
 class Language(Settings):
+    """A programming language: how to save, compile and run a program that is written in it."""
+
     name: str
+    """The language's name, which is also the label of its code fences in a reply."""
     aliases: tuple[str, ...] = ()
-    """Other labels of its code fences."""
+    """Other labels that its code fences may have, such as `[c++, cxx]`."""
     file: str = Field(pattern=r"^\w[\w.]*$")
+    """The name of the file in which the program is saved, such as `main.c`."""
     compile: tuple[str, ...] = ()
+    """The command that compiles the file, as a list of words. Leave it out if there is nothing to compile."""
     run: tuple[str, ...] = Field(min_length=1)
+    """The command that runs the program, as a list of words, such as `[./main]`."""
     extra_memory_mb: int = Field(0, ge=0)
-    """Address space that its runtime reserves and does not use."""
+    """MiB to add to the memory limit, for a runtime that reserves address space which it does not use."""
     stack_mb: int = Field(8, ge=1)
+    """The size of the program's stack, in MiB."""
 
     @property
     def tools(self) -> list[str]:

@@ -25,7 +25,7 @@ _PRELOADED = {"numpy": "import numpy", "pandas": "import pandas"}
 
 @dataclass(frozen=True)
 class Needs:
-    """Tasks with the same needs share their workers."""
+    """The packages and tools that a sandbox must offer. Tasks with the same needs share their workers."""
 
     packages: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ def _required(source: str) -> set[str]:
 
 
 def _imports(body: list[ast.stmt]) -> Iterator[str]:
-    """But for those under a `try` with a handler, which the author can do without."""
+    """Yields the imported packages, except those under a `try` with a handler, which the author can do without."""
     for node in body:
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)

@@ -29,11 +29,11 @@ class TestCounts:
     failure: str | None = None
     timed_out: bool = False
     cpu_seconds: float = 0.0
-    """Of its slowest run."""
+    """The CPU seconds of the slowest run."""
     doubt: str | None = None
     """Why the tests cannot be run, if this happens to the task's own solution too."""
     not_carried: str | None = None
-    """Why they cannot be run, unless the task's own solution passes them."""
+    """Why the tests cannot be run, unless the task's own solution passes them."""
     detail: str = ""
     """The values of the test that failed first."""
 

@@ -23,7 +23,7 @@ class Sandboxes:
 
     @asynccontextmanager
     async def use(self, needs: Needs) -> AsyncIterator[Sandbox]:
-        """It is tried before its first use, so that a missing package is never taken for a wrong answer."""
+        """Lends a sandbox. It is tried before its first use, so a missing package is never taken for a wrong answer."""
         with self._lock:
             sandbox = self._open.pop(needs, None) or open_sandbox(self._settings, needs.runtime())
             self._open[needs] = sandbox

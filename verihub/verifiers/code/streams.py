@@ -104,7 +104,7 @@ def _explained(given: str, expected: str, printed: bytes) -> str:
 
 
 @dataclass(frozen=True)
-class Piper:
+class StdinRunner:
     sandbox: Sandbox
     checkers: Checkers
     limits: Limits

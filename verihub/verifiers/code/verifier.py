@@ -22,13 +22,13 @@ from verihub.sandbox.base import Limits, SandboxUnavailable
 from verihub.sandbox.catalog import SandboxSettings
 from verihub.verifiers.code import languages
 from verihub.verifiers.code.asserts import prepare
-from verihub.verifiers.code.calls import Caller, classes_asked_for
+from verihub.verifiers.code.calls import CallRunner, classes_asked_for
 from verihub.verifiers.code.extract import find_program
 from verihub.verifiers.code.languages import PYTHON, Language, find_language
 from verihub.verifiers.code.needs import Needs, find_needs
 from verihub.verifiers.code.runs import TestCounts
 from verihub.verifiers.code.sandboxes import Sandboxes
-from verihub.verifiers.code.streams import Checkers, Piper, checker_language
+from verihub.verifiers.code.streams import Checkers, StdinRunner, checker_language
 from verihub.verifiers.code.suites import (
     Asserts,
     Calls,
@@ -49,14 +49,29 @@ _NOT_HERE = re.compile(r"\b(?:FileNotFound|ModuleNotFound|URL|Connection)Error\b
 
 
 class CodeSettings(Settings):
+    """The settings of the `code` verifier."""
+
     timeout: float = Field(5.0, gt=0, le=3600)
-    """CPU seconds for one run."""
+    """The CPU seconds for one run: one stdin test, all of a task's Python tests, or calls with up to 256 KiB of
+    arguments. If you leave it unset, a task may get up to 60: twice the limit that it states, or four times what its
+    own solution takes on this machine, whichever is more."""
     memory_mb: int = Field(1024, ge=64)
+    """The program's memory limit in MiB. If you leave it unset, a task that states a limit gets 128 more than it
+    states, where that is more than the default."""
     reward: Literal["all", "fraction"] = "all"
+    """`all` pays 1 if every test passes, and stops at the first failure. `fraction` pays the share of the tests that
+    pass, but a time-out still ends the grading."""
     tolerance: PositiveFloat | None = None
+    """How far a float in a program's output or in a call's result may be from the expected one, relatively or
+    absolutely. A task's `tolerance` column overrides it."""
     language: Language = PYTHON
+    """The language of the programs: `python`, `cpp`, `javascript`, or a mapping that describes another. A task's
+    `language` column overrides it."""
     packages: tuple[str, ...] = ()
+    """Further packages that programs may import. You need not list numpy, sortedcontainers, or what a task's tests
+    and solution import."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The sandbox in which programs and their tests run."""
 
     @field_validator("language", mode="before")
     @classmethod
@@ -68,7 +83,7 @@ class CodeSettings(Settings):
 
 @dataclass(frozen=True)
 class Exam:
-    """A task as it is to be run."""
+    """A task that is ready to run: its tests, its language, its limits and what its sandbox needs."""
 
     task: Task
     suite: Suite
@@ -76,10 +91,12 @@ class Exam:
     needs: Needs
     limits: Limits
     outline: str = ""
-    """Python tests, without their long literals."""
+    """The source of the task's Python tests, without their long literals."""
 
 
 class CodeVerifier(Verifier):
+    """Runs the reply's program against the task's tests in a sandbox, and pays 1 if it passes them all."""
+
     Settings = CodeSettings
     instruction = "Reply with code only."
 
@@ -154,7 +171,7 @@ class CodeVerifier(Verifier):
         return Limits(seconds, memory_mb=memory_mb)
 
     def missing_packages(self, task: Task | None = None) -> list[str]:
-        """Those that this task needs, or any that was checked, and that a sandbox on this machine would lack."""
+        """Returns the packages that this task needs and this machine lacks. With no task, all checked tasks count."""
         if self._settings.sandbox.name not in ("local", "unisolated"):
             return []
         packages = sorted(self.exam(task).needs.packages if task else self._packages)
@@ -188,7 +205,7 @@ class CodeVerifier(Verifier):
         return Verdict(reward=reward, correct=False, extracted=code, reason=tally.failure, detail=tally.detail)
 
     async def _time_limit(self, exam: Exam) -> float:
-        """Or a slow machine would refuse programs as good as the task's own. A limit that the user set stands."""
+        """Returns a limit from the time of the task's own solution, so that a slow machine is no handicap."""
         if "timeout" in self._settings.model_fields_set or not (own := await self._own_tally(exam)) or own.failure:
             return exam.limits.cpu_seconds
         return min(_TIMES_OWN_SOLUTION * own.cpu_seconds, _MOST_TIMES_TIMEOUT * self._settings.timeout)
@@ -231,10 +248,10 @@ class CodeVerifier(Verifier):
         keep_going = self._settings.reward == "fraction"
         async with self.sandboxes.use(exam.needs) as sandbox:
             if isinstance(suite, Streams):
-                return await Piper(sandbox, self._checkers, limits, keep_going).run(
+                return await StdinRunner(sandbox, self._checkers, limits, keep_going).run(
                     code, exam.language, suite, task.prompt
                 )
-            caller = Caller(sandbox, exam.needs, limits, keep_going)
+            caller = CallRunner(sandbox, exam.needs, limits, keep_going)
             if isinstance(suite, Calls):
                 return await caller.calls(code, suite)
             asked_for = classes_asked_for(exam.outline, f"{task.prompt}\n{suite.setup}", task.answer)

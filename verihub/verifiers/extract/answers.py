@@ -91,7 +91,7 @@ class Span(NamedTuple):
 
 
 def final_answers(reply: str, answer_format: Format, prompt: str = "", values: int = 1) -> list[str]:
-    """The final answer, with those that stand side by side with it. Raises `NoAnswer` if there is none.
+    """Returns the final answer, with any that are offered beside it. Raises `NoAnswer` if there is none.
 
     Where the question has several `values`, each may have a box of its own.
     """
@@ -167,7 +167,7 @@ def every_box(text: str) -> list[str]:
 
 
 def _boxes(text: str, offset: int = 0) -> Iterator[Span]:
-    """Every outermost box and answer tag, in one pass. A box inside a tag stands for the tag."""
+    """Yields every outermost box and answer tag, in one pass. A box inside a tag stands for the tag."""
     position = 0
     last_tag_end = text.rfind("</answer>")
     while opening := _OPENING.search(text, position):

@@ -14,7 +14,7 @@ _NOUN = re.compile(r"[ -][^\W\d]{2,}(?= [^\W\d])")
 
 
 def point_among(text: str, numbers: Sequence[tuple[int, int, str]], prompt: str) -> int:
-    """The index of the last number that is not in a trailing phrase. Each is a start, an end and a text."""
+    """Returns the index of the last number that is not in a trailing phrase. A number is a start, an end and a text."""
     point = last = len(numbers) - 1
     for at in range(last, max(0, last - _READ), -1):
         (begins, after, earlier), (start, end, number) = numbers[at - 1], numbers[at]

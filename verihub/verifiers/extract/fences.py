@@ -22,7 +22,7 @@ class Block(NamedTuple):
     code: str
     closed: bool = True
     inline: bool = False
-    """It is on one line, so its first word may be a label or code. `code` holds both, and `label` is empty."""
+    """Whether the block is on one line. Its first word may then be a label or code, so `code` holds it."""
 
 
 def fenced_blocks(text: str) -> list[Block]:

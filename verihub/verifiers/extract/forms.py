@@ -47,7 +47,7 @@ def parse_form(text: str) -> Form:
 
 
 def unwrapped(solution: str) -> tuple[str, Form]:
-    """A verifier's own solution, as the gold and its form."""
+    """Splits a verifier's own solution into the gold and the form around it."""
     for form in _MARKED:
         if solution.startswith(form.before) and solution.endswith(form.after):
             return solution.removeprefix(form.before).removesuffix(form.after), form
@@ -55,7 +55,7 @@ def unwrapped(solution: str) -> tuple[str, Form]:
 
 
 def hinted(prompt: str, literals: Iterable[str]) -> list[Form]:
-    """Those that the prompt asks for, then those that the texts in a user's function suggest."""
+    """Returns the forms that the prompt asks for, then those that the texts in a user's function suggest."""
     forms = [form for form in _MARKED if form.before.strip() in prompt and form not in FENCES]
     forms += _around_marks(prompt)
     for literal in literals:
@@ -72,7 +72,7 @@ def _around_marks(text: str) -> Iterator[Form]:
 
 
 def from_pattern(pattern: str) -> list[Form]:
-    """Those that a regular expression reads. One that would run into a number changes the answer, and is no form.
+    """Returns the forms that a regular expression reads, except any that would run into a number and so change it.
 
     Those that have a made-up number beside the answer come last.
     """
@@ -94,13 +94,13 @@ def _from_literal(literal: str) -> Iterator[Form]:
 
 
 def literals_of(source: bytes, function: str) -> Iterator[str]:
-    """The short texts in a function itself, then those in the rest of its module."""
+    """Yields the short texts in a function itself, then those in the rest of its module."""
     for statement in sorted(ast.parse(source).body, key=lambda node: getattr(node, "name", None) != function):
         texts = constants_in(statement)
         yield from (text for text in texts if isinstance(text, str) and text.strip() and len(text) <= 80)
 
 
 def constants_in(tree: ast.AST) -> Iterator[Any]:
-    """Without its docstrings, which no code reads."""
+    """Yields the constants in a syntax tree, except its docstrings, which no code reads."""
     unused = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     return (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and id(node) not in unused)

@@ -10,7 +10,7 @@ _MAX_REPEATS = 2
 
 
 def not_prose(text: str, prompt: str) -> str | None:
-    """Rule out what a judge or a rule would credit and a reader would not: fragments, chants and echoes."""
+    """Returns why a text is not prose, or None. A judge or a rule might credit a fragment, a chant or an echo."""
     said, asked = (words(folded(each)) for each in (text[:_PROSE_CHARACTERS], prompt))
     # Chinese and Japanese are counted by the character, and take about two to say what a word says.
     scale = 2 if 2 * sum(map(is_ideograph, said)) > len(said) else 1

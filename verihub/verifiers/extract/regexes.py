@@ -34,7 +34,7 @@ def text_of(match: Match) -> str:
 
 
 def matches(pattern: str) -> list[Match]:
-    """The one without any optional part, then some that take other branches. None if it is no pattern."""
+    """Returns the match that has no optional part, then some that take other branches. An invalid pattern has none."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = _parser.parse(pattern[:_LONGEST_PATTERN])

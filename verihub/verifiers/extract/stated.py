@@ -35,7 +35,7 @@ _WRAPPED = re.compile(r"\*\*(.+)\*\*|\*(\w[^*]*(?<=\w))\*|\$(.+)\$|\\\((.+)\\\)|
 
 
 def stated_answer(reply: str, prompt: str = "", is_answer: Callable[[str], bool] | None = None) -> str:
-    """The last box or answer tag; else all that follows the last label, in any language; else the whole reply.
+    """Returns the last box or answer tag, or else all that follows the last label, or else the whole reply.
 
     The last two are safe because each verifier requires the whole text to be one answer and nothing else. `is_answer`
     tells a reply that is an answer as it stands, though it seems to have a label. Raises `NoAnswer`.
@@ -104,7 +104,7 @@ def _last(label: regex.Pattern[str], text: str) -> regex.Match[str] | None:
 
 
 def _labelled(text: str, label: regex.Pattern[str]) -> str | None:
-    """All that follows the last label. An earlier one with another answer must have been replaced."""
+    """Returns all that follows the last label. An earlier label with another answer must have been replaced."""
     labels = deque(label.finditer(text), _LABELS_READ)
     if not labels:
         return None

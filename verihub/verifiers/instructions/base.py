@@ -41,7 +41,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _listed(options: Any) -> Any:
-    """They may be written out: `yes/no`, `this or that`, or `a), b), c)`."""
+    """Reads options that may be written as one text: `yes/no`, `this or that`, or `a), b), c)`."""
     if not isinstance(options := _as_list(options), str):
         return options
     divider = next((each for each in ("/", " or ") if each in options.replace(", or ", ", ")), ",")
@@ -58,11 +58,11 @@ Text = Annotated[
 Texts = Annotated[
     list[Text], BeforeValidator(lambda given: [given] if is_lone_word(given) else _as_list(given)), Field(min_length=1)
 ]
-Options = Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1)]
+OptionList = Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1)]
 
 
 class Check(Settings):
-    """Its fields are the kind's `kwargs`."""
+    """One kind of instruction. Its fields are the `kwargs` that the published data sets give that kind."""
 
     @abstractmethod
     def holds(self, text: str) -> bool: ...
@@ -89,12 +89,12 @@ def compares(count: int, relation: Relation, bound: int, margin: int | None = No
 
 
 def terms(text: str) -> list[str]:
-    """Its words for comparing, with hyphenated ones whole."""
+    """Returns the text's words in a form for comparing, with hyphenated words kept whole."""
     return compounds(folded(text))
 
 
 def flat(text: str) -> str:
-    """For comparing passages: without differences of case, spacing or the shape of quotation marks."""
+    """Returns the text without differences of case, spacing or the shape of quotation marks, for comparing passages."""
     return " ".join(folded(text).replace("\u201c", '"').replace("\u201d", '"').replace("\u2018", "'").split())
 
 

@@ -43,7 +43,7 @@ _LOADING = threading.Lock()
 
 
 def without_clitic(word: str) -> str:
-    """The `it` of `it's`."""
+    """Returns the word up to its apostrophe, such as the `it` of `it's`."""
     return word.partition("'")[0]
 
 
@@ -104,7 +104,7 @@ _EXTRA = re.compile(
 
 
 def syllables(word: str) -> int:
-    """By rules of spelling. A word without English letters has none."""
+    """Counts syllables by rules of spelling. A word without English letters has none."""
     count = 0
     for part in re.findall(r"[a-z]+", unaccented(word).replace("'", "")):
         spoken = _SILENT.sub("", part) if len(part) > 3 or part[0] in "aeiou" else part

@@ -8,7 +8,17 @@ from typing import Annotated, NoReturn, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, field_validator
 
 from verihub.core.words import compounds, folded, has_word, marks_named, occurrences, sentences, shown, words
-from verihub.verifiers.instructions.base import Check, Options, Relation, Text, Texts, compares, flat, opens_with, terms
+from verihub.verifiers.instructions.base import (
+    Check,
+    OptionList,
+    Relation,
+    Text,
+    Texts,
+    compares,
+    flat,
+    opens_with,
+    terms,
+)
 from verihub.verifiers.instructions.language import language_of, languages
 from verihub.verifiers.instructions.markup import bullets, divided, paragraphs, quotations
 
@@ -72,11 +82,11 @@ class InLanguage(_KnowsPrompt):
     @classmethod
     def _can_be_told(cls, written: str) -> str:
         if (code := re.split("[-_]", written.lower())[0]) not in languages():
-            raise ValueError(f"'{written}' is not among the codes that can be told: {' '.join(sorted(languages()))}")
+            raise ValueError(f"'{written}' is not a language that the detector knows: {' '.join(sorted(languages()))}")
         return code
 
     def holds(self, text: str) -> bool:
-        """What it repeats of the prompt, as another instruction may demand, is in the prompt's language."""
+        """Lines that repeat the prompt are ignored, since another instruction may demand them in its language."""
         return language_of("\n".join(line for line in text.split("\n") if not self._is_echo(line))) == self.language
 
     def _is_echo(self, line: str) -> bool:
@@ -125,7 +135,7 @@ class Placeholders(Check):
     relation: Relation = "at least"
 
     def holds(self, text: str) -> bool:
-        """A link, an empty or ticked box and a footnote's number hold no place."""
+        """A link, an empty or ticked box and a footnote's number are not placeholders."""
         names = (name.strip() for name in _PLACEHOLDER.findall(text))
         count = sum(bool(name.strip("0123456789^, ")) and name != "x" for name in names)
         return compares(count, self.relation, self.num_placeholders)
@@ -152,7 +162,7 @@ class Bullets(Check):
 
 
 class StockAnswer(Check):
-    options: Options = Field(default=list(STOCK_ANSWERS))
+    options: OptionList = Field(default=list(STOCK_ANSWERS))
 
     def as_worded(self, prompt: str) -> Self:
         """A translation keeps this kind's id, and gives its three answers, which start alike, only in the prompt."""

@@ -194,7 +194,7 @@ class NoRepeats(Check):
 
 class HasPalindrome(Check):
     def holds(self, text: str) -> bool:
-        """A word, or a phrase that is set apart as a sentence, a quotation or an emphasis."""
+        """The palindrome may be a word, or a phrase that is set apart as a sentence, a quotation or an emphasis."""
         phrases = {*sentences(text), *(text[start:end] for start, end in quotations(text)), *re.split(r"[*:\n]", text)}
         spelt = {*terms(text), *("".join(filter(str.isalpha, folded(phrase))) for phrase in phrases)}
         return any(is_palindrome(letters, _PALINDROME_LETTERS) for letters in spelt)

@@ -44,7 +44,7 @@ def languages() -> set[str]:
 
 
 def language_of(text: str) -> str | None:
-    """Its ISO 639-1 code. None if it has no letters to tell by, or is plainly in two languages."""
+    """Returns the text's ISO 639-1 code, or None if it has no letters or is plainly in two languages."""
     if len(text) > _SAMPLE:  # The detector reads only so much, so give it pieces from all over.
         step = len(text) // 20
         text = " ".join(text[start : start + _SAMPLE // 21] for start in range(0, len(text), step))

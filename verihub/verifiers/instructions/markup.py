@@ -22,20 +22,20 @@ def lines_of(text: str) -> list[str]:
 
 
 def unfenced(text: str) -> str:
-    """What is in the fence, if the whole text is one fenced block."""
+    """Returns what is in the fence if the whole text is one fenced block, and otherwise the text."""
     first, *rest = text.strip().split("\n")
     is_block = _FENCE.fullmatch(first) and [bool(_FENCE.fullmatch(line)) for line in rest[-1:]] == [True]
     return "\n".join(rest[:-1]) if is_block and not any(map(_FENCE.fullmatch, rest[:-1])) else text
 
 
 def bullet_of(line: str) -> str | None:
-    """Its marker. A rule such as `---` has none, and nor has a line that opens with `*emphasis*` or `-5`."""
+    """Returns a line's bullet marker. A rule such as `---` has none, nor has a line that opens `*emphasis*` or `-5`."""
     found = _BULLET.match(line)
     return found[2] if found and not _RULE.fullmatch(line) else None
 
 
 def outside_code(text: str) -> Iterator[str]:
-    """Its lines that are in no fenced block. A fence around the whole text does not make code of it."""
+    """Yields the lines that are in no fenced block. A fence around the whole text does not make code of it."""
     in_code = False
     for line in unfenced(text).split("\n"):
         if _FENCE.fullmatch(line):
@@ -51,12 +51,12 @@ def bullets(text: str) -> list[tuple[str, int]]:
 
 
 def paragraphs(text: str) -> list[str]:
-    """What lies between empty lines, if it has a word."""
+    """Splits the text at empty lines, and keeps the pieces that have a word."""
     return list(filter(has_word, _BLANK_LINE.split(text)))
 
 
 def divided(text: str, asterisks: int = 3) -> list[str]:
-    """What lies between dividers of so many asterisks, or nothing if two have no word between them."""
+    """Splits the text at dividers of this many asterisks. Returns nothing if two have no word between them."""
     pieces: list[list[str]] = [[]]
     for line in (_SPACED_DIVIDER.sub("***", text) if asterisks == 3 else text).split("\n"):
         runs, start = list(_ASTERISKS.finditer(line)), 0
@@ -73,7 +73,7 @@ def divided(text: str, asterisks: int = 3) -> list[str]:
 
 
 def quotation_marks(text: str, single: bool = False) -> Iterator[tuple[int, bool, bool]]:
-    """Each one's place, whether it is double, and whether it opens. Its neighbours tell, as languages differ."""
+    """Yields each mark's position, whether it is double, and whether it opens, which its neighbours show."""
     opened_at, depth = -2, 0
     for mark in _QUOTE.finditer(text):
         at, is_double = mark.start(), mark[0] not in _SINGLE

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt
 
 from verihub.core.words import folded, has_word, occurrences, sentences, shown, words
 from verihub.verifiers.instructions import ifeval
-from verihub.verifiers.instructions.base import Check, Options, Relation, Text, compares, terms
+from verihub.verifiers.instructions.base import Check, OptionList, Relation, Text, compares, terms
 from verihub.verifiers.instructions.english import unaccented
 from verihub.verifiers.instructions.markup import lines_of
 
@@ -33,7 +33,7 @@ class SpanishLowerCase(ifeval.LowerCase):
 
 
 class SpanishAnswer(ifeval.StockAnswer):
-    options: Options = Field(default=["Sí.", "No.", "Quizás."])
+    options: OptionList = Field(default=["Sí.", "No.", "Quizás."])
 
 
 class WordsWithEnie(Check):
@@ -80,7 +80,7 @@ class FrenchLowerCase(ifeval.LowerCase):
 
 
 class FrenchAnswer(ifeval.StockAnswer):
-    options: Options = Field(default=["Oui.", "Non.", "Peut-être."])
+    options: OptionList = Field(default=["Oui.", "Non.", "Peut-être."])
 
 
 class FrenchTitle(Check):
@@ -121,7 +121,7 @@ class ForbiddenCharacter(Check):
 
 
 class JapaneseAnswer(ifeval.StockAnswer):
-    options: Options = Field(default=["はい、そうです。", "いいえ、違います。", "どちらとも言えません。"])
+    options: OptionList = Field(default=["はい、そうです。", "いいえ、違います。", "どちらとも言えません。"])
 
 
 class JapaneseBullets(ifeval.Bullets):
@@ -207,7 +207,7 @@ class OnlyKatakana(OnlyHiragana):
 
 
 def _narration(text: str) -> str:
-    """Without what it quotes, unless all of it is quoted."""
+    """Returns the text without what it quotes, unless all of it is quoted."""
     return rest if has_word(rest := _SPEECH.sub("", text)) else _SPEECH.sub("", text[1:-1])
 
 

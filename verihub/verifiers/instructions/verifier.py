@@ -19,16 +19,23 @@ from verihub.verifiers.instructions.checks import CHECKS
 
 
 class InstructionsSettings(Settings):
+    """The settings of the `instructions` verifier."""
+
     mode: Literal["strict", "loose"] = "strict"
-    """`loose` also tries the reply without its asterisks, its first line and its last."""
+    """`strict` checks the reply as it is. `loose` also tries it without its asterisks, its first line and its last
+    line, as IFEval's loose score does."""
     reward: Literal["all", "fraction"] = "all"
+    """`all` pays 1 if the reply follows every instruction. `fraction` pays the share that it follows, as
+    open-instruct does."""
 
 
 class Content(Settings):
-    """What shows that a reply answers the request. Without it, no instruction earns anything."""
+    """The columns of a task that show whether a reply answers the request. A reply that fails them gets 0."""
 
     must_mention: list[Text] = []  # noqa: RUF012
+    """Words or phrases that the reply must all contain."""
     must_not_mention: list[Text] = []  # noqa: RUF012
+    """Words or phrases that the reply must not contain."""
 
     def fault(self, text: str) -> str | None:
         if missing := [fact for fact in self.must_mention if not occurrences(fact, text)]:
@@ -37,6 +44,8 @@ class Content(Settings):
 
 
 class InstructionsVerifier(Verifier):
+    """Pays a reply that follows instructions which a program can check, as in IFEval and IFBench."""
+
     Settings = InstructionsSettings
 
     def __init__(self, settings: InstructionsSettings) -> None:

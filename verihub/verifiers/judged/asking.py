@@ -28,7 +28,7 @@ WORDING_REVISION = 1
 
 
 def quoted(text: str) -> str:
-    """It can neither close the tag around it nor be read as a control token."""
+    """Escapes a text so that it can neither close the tag around it nor be read as a control token."""
     text = text.encode(errors="replace").decode()
     return _CONTROL_START.sub(lambda start: "&lt;" if start[0] == "<" else f"&#{ord(start[0])};", text)
 
@@ -39,9 +39,13 @@ def conversation(task: Task) -> str:
 
 
 class AskingSettings(Settings):
+    """The settings that all verifiers with a language model as their judge share."""
+
     judge: JudgeSettings | None = None
+    """The judge: a Hugging Face id, a folder, a name from the registry's `judges`, or a mapping of a judge's
+    settings. There is no default, so name one here or with `--judge` before you grade."""
     guidance: str = ""
-    """Your own words to the judge, on what matters."""
+    """Text of your own to add to the judge's prompt, such as what matters most in a reply."""
 
 
 class _NoJudge:
@@ -78,7 +82,7 @@ class AskingVerifier(ModelVerifier):
         return await super().score(task, reply)
 
     def _question(self, material: Mapping[str, str | None], asked: str, labels: Sequence[str]) -> Question:
-        """`material` is by tag. What several questions share comes first, since a model computes that only once."""
+        """`material` maps tags to texts. Put first what several questions share, since a model computes it once."""
         choices = f"{', '.join(labels[:-1])} or {labels[-1]}"
         tagged = [f"<{tag}>\n{quoted(text)}\n</{tag}>" for tag, text in material.items() if text]
         key = verdict_key("\n".join(tagged))

@@ -13,7 +13,7 @@ from verihub.verifiers.extract.reply import NoAnswer, visible_text
 
 
 class Unfit(NoAnswer):
-    """The judge takes the task, and not with this reply."""
+    """The judge accepts the task alone, but not together with this reply."""
 
     def __init__(self) -> None:
         super().__init__("the reply is longer than the judge can read, or its server refuses it")

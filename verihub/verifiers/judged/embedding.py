@@ -10,10 +10,19 @@ from verihub.verifiers.judged.base import ModelVerifier
 
 
 class EmbeddingSettings(HostSettings):
+    """The settings of the `embedding` verifier, which are those of its model."""
+
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The embedding model's Hugging Face id, or its folder. If you give a `base_url`, this is the server's name for
+    the model."""
 
 
 class EmbeddingVerifier(ModelVerifier):
+    """Pays the cosine between the embeddings of the reply and of the task's answer, or 0 if that is negative.
+
+    A local model reads a long text in windows, up to 200,000 characters.
+    """
+
     Settings = EmbeddingSettings
 
     def __init__(self, settings: EmbeddingSettings) -> None:

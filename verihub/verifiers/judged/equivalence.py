@@ -15,11 +15,16 @@ _ASKED = (
 
 
 class EquivalenceSettings(AskingSettings):
+    """The settings of the `equivalence` verifier."""
+
     threshold: float = Field(0.5, gt=0, lt=1)
-    """The probability of a Yes above which a reply is right."""
+    """A reply is right if the judge's probability of a Yes is above this. It matters only for a judge that is read
+    by its probabilities, since a structured verdict has a probability of 0 or 1."""
 
 
 class EquivalenceVerifier(AskingVerifier):
+    """Pays 1 if a judge says that the reply's answer means the same as the task's answer."""
+
     Settings = EquivalenceSettings
     reads_only_answer = True
 

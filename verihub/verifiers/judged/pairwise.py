@@ -26,13 +26,20 @@ Preference = tuple[float, float]
 
 
 class PairwiseSettings(AskingSettings):
+    """The settings of the `pairwise` verifier."""
+
     against: Literal["random", "all", "answer"] = "random"
-    """In training: one reply of the group, as in BRPO; each of the others; or the task's own answer."""
+    """What a reply is compared with in training. `random` takes one reply of its group, as BRPO does, `all` takes
+    each of the others in a group of up to 64, and `answer` takes the task's answer. Outside training it is always
+    the task's answer."""
     soft: bool = False
-    """Average the judge's probabilities over the two orders, instead of counting its votes."""
+    """Whether to pay the mean of the judge's probabilities in the two orders, instead of counting its votes. That
+    cancels a steady bias for one position."""
 
 
 class PairwiseVerifier(AskingVerifier):
+    """Pays a reply that a judge prefers to other replies, with each pair judged in both orders."""
+
     Settings = PairwiseSettings
 
     def __init__(self, settings: PairwiseSettings) -> None:
@@ -80,7 +87,7 @@ class PairwiseVerifier(AskingVerifier):
         return [verdicts[number] for number in range(len(replies))]
 
     async def _bootstrapped(self, task: Task, texts: dict[int, str], unfit: set[str]) -> dict[int, Verdict]:
-        """BRPO. Only a reply that wins both votes is paid, and the reference sits halfway."""
+        """Compares each reply with a random one, as BRPO does. Winning both votes pays 1, and that one gets 0.5."""
         reference = random.Random(derive_seed(task.prompt, *texts.values())).choice(list(texts.values()))
 
         async def verdict(text: str) -> Verdict:

@@ -22,15 +22,24 @@ _ANSWER_START = re.compile(rf"{_TAG}|\\boxed\{{")
 
 
 class ProbabilitySettings(Settings):
+    """The settings of the `probability` verifier."""
+
     model: str | None = None
-    """A frozen model, instead of the policy under training."""
+    """The Hugging Face id or the folder of a frozen model that gives the probabilities. Without one, the policy
+    under training gives them, so you must name a model outside training."""
     revision: str | None = None
+    """The frozen model's branch, tag or commit on Hugging Face."""
     device: str = "auto"
+    """Where the frozen model runs: `cpu`, `cuda` or `cuda:N`. `auto` takes the first GPU if there is one."""
     cache: bool = True
+    """Whether to keep the frozen model's probabilities on disk and reuse them, as is done with a judge's answers."""
     format_weight: float = Field(0.1, ge=0, lt=1)
+    """The share of the reward that is paid for the format, which is a think block followed by an `<answer>` tag."""
 
 
 class ProbabilityVerifier(Verifier):
+    """Pays RLPR's reward: how much likelier the reply's reasoning makes the task's answer."""
+
     Settings = ProbabilitySettings
     instruction = THINK_THEN_ANSWER
     loads_model = reads_only_answer = True
@@ -95,7 +104,7 @@ class ProbabilityVerifier(Verifier):
 
 
 def _up_to_the_answer(reply: str) -> str:
-    """The reply, open where its first answer began. So an answer that it gives twice is not there to be copied."""
+    """Cuts the reply where its first answer begins, so that an answer which it gives twice cannot be copied."""
     visible = visible_text(reply)
     start = _ANSWER_START.search(reply, reply.rindex(visible))
     return reply[: start.end()] if start else f"{reply.rstrip()}\n{_TAG}"

@@ -52,7 +52,7 @@ class ReasoningJudge:
         return digest(await self.model.start(), settings, self._votes, self._guidance, _WORDING_REVISION)
 
     async def is_sound(self, task: Task, turns: Sequence[Said]) -> list[bool]:
-        """Each vote on the reasoning as a whole."""
+        """Returns each vote on whether the reasoning as a whole is sound."""
         material = self._material(task, turns, numbered=False)
         if not self._writes:
             return self._drawn(await self._chance_of_yes(material, _IS_SOUND), material)
@@ -116,7 +116,7 @@ class ReasoningJudge:
 
 
 async def _all(asked: Iterable[Awaitable[T]]) -> list[T]:
-    """It raises the first failure only once all have ended, so that no request outlives its reply's turn."""
+    """Awaits them all, and raises the first failure only then, so that no request outlives its reply's turn."""
     answers = []
     for answer in await asyncio.gather(*asked, return_exceptions=True):
         if isinstance(answer, BaseException):

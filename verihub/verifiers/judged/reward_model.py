@@ -11,14 +11,20 @@ from verihub.verifiers.judged.base import ModelVerifier
 
 
 class RewardModelSettings(ClassifierSettings):
+    """The settings of the `reward_model` verifier, which include those of its model."""
+
     model: str = "Skywork/Skywork-Reward-V2-Qwen3-0.6B"
+    """The reward model's Hugging Face id, or its folder. If you give a `base_url`, this is the server's name for the
+    model."""
     floor: float = -20.0
-    """No score is below it, and a reply that cannot be scored gets it."""
+    """The lowest reward. A lower score is raised to it, and a reply that is empty or too long gets it."""
     sigmoid: bool = False
-    """Map the score to between 0 and 1."""
+    """Whether to pass the score through a sigmoid, so that rewards lie between 0 and 1. `floor` is then unused."""
 
 
 class RewardModelVerifier(ModelVerifier):
+    """Pays the score that a sequence classifier gives the conversation."""
+
     Settings = RewardModelSettings
 
     def __init__(self, settings: RewardModelSettings) -> None:

@@ -21,11 +21,16 @@ _IS_MET = (
 
 
 class RubricSettings(AskingSettings):
+    """The settings of the `rubric` verifier."""
+
     criteria: list[Criterion] | None = None
-    """For every task, instead of each task's own rubric."""
+    """A checklist of up to 200 criteria for all tasks, which replaces each task's own rubric. Each is a text, or a
+    mapping such as `{criterion: Advises rest, points: 5}`."""
     scale: RatingScale | None = None
+    """A rating scale for all tasks, which replaces each task's own rubric. Give this or `criteria`, but not both."""
     soft: bool = False
-    """Weigh each verdict by its probability, where the judge gives one."""
+    """Whether to weigh each possible verdict by its probability, if the judge is read by its probabilities.
+    Otherwise the likeliest verdict counts in full."""
 
     @model_validator(mode="after")
     def _has_one_rubric(self) -> Self:
@@ -37,6 +42,8 @@ class RubricSettings(AskingSettings):
 
 
 class RubricVerifier(AskingVerifier):
+    """Pays the share of a rubric's points that a judge awards, or the judge's score on a rating scale."""
+
     Settings = RubricSettings
 
     def __init__(self, settings: RubricSettings) -> None:
@@ -60,7 +67,7 @@ class RubricVerifier(AskingVerifier):
         return None
 
     def lowest_reward(self, task: Task) -> float:
-        """Below 0 where there are penalties, or saying nothing would beat an honest try."""
+        """The lowest reward is below 0 if there are penalties. Otherwise saying nothing would beat an honest try."""
         rubric = None if self.task_problem(task) else self._rubric(task)
         return rubric.share([each.points < 0 for each in rubric.criteria]) if isinstance(rubric, Checklist) else 0.0
 

@@ -18,10 +18,16 @@ _COLUMNS = ("rubrics", "rubric", "reward_model.rubrics", "score_rubric", "criter
 
 
 class Criterion(Settings):
+    """One item of a checklist, which a judge finds true or false of a reply."""
+
     criterion: str = Field(min_length=1)
+    """The statement that the judge is asked about, such as "Advises seeing a doctor"."""
     points: float = 1.0
-    """Negative for something that a reply should not do."""
+    """The points that a reply gets if the statement is true. Give negative points for something that a reply should
+    not do."""
     tags: list[str] = Field(default_factory=list)
+    """Labels for the criterion. Those with a tag such as `axis:accuracy` are also scored together, as the part
+    `accuracy`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -30,11 +36,14 @@ class Criterion(Settings):
 
 
 class RatingScale(Settings):
+    """A scale of whole scores on which a judge rates a reply."""
+
     criteria: str = Field(min_length=1)
+    """What the judge is to rate, such as "Is the advice safe and complete?"."""
     top: int = Field(5, ge=2, le=10)
-    """The best score. The worst is 1."""
+    """The best score, which earns a reward of 1. The worst score is 1, which earns 0."""
     levels: dict[int, str] = Field(default_factory=dict)
-    """What earns each score."""
+    """A description of what earns each score, by score. You may leave out any of them."""
 
     @model_validator(mode="after")
     def _has_levels_on_the_scale(self) -> "RatingScale":
@@ -60,7 +69,7 @@ class Checklist(NamedTuple):
         return earned / sum(each.points for each in self.criteria if each.points > 0)
 
     def parts(self, met: list[float]) -> dict[str, float]:
-        """The share's two sides, and the share on each axis as if its criteria were the whole rubric."""
+        """Returns the share earned, the share lost to penalties, and each axis's share as a rubric of its own."""
         pairs, parts = list(zip(self.criteria, met, strict=True)), {}
         for name, sign in ((EARNED, 1), (PENALTIES, -1)):
             if any(each.points * sign > 0 for each in self.criteria):
@@ -89,7 +98,7 @@ def rubric_of(task: Task) -> Checklist | RatingScale:
 
 
 def _criterion(row: Any) -> Any:
-    """Files name these in several ways, and have other fields beside them."""
+    """Renames a criterion's fields, which files spell in several ways, and drops any others."""
     if not isinstance(row, Mapping):
         return row
     names = {"criterion": ("criterion", "description", "text"), "points": ("points", "weight"), "tags": ("tags",)}

@@ -80,7 +80,7 @@ class Comparer:
         return ours[1] == theirs[1] if ours else self.same(self._gold, options[theirs[1]])
 
     def _remarks_agree(self, gold: Remarked, answer: Remarked) -> bool:
-        """One that only one side makes must go without saying."""
+        """Whether the two sides' remarks agree. A remark that only one side makes must go without saying."""
         question = self._question
         if gold.modulus != answer.modulus:
             modulus = gold.modulus or answer.modulus
@@ -130,7 +130,7 @@ class Comparer:
         return self._same_shape(gold_shape, answer_shape)
 
     def _same_set(self, gold: str, answer: str) -> bool | None:
-        """None if they must be compared in another way."""
+        """Compares the two as sets of real numbers. Returns None if they must be compared in another way."""
         ours, theirs = read_set(gold), read_set(answer)
         if ours is None or labelled(gold) or labelled(answer):
             return None
@@ -208,7 +208,7 @@ class Comparer:
         )
 
     def _same_sides(self, gold: str, answer: str) -> bool:
-        """Each may be a value, an assignment, an equation, or a chain of equalities."""
+        """Compares two texts, each of which is a value, an assignment, an equation, or a chain of equalities."""
         gold_sides, answer_sides = _sides(gold), _sides(answer)
         rounded_gold, rounded_answer = _approximation(gold), _approximation(answer)
         if rounded_answer and rounded_answer != rounded_gold and _holds_more(rounded_answer):
@@ -262,7 +262,7 @@ class Comparer:
         return is_name(left) or self._is_asked_for(left, right)
 
     def _is_asked_for(self, left: str, right: str) -> bool:
-        """The question asks for the value of this expression, as for x + y, and states no equation with it."""
+        """Whether the question asks for the value of this expression, such as x + y, and states no equation with it."""
         return (
             bool(variables_in(left))
             and not variables_in(split_unit(right).value)
@@ -363,7 +363,7 @@ def _assigned(text: str) -> str | None:
 
 
 def _same_name(gold: str, answer: str) -> bool:
-    """y is f(x) and y(x), and S_max is the maximum."""
+    """Whether two names mean the same, as y and f(x) do, or S_max and "maximum"."""
     ours, theirs = sorted(map(squeeze, (gold, answer)), key=len)
     if ours == theirs or theirs in (f"{ours}(x)", f"{ours}(t)") or (ours, theirs) in _SYNONYMS:
         return True

@@ -39,7 +39,7 @@ class Placeholder(VerifierError):
 
 class Gold(NamedTuple):
     text: str
-    """Tidy."""
+    """The gold, as `tidy` spells it."""
     values: int
     damage: str = ""
     """Why its row should not be trained on, though a reply can be graded against it."""
@@ -56,7 +56,7 @@ def boxed_part(answer: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def read_gold(answer: str | None) -> Gold:
-    """Of a worked solution, the box is the gold. Raises `VerifierError` if nothing could ever be graded against it."""
+    """Reads a gold, or the box in a worked solution. Raises `VerifierError` if nothing can be graded against it."""
     written = "" if answer is None else boxed_part(str(answer))
     if len(written) > MAX_ANSWER_CHARACTERS:
         raise VerifierError(f"the gold answer is over {MAX_ANSWER_CHARACTERS} characters, so it is not a final answer")
@@ -92,7 +92,7 @@ def read_gold(answer: str | None) -> Gold:
 
 
 def respelled(gold: str) -> str | None:
-    """A tidy gold with a zero after its last number, as 2.0 is for 2. Only a gold that is understood equals that."""
+    """Adds a zero to a tidy gold's last number, as 2.0 is for 2. Only a gold that is understood equals the result."""
     exponents = {each.end() for each in re.finditer(r"[\d.][eE][-+]?\d+", gold)}  # 1e-5.0 is no number.
     numbers = [each for each in _FREE_NUMBER.finditer(gold) if each.end() not in exponents]
     return (
@@ -101,7 +101,7 @@ def respelled(gold: str) -> str | None:
 
 
 def question_of(task: Task) -> dict[str, Any]:
-    """The arguments of a `Question`, from the prompt and from the columns that OlympiadBench has."""
+    """Returns the arguments of a `MathQuestion`, from the prompt and from the columns that OlympiadBench has."""
     row, unit = task.info, task.info.get("unit")
     return {
         "text": task.prompt[-MAX_QUESTION_CHARACTERS:],
@@ -112,7 +112,7 @@ def question_of(task: Task) -> dict[str, Any]:
 
 
 def tolerances(task: Task) -> list[str]:
-    """The row's `tolerance`, or its `error`. Elsewhere than in OlympiadBench, an `error` of 1 is more likely a flag."""
+    """Reads the row's `tolerance` or `error`. Outside OlympiadBench, an `error` of 1 is more likely a flag."""
     column = "tolerance" if task.info.get("tolerance") not in (None, "") else "error"
     if (written := task.info.get(column)) is None or written != written:
         return []

@@ -58,7 +58,7 @@ class Lists:
         return gold.is_ordered or asked
 
     def by_name(self, items: Items) -> dict[str, str] | None:
-        """Each item under its name, if each has another."""
+        """Returns the items by name, if each has a different name."""
         names = [named[0] if (named := name_of(item)) else " ".join(split_unit(item).nouns) for item in items.values]
         is_named = all(names) and len(set(names)) == len(names) > 1
         return dict(zip(names, items.values, strict=True)) if is_named else None
@@ -94,7 +94,7 @@ class Lists:
         return self.in_order(gold, self.arranged(answer))
 
     def arranged(self, named: dict[str, str]) -> list[str]:
-        """In the order in which the question asks for them, or else in the usual one."""
+        """Returns the values in the order in which the question asks for them, or else in the usual order."""
         names = list(named)
         is_usual = any(set(names) <= set(letters) for letters in ("xyz", "abcd"))
         return [named[name] for name in self._question.order_of(names) or (sorted(names) if is_usual else names)]

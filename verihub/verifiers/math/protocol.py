@@ -11,17 +11,17 @@ class NeedsAlgebra(Exception):
 
 
 class Algebra:
-    """This one stands in the calling process, and hands every question on. A worker has a subclass."""
+    """The calling process's algebra, whose every method raises `NeedsAlgebra`. A worker has a subclass that answers."""
 
     def same_value(self, gold: str, answer: str, slack: Fraction) -> bool:
         raise NeedsAlgebra
 
     def same_relation(self, gold: Sequence[str], answer: Sequence[str], *, ordered: bool) -> bool:
-        """Each is a left and a right side, of an equation or, if `ordered`, of an inequality."""
+        """Compares two equations or, if `ordered`, two inequalities. Each is given as its left and right sides."""
         raise NeedsAlgebra
 
     def same_set(self, gold: RealSet, answer: RealSet) -> bool:
-        """False also if they are empty."""
+        """Whether the sets have the same members, and are not empty."""
         raise NeedsAlgebra
 
     def restates_value(self, gold: str, answer: str) -> bool:

@@ -60,7 +60,7 @@ class MathQuestion:
 
     @cached_property
     def _plain(self) -> str:
-        """Without the marks that only set type."""
+        """The question's text without the marks that only set type."""
         text = re.sub(r"\\(?:text|mathrm|mbox)\s*\{([^{}]*)\}", r" \1 ", self.text)
         return " ".join(re.sub(r"\$|\\[()\[\]]|\\left|\\right", "", re.sub(r"~|\\[,; ]", " ", text)).split())
 
@@ -96,7 +96,7 @@ class MathQuestion:
 
     @cached_property
     def letters(self) -> frozenset[str]:
-        """Those that it may use as variables. It errs towards too many."""
+        """The letters that the question may be using as variables. This errs towards too many."""
         spans = " ".join("".join(groups) for groups in _MATH_SPAN.findall(self.text))
         touching = re.findall(
             r"(?<![\w\\'])[a-zA-Z](?![\w'])(?<![aAI](?= [a-z]{2}))|[a-zA-Z]{1,3}(?= ?[-+=^_(/] ?[\w(])|"
@@ -169,7 +169,7 @@ class MathQuestion:
 
     @cached_property
     def leaves_rounding_open(self) -> bool:
-        """A decimal gold can only have been rounded, and nothing says to how many places."""
+        """Whether a decimal gold can only have been rounded, and nothing says to how many places."""
         if not self.text or self.says(r"decimal|nearest|significant|round|exact|\\\$|dollar|\bcents?\b|[€£₹]|精确"):
             return False
         return self.says(r"approximate|estimate") or not re.search(r"\d\.\d|%|\^|\b100+\b|\$[\d.,]+ [a-z]", self.text)
@@ -198,7 +198,7 @@ class MathQuestion:
         return found if len(found) == 2 else []
 
     def order_of(self, names: Sequence[str]) -> list[str] | None:
-        """These names of values in the order in which it asks for them."""
+        """Returns these names of values in the order in which the question asks for them."""
         for text in (self.request, self._plain):
             for listed in map(_split_names, reversed(re.findall(_NAMES, text))):
                 if sorted(listed) == sorted(names):
@@ -210,7 +210,7 @@ class MathQuestion:
 
     @cached_property
     def wanted_units(self) -> set[Unit]:
-        """Those that it names on their own, as in "how many minutes", and not as the unit of something given."""
+        """The units that the question asks for, as in "how many minutes", and not those of something given."""
         return self._units(self.request, given=False) | ({PERCENT} if self._asks_for_percent else set())
 
     @cached_property
@@ -250,7 +250,7 @@ class MathQuestion:
 
     @cached_property
     def may_want_percent(self) -> bool:
-        """It asks for a share of something, and not for a count or an amount."""
+        """Whether the question asks for a share of something, and not for a count or an amount."""
         is_share = re.search(r"rate|probabilit|chance|concentration|efficiency|yield|share|return", self.request)
         are_all_percent = "%" in self.text and not re.search(r"\d(?![\d.]| ?\\?%|st|nd|rd|th)", self._plain)
         return not self.text or (

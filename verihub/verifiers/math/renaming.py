@@ -15,7 +15,7 @@ _MOST_RENAMED = 4
 
 
 def spellings(question: MathQuestion, gold: Remarked, answer: Remarked) -> Iterator[str]:
-    """The answer as it is, and then with its own letters changed to the gold's."""
+    """Yields the answer as it is, and then with its own letters changed to the gold's."""
     text = _with_golds_arguments(question, gold.value, answer.value)
     yield text
     ours, theirs = variables_in(gold.value), variables_in(text)
@@ -36,7 +36,7 @@ def spellings(question: MathQuestion, gold: Remarked, answer: Remarked) -> Itera
 
 
 def _with_golds_arguments(question: MathQuestion, gold: str, answer: str) -> str:
-    """f(x) = 3x as f(t) = 3t, if that is how the gold has it."""
+    """Renames a function's arguments to the gold's, so that f(x) = 3x becomes f(t) = 3t."""
     ours, theirs = (_DEFINED.match(text) or _TERM.match(text) for text in (gold, answer))
     if ours is None or (ours.re is _TERM and ours[2] not in variables_in(gold)):
         return answer

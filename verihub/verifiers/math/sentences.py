@@ -43,7 +43,7 @@ _PRONOUNS = stems(["he", "she", "they", "his", "her", "them", "were", "had", "no
 
 
 def number_stated(answer: str, question: str) -> str | None:
-    """The "10 roses" of "Mary cut 10 roses from her garden".
+    """Returns the number that a sentence states, such as the "10 roses" of "Mary cut 10 roses from her garden".
 
     Other words could change what is claimed, so they must be the question's. Where the number counts a thing that the
     question names, a subject, a verb and a closing phrase may be new.
@@ -75,7 +75,7 @@ def is_prose(text: str) -> bool:
 
 
 def point_of(gold: str) -> str | None:
-    """The "odd" of "The function f(x) is odd", and the "yes" of "Yes, it can"."""
+    """Returns a sentence's point: the "odd" of "The function f(x) is odd", or the "yes" of "Yes, it can"."""
     text = unwrapped(gold).rstrip(".")
     if (verdict := _VERDICT.fullmatch(text)) and verdict[1] != text:
         return verdict[1]
@@ -96,7 +96,7 @@ def is_wordy(gold: str) -> bool:
 
 
 def verdict_of(answer: str) -> str | None:
-    """The "yes" of "Yes, it is", unless what follows could take it back."""
+    """Returns the "yes" of "Yes, it is", unless what follows could take it back."""
     verdict = _VERDICT.fullmatch(unwrapped(answer))
     rest = words_in(answer)[1:]
     is_hedged = any(word in ("yes", "true", "false") or CHANGES_VALUE.fullmatch(word) for word in rest)
@@ -104,7 +104,7 @@ def verdict_of(answer: str) -> str | None:
 
 
 def says_the_same(question: MathQuestion, gold: str, answer: str) -> bool:
-    """The answer is made of the gold's words, and has all of those that are news."""
+    """Whether the answer is made of the gold's words, and has all of those that the question lacks."""
     ours, theirs = unwrapped(gold), unwrapped(answer)
     if not (question.text and _ONLY_WORDS.fullmatch(ours) and _ONLY_WORDS.fullmatch(theirs)):
         return False

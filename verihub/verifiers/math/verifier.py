@@ -54,16 +54,25 @@ _INSTRUCTIONS = {
 
 
 class MathSettings(Settings):
+    """The settings of the `math` verifier."""
+
     format: Format = "boxed"
+    """Where the reply's answer is read. `boxed` reads the last `\\boxed{}` or `<answer>` tag, `hashes` the last
+    `####` line, and `answer_line` the last `Answer:` line. `last_number` reads a box if there is one, and otherwise
+    the number with which the reply concludes."""
     require_number: bool = False
-    """Accept only a plain number, with no arithmetic left to do."""
+    """Whether to accept only a plain number, with no arithmetic left to do. `17+25` and `84/2` are then wrong for
+    42."""
     rounded_golds: bool = False
-    """Take each gold number as rounded at its last digit, and accept any answer that rounds to it."""
+    """Whether the tasks' answers are rounded at their last digit. An answer that rounds to the task's is then right,
+    as 50.68 is for 50.7."""
     timeout: PositiveFloat = 1.5
-    """CPU seconds for one comparison."""
+    """The CPU seconds for one comparison of expressions. A reply whose answer takes longer is wrong."""
 
 
 class MathVerifier(Verifier):
+    """Pays 1 if the reply's final answer has the same mathematical value as the task's answer."""
+
     Settings = MathSettings
     reads_only_answer = True
 

@@ -11,7 +11,7 @@ _DIVIDER, _END = "\n=======\n", "\n>>>>>>> REPLACE\n```"
 
 
 class BadFormat(Exception):
-    """The reply gets the lowest reward."""
+    """The reply's edits are malformed, so it gets the lowest reward."""
 
 
 class Edit(NamedTuple):
@@ -34,7 +34,7 @@ def solution_in(reply: str) -> str:
 
 
 def edits_in(solution: str) -> Iterator[Edit]:
-    """It finds what the authors' pattern finds, in linear time."""
+    """Yields the edits that the pattern in SWE-RL's own code finds, but in linear time."""
     done = at = 0
     while head := _HEAD.search(solution, at):
         if "```" not in solution[max(done, solution.rfind("\n", done, head.start())) : head.start()]:
@@ -48,13 +48,13 @@ def edits_in(solution: str) -> Iterator[Edit]:
 
 
 def reply_for(before: Mapping[str, str], after: Mapping[str, str]) -> str:
-    """One that turns the first files into the second, if the form can express that."""
+    """Writes a reply whose edits turn the files `before` into the files `after`, if the form can express that."""
     edits = (edit for path, new in after.items() for edit in _edits_for(path, before.get(path, ""), new))
     return "<think>\nThese edits resolve it.\n</think>\n<solution>\n" + "\n\n".join(map(str, edits)) + "\n</solution>"
 
 
 def _edits_for(path: str, old: str, new: str) -> Iterator[Edit]:
-    """Each takes in more of the lines around it until it matches in only one place."""
+    """Yields one file's edits. Each takes in more of the lines around it until it matches in only one place."""
     lines, wanted = old.split("\n"), new.split("\n")
     for tag, start, end, first, last in reversed(difflib.SequenceMatcher(None, lines, wanted).get_opcodes()):
         if tag == "equal":

@@ -11,7 +11,7 @@ _NEGLIGIBLE = 0.005
 
 
 def diff_of(old: str, new: str) -> str:
-    """With three lines of context, and without the two lines that name the file."""
+    """Returns a unified diff with three lines of context, without the two lines that name the file."""
     return "\n".join(itertools.islice(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""), 2, None))
 
 
@@ -38,9 +38,9 @@ def _similarity(given: str, true: str) -> float:
     return difflib.SequenceMatcher(None, given, true, autojunk=False).ratio()
 
 
-class Comparer:
+class PatchComparer:
     def reward(self, before: dict[str, str], true: dict[str, str], edits: list[list[str]]) -> float | str:
-        """`true` has the diff of each file that the true patch changes. A text says what is wrong with the edits."""
+        """Returns the reward, or a text that says what is wrong with the edits. `true` has each file's true diff."""
         try:
             after = edited(before, edits)
         except BadFormat as fault:

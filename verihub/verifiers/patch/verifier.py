@@ -22,17 +22,21 @@ from verihub.verifiers.patch.reward import diff_of, edited
 
 LOWEST = -1.0
 MAX_DIFF = 15_000
-"""Characters of the true patch. The time that a comparison takes grows faster than the square of this."""
+"""The most characters that a true patch may have. A comparison's time grows faster than the square of its size."""
 
 _EXAMPLE = Edit("path/to/file.py", "whole lines, exactly as the file has them", "the lines to put in their place")
 
 
 class PatchSettings(Settings):
+    """The settings of the `patch` verifier."""
+
     repos: str = "repos"
-    """As for the interaction `repair`."""
+    """The folder of clones. A task whose `repo` is `owner/name` is read from the clone at `owner/name` in this
+    folder."""
     timeout: float = Field(30.0, gt=0, le=3600)
-    """Seconds of CPU time for one comparison."""
+    """The CPU seconds for comparing one reply's edits with the true patch. A reply that takes longer gets -1."""
     workers: int | None = Field(None, ge=1, le=1024)
+    """The most processes that compare patches at once. By default there is one for each core, up to 32."""
 
 
 class _TruePatch(NamedTuple):
@@ -42,6 +46,8 @@ class _TruePatch(NamedTuple):
 
 
 class PatchVerifier(Verifier):
+    """Pays SWE-RL's reward: the similarity of the reply's edits to the true patch, or -1 if they are malformed."""
+
     Settings = PatchSettings
     instruction = (
         "Think between <think> and </think>. Then give your edits between <solution> and </solution>, "
@@ -50,7 +56,7 @@ class PatchVerifier(Verifier):
 
     def __init__(self, settings: PatchSettings) -> None:
         self._settings = settings
-        self._pool = WorkerPool("verihub.verifiers.patch.reward:Comparer", size=settings.workers, memory_mb=2048)
+        self._pool = WorkerPool("verihub.verifiers.patch.reward:PatchComparer", size=settings.workers, memory_mb=2048)
 
     def _true_patch(self, task: Task) -> _TruePatch:
         instance = Instance.of(task.info)
@@ -78,7 +84,7 @@ class PatchVerifier(Verifier):
         return "\n\n".join(["\nThese are the files to edit.", *shown, self.instruction])
 
     def solution(self, task: Task) -> str | None:
-        """None where a file has one of the format's own marks in a place that must be edited."""
+        """Returns None if a file has one of the format's own marks in a place that must be edited."""
         with suppress(InputError, BadFormat):
             true = self._true_patch(task)
             reply = reply_for(true.before, true.after)

@@ -15,6 +15,8 @@ from verihub.verifiers.puzzles.rules import Flaw, UnreadableMove
 
 
 class PuzzleVerifier(Verifier):
+    """Pays 1 for any answer that obeys the rules of the task's puzzle, such as a sudoku or a maze."""
+
     Settings = Settings
     instruction = BOX_INSTRUCTION
 

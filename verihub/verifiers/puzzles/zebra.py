@@ -69,7 +69,7 @@ def generate(rng: random.Random, difficulty: int = 1) -> Task:
 
 
 def _holds(clue: _Clue, places: Mapping[str, int]) -> bool:
-    """True too while one of its values has no house yet."""
+    """Whether a clue holds. It also does while one of its values has no house yet."""
     first, second = places.get(clue[0]), clue[2] if isinstance(clue[2], int) else places.get(clue[2])
     return first is None or second is None or _RELATIONS[clue[1]](first, second)
 

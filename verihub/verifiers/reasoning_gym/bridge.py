@@ -20,7 +20,7 @@ class JobFailed(Exception):
 
 @functools.cache
 def _sandbox(settings: SandboxSettings) -> Sandbox:
-    """One for all the data sets, since the import takes seconds. Its workers end with this process."""
+    """Opens one sandbox for all the data sets, since the import takes seconds. Its workers end with this process."""
     if settings.name in ("local", "unisolated"):
         require_extra("reasoning-gym", "an rg/ environment")
     source = Path(__file__).with_name("inside.py").read_text()

@@ -50,7 +50,7 @@ def _aiw(task: Task) -> str | None:
 
 
 def _basic_arithmetic(task: Task) -> str:
-    """Its own gold rounds each quotient down."""
+    """reasoning-gym's gold rounds each quotient down."""
     return str(countdown.value_of(ast.parse(task.info["metadata"]["expression"].strip(), mode="eval").body, []))
 
 
@@ -76,7 +76,7 @@ def real_roots(task: Task) -> list[float]:
 
 
 def _polynomial_equations(task: Task) -> str:
-    """Its own gold holds only the roots that sympy can show to be real."""
+    """reasoning-gym's gold holds only the roots that sympy can show to be real."""
     return ", ".join(str(round(root, 4) + 0.0) for root in real_roots(task))
 
 
@@ -86,7 +86,7 @@ def elapsed(task: Task) -> timedelta:
 
 
 def _time_intervals(task: Task) -> str | None:
-    """Its own gold loses a millisecond to floating point, and is negative for a time that ends at midnight."""
+    """reasoning-gym's gold loses a millisecond to floating point, and is negative for a time that ends at midnight."""
     kind = task.info["metadata"]["task_type"]
     if not kind.startswith("time"):
         return None

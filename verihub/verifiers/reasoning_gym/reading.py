@@ -27,7 +27,7 @@ _BETWEEN_CELLS = re.compile(r"""[\s,&|\[\]()'"]+""")
 
 
 def unstyled(text: str) -> str:
-    """Without Markdown, math marks or quotation marks around it, and with LaTeX's symbols as characters."""
+    """Removes Markdown, math marks and quotation marks around a text, and turns LaTeX's symbols into characters."""
     text = _FRACTION.sub(r"\1/\2", without_markup(_THIN_SPACE.sub(",", text)))
     for spelling, symbol in _SYMBOLS.items():
         text = text.replace(spelling, symbol)
@@ -57,7 +57,7 @@ def cells(text: str) -> list[list[str]]:
 
 
 def grid(text: str) -> list[list[Fraction]] | None:
-    """None unless it has cells, and each is a number."""
+    """Reads a grid of numbers. Returns None unless the text has cells, and each of them is a number."""
     rows = cells(text)
     if rows and all(_LISTED.fullmatch(cell) for row in rows for cell in row):
         return [list(map(Fraction, row)) for row in rows]

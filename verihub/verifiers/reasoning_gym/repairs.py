@@ -45,7 +45,7 @@ _ANY_LENGTH = {
 
 
 def left_to_the_scorer(task: Task, stated: str) -> str | None:
-    """None if the answer is right, or else the text on which the scorer decides. Raises `Flaw` if it is wrong."""
+    """Returns None if the answer is right, or else the text for the scorer to decide on. Raises `Flaw` if wrong."""
     dataset, gold, answer = task.info["dataset"], right_gold(task), unstyled(stated)
     if rule := _OWN_RULES.get(dataset):
         rule(task, stated if dataset == "codeio" else answer)
@@ -130,7 +130,7 @@ def _same_json(value: Any, gold: Any) -> bool:
 
 
 def _decimal_arithmetic(task: Task, answer: str) -> None:
-    """It may have fewer digits than the gold, but each must be right. The gold's last few carry rounding errors."""
+    """An answer may have fewer digits than the gold, but each must be right. The gold's last few are inexact."""
     gold = Fraction(task.info["gold"])
     error = abs(_one_number(answer) - gold)
     noise = max(abs(gold), Fraction(1)) / 10 ** max(task.info["config"].get("precision", 12) - 3, 4)

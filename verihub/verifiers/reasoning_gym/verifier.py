@@ -24,15 +24,23 @@ _JOB_KEYS = ("dataset", "config", "seed", "packed")
 
 
 class ReasoningGymSettings(Settings):
+    """The settings of the `reasoning_gym` verifier."""
+
     reward: Literal["all", "partial"] = "all"
-    """With `partial`, a wrong answer gets the scorer's own partial credit."""
+    """`all` pays 1 for a right answer and 0 for any other. `partial` gives a wrong answer the partial credit of
+    reasoning-gym's scorer."""
     repair: bool = True
-    """False gives reasoning-gym's scorer as it is, holes included. It still runs in the sandbox."""
+    """Whether verihub's rules correct reasoning-gym's scorers, which pay some wrong answers and run some replies as
+    code. With `false` each scorer is used as it is, though still in the sandbox."""
     timeout: float = Field(10.0, gt=0, le=3600)
+    """The CPU seconds for one call of a scorer."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The sandbox in which reasoning-gym runs."""
 
 
 class ReasoningGymVerifier(Verifier):
+    """Grades answers to reasoning-gym's tasks, with its scorers and verihub's corrections to them."""
+
     Settings = ReasoningGymSettings
     instruction = "Put your final answer between <answer> and </answer>."
 
@@ -42,7 +50,9 @@ class ReasoningGymVerifier(Verifier):
             self.revision = importlib.metadata.version("reasoning-gym")
 
     def task_problem(self, task: Task) -> str | None:
-        return None if all(key in task.info for key in _JOB_KEYS) else "it takes tasks of the generator reasoning_gym"
+        if all(key in task.info for key in _JOB_KEYS):
+            return None
+        return "the verifier reasoning_gym only grades tasks that come from the generator reasoning_gym"
 
     def solution(self, task: Task) -> str | None:
         is_repaired = self._settings.repair and not self.task_problem(task)

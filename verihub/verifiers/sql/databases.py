@@ -17,7 +17,7 @@ from verihub.verifiers.code.runs import failure_of
 from verihub.verifiers.sql.ordering import Row
 
 MAX_COPIED_BYTES = 8 << 20
-"""Beyond this, a sandbox on this machine reads the files where they are."""
+"""A sandbox on this machine reads larger databases where they are, instead of getting a copy."""
 MAX_SENT_BYTES = 256 << 20
 
 _MODULES = {"verihub_sql": "import json, sqlite3"}
@@ -55,7 +55,7 @@ json.dump({"results": results, "width": width, "reads": bool(tables_read)}, sys.
 
 
 class QueryFailed(Exception):
-    """The message says how."""
+    """A query failed or broke a limit. The message says how."""
 
 
 class QueryResults(NamedTuple):
@@ -104,7 +104,7 @@ class QueryRunner:
         self._runs: Counter[Sandbox] = Counter()
 
     def problem(self, databases: Databases) -> str | None:
-        """It also notes the large files, so that one sandbox can serve all the tasks of a file."""
+        """Returns why the databases cannot be used, or None. It notes large files, so that one sandbox serves all."""
         if missing := [path for path in databases.files if not path.is_file()]:
             return f"the database {missing[0]} is missing"
         if self._reads_in_place(databases):

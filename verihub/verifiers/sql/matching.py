@@ -16,7 +16,7 @@ _MAX_COLUMN_TRIALS = 2000
 class MatchRules:
     timeout: float
     is_published: bool = False
-    """Then numbers are compared exactly, ties are not allowed for, and a gold may find no rows."""
+    """Whether these are a benchmark's rules: numbers are exact, ties are not allowed for, and a gold may be empty."""
     compares_sets: bool = False
     """Repeated rows count once, the rows' order never counts, and the columns' order always does."""
 
@@ -37,14 +37,14 @@ def exactly(rows: Table, ordered: bool) -> Expected:
 
 
 def in_any_order(ties: Expected) -> Expected | None:
-    """None if two ties are cut, as then nothing shows which of them a row stands for."""
+    """Merges the ties. Returns None if LIMIT cuts two of them, as nothing then shows which one a row stands for."""
     whole = [row for tie in ties if tie.taken == len(tie.rows) for row in tie.rows]
     cut = [tie for tie in ties if tie.taken < len(tie.rows)]
     return [Tie(len(whole), whole), *cut] if len(cut) < 2 else None
 
 
 def matches(expected: Sequence[Expected], found: Sequence[Table], *, ordered: bool, any_columns: bool) -> bool:
-    """With `any_columns` they may come in another order, which must be the same on every database."""
+    """Whether the rows found are those expected. `any_columns` allows one other order of columns for all databases."""
     if [sum(tie.taken for tie in ties) for ties in expected] != list(map(len, found)):
         return False
     widths = {len(tie.rows[0]) for ties in expected for tie in ties if tie.rows} | {len(t[0]) for t in found if t}
@@ -96,5 +96,5 @@ def _some_order(columns: Sequence[Row], fits: Callable[[Sequence[int]], bool]) -
 
 
 def rounded(row: Row) -> Row:
-    """A sum's last digits depend on the order of its terms."""
+    """Rounds floats to 10 digits, since a sum's last digits depend on the order of its terms."""
     return tuple(float(f"{each:.10g}") if isinstance(each, float) and not each.is_integer() else each for each in row)

@@ -27,7 +27,7 @@ class Ordering:
     offset: int = 0
     limit: int | None = None
     is_open: bool = True
-    """False where ties cannot be worked out, as under a computed LIMIT."""
+    """Whether the ties can be worked out. They cannot under a computed LIMIT."""
 
     @classmethod
     def of(cls, query: str) -> "Ordering":
@@ -58,13 +58,13 @@ class Ordering:
         return self.is_open and (self.is_sorted or self.limit is not None)
 
     def extremes(self, width: int, offset: int, limit: int | None) -> list[str]:
-        """The query twice, with its ties broken by all of its columns: upwards, then downwards."""
+        """Returns the query twice, with its ties broken by all of its columns: upwards, then downwards."""
         joint, window = "," if self.is_sorted else "ORDER BY", f"LIMIT {-1 if limit is None else limit} OFFSET {offset}"
         keys = (", ".join(f"{at + 1} COLLATE BINARY {way}" for at in range(width)) for way in ("ASC", "DESC"))
         return [f"{self.body}\n{joint} {each} {window}" for each in keys]
 
     def ties(self, upwards: list[Row], downwards: list[Row]) -> list[Tie] | None:
-        """From the extremes' first rows. A tie ends where both have given the same rows. None if one never ends."""
+        """A tie ends where both extremes have given the same rows. Returns the ties, or None if one never ends."""
         wanted = len(upwards) if self.limit is None else min(len(upwards), self.offset + self.limit)
         found, start, surplus = [], 0, Counter[Row]()
         for end, pair in enumerate(zip(upwards, downwards, strict=False), 1):

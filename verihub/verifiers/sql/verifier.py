@@ -26,11 +26,16 @@ _SPLIT_OPERATOR = re.compile(r"(?<=[<>!]) (?==)")
 
 
 class SqlSettings(Settings):
+    """The settings of the `sql` verifier."""
+
     rules: RulesName | None = None
-    """Whose way of comparing rows. If it is not given, a file in Spider's or BIRD's layout has its own."""
+    """Whose rules decide whether two queries give the same rows: verihub's (`default`), Spider's or BIRD's. If you
+    leave it unset, a file in Spider's or BIRD's layout is graded by that benchmark's rules."""
     timeout: float | None = Field(None, gt=0, le=3600)
-    """CPU seconds for a query: 5 if it is not given, 60 under Spider's rules and 30 under BIRD's."""
+    """The CPU seconds for one query. If you leave it unset, it is 5 under the default rules, 60 under Spider's and
+    30 under BIRD's."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The sandbox in which queries run."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class _Gold:
 
 
 class SqlVerifier(Verifier):
+    """Pays 1 if the reply's SQLite query gives the same rows as the task's own query."""
+
     Settings = SqlSettings
     instruction = "Reply with one SQLite query."
 

@@ -26,18 +26,18 @@ def sentences(text: str) -> list[str]:
 
 
 class Kind(ABC):
-    """Its methods give every answer that a text offers. They never see the gold."""
+    """A kind of answer, such as a number. Its methods find every answer that a text offers, and never see the gold."""
 
     def __init__(self, prompt: str) -> None:
         self._prompt = prompt
 
     @abstractmethod
     def value(self, answer: str) -> Hashable | None:
-        """None if the whole of it is not one answer of this kind."""
+        """Returns the answer's value, or None if the whole text is not one answer of this kind."""
 
     @abstractmethod
     def in_line(self, line: str) -> list[str]:
-        """What follows a mark such as "Answer:"."""
+        """Returns the answers in a line that follows a mark such as "Answer:"."""
 
     @abstractmethod
     def in_prose(self, text: str) -> list[str]: ...
@@ -122,7 +122,7 @@ def _before(found: re.Match[str]) -> str:
 
 
 def _stated(text: str) -> list[re.Match[str]]:
-    """Its numbers, without those that are denied or are terms of a sum."""
+    """Returns the text's numbers, except those that are denied or are terms of a sum."""
     return [
         each
         for each in _NUMBER.finditer(text)

@@ -16,13 +16,13 @@ _MAX_REPLY, _MAX_PROSE = 200_000, 8000
 
 class Reading(NamedTuple):
     answers: list[str]
-    """One for each different value that the reply offers."""
+    """One answer for each different value that the reply offers."""
     marked: bool = False
     right: bool = False
 
 
 def golds_of(task: Task) -> list[str]:
-    """The final answer, then its other names."""
+    """Returns the task's final answer, followed by its other accepted names."""
     gold = str(task.answer or "").strip()
     if ending := re.search(r"####(?!#) *([^\n]+)\Z", gold):
         gold = ending[1]

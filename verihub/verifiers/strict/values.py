@@ -12,7 +12,7 @@ OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 
 
 def number_in(answer: str) -> Fraction | None:
-    """Its value, if the whole answer is one number."""
+    """Returns the answer's value, if the whole answer is one number."""
     found = _SCALAR.fullmatch(_LATEX_FRACTION.sub(r"\1/\2", answer.strip()))
     if not found or not (found[2] or (found[3] or ".")[1:]) or not int(found[4] or 1):
         return None
@@ -20,7 +20,7 @@ def number_in(answer: str) -> Fraction | None:
 
 
 def is_label(answer: str) -> bool:
-    """A choice's letter, or a yes or a no."""
+    """Whether the answer is an option's letter, or a yes or a no."""
     return bool(re.fullmatch(r"[A-Ja-j]", answer)) or answer.lower() in OPPOSITES
 
 
@@ -48,7 +48,7 @@ def holds(text: str, gold: str | None) -> bool:
 
 
 def with_digit_changed(answer: str, step: int, *, last: bool) -> str | None:
-    """Its first or last number, off by a step in the whole part, or in the leading digit of a small decimal."""
+    """Moves the answer's first or last number by a step: in its whole part, or a small decimal's leading digit."""
     if not (numbers := list(NUMBER.finditer(answer))):
         return None
     found = numbers[-1 if last else 0]

@@ -11,8 +11,11 @@ from verihub.verifiers.strict.reading import golds_of, read
 
 
 class StrictSettings(Settings):
+    """The settings of the `strict` verifier."""
+
     format: str | None = None
-    """Where the answer stands, as in 'FINAL: {}'. Without it, the common marks and plain sentences are read."""
+    """A template with `{}` where the answer must stand, such as `'FINAL: {}'`. Without one, the answer is read from
+    a box, an `<answer>` tag, a `####` or `Answer:` line, a JSON field `answer`, or a plain English sentence."""
 
     @field_validator("format")
     @classmethod
@@ -23,6 +26,12 @@ class StrictSettings(Settings):
 
 
 class StrictVerifier(Verifier):
+    """Pays 1 if the reply gives exactly one answer, and that answer has the value of the task's.
+
+    The task's answer may be a number, an option's letter, a yes or a no, or a text. A worked solution stands for its
+    `####` line or its last box. A JSON list of texts gives aliases, unless the prompt holds them all.
+    """
+
     Settings = StrictSettings
     reads_only_answer = True
     only_guards = True

@@ -15,11 +15,22 @@ _MAX_CHARACTERS = 100_000
 
 
 class BleuSettings(Settings):
+    """The settings of the `bleu` verifier."""
+
     tokenize: Literal["13a", "intl", "zh", "char"] = "13a"
+    """The tokenizer that sacrebleu uses: `13a` is its standard, `intl` splits at Unicode's punctuation, `zh` is for
+    Chinese, and `char` counts characters."""
     lowercase: bool = False
+    """Whether to ignore case."""
 
 
 class BleuVerifier(Verifier):
+    """Pays sacrebleu's sentence BLEU, divided by 100, against the task's answer and any list in its `references`
+    column.
+
+    A reply of over 100,000 characters gets 0.
+    """
+
     Settings = BleuSettings
 
     def __init__(self, settings: BleuSettings) -> None:

@@ -17,7 +17,7 @@ _ORDERS = [
 
 
 def read_date(text: str) -> date | None:
-    """From a text in small letters that names its month in English, or has the form of ISO 8601."""
+    """Reads a date from a lower-case text that names its month in English, or has the form of ISO 8601."""
     if not (match := next(filter(None, (order.fullmatch(text) for order in _ORDERS)), None)):
         return None
     try:

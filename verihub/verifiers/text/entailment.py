@@ -19,18 +19,23 @@ _CLAUSE_BREAK = re.compile(r"(?<=[.!?;])\s+|\n+|,? (?:but|and|or|yet) ")
 
 
 class EntailmentSettings(Settings):
+    """The settings of the `entailment` verifier."""
+
     model: str = "cross-encoder/nli-MiniLM2-L6-H768"
+    """The Hugging Face id or the folder of a natural language inference model, which must have a label `entailment`."""
     revision: str | None = None
+    """The model's branch, tag or commit on Hugging Face."""
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
+    """Where the model runs: `cpu`, `cuda` or `cuda:N`."""
     threshold: float = Field(0.7, gt=0, lt=1)
-    """A reply says a claim when the model gives entailment at least this probability."""
+    """A reply counts as making one of the `claims` if the model gives entailment at least this probability."""
 
 
 class EntailmentVerifier(Verifier):
-    """A reply is right if it says each of a task's `claims`, and none of its `forbidden_claims`.
+    """Pays 1 if a model finds that the reply says each of the task's `claims`, and none of its `forbidden_claims`.
 
-    The judge never sees the task's `cue_words`, with which the prompt gives the claims away. So repeating
-    the request earns nothing, and the reply has to say it in words of its own.
+    The task's `cue_words`, with which the prompt gives the claims away, are removed from the reply first. So repeating
+    the request earns nothing.
     """
 
     Settings = EntailmentSettings
@@ -81,7 +86,7 @@ class EntailmentVerifier(Verifier):
         return Verdict.right(text, f"says every claim (p={min(likelihoods):.2f})")
 
     async def _entails(self, pairs: list[tuple[str, str]]) -> list[float] | None:
-        """None if a pair does not fit in the model. A reply is never cut to fit."""
+        """Returns each pair's probability of entailment, or None if one does not fit. A reply is never cut to fit."""
         if any(len(premise) > _MAX_CHARACTERS for premise, _ in pairs):
             return None
         try:

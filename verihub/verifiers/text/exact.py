@@ -34,13 +34,18 @@ _NAME_WITH_A_COMMA = re.compile(r"(?:[^\W\d_]{2,30} ){1,4}[^\W\d_]{2,30}, [^\W\d
 
 
 class ExactSettings(Settings):
+    """The settings of the `exact` verifier."""
+
     literal: bool = False
-    """Let case, styling and a final full stop count, as they do in a program's output."""
+    """Whether case, spacing, styling, articles and a final full stop count, as they do in a program's output."""
     f1: bool = False
-    """Pay a wrong answer for the words that it shares with a gold."""
+    """Whether to pay a wrong answer for the words that it shares with the task's answer. The reward is the lower of
+    their precision and their F1, and the part `f1` logs the F1."""
 
 
 class ExactVerifier(Verifier):
+    """Pays 1 if the reply's answer is the same text as the task's answer, or as one of its `accepted_answers`."""
+
     Settings = ExactSettings
     instruction = "Put your final answer between <answer> and </answer>."
     reads_only_answer = True

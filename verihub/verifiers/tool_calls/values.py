@@ -77,7 +77,7 @@ def _matches(value: Any, gold: Any, schema: Mapping[str, Any], literal: bool) ->
 
 
 def example(gold: Any) -> Any:
-    """A value that matches."""
+    """Returns a value that matches the expected one."""
     if isinstance(gold, dict):
         return {key: example(each.values[0]) for key, each in gold.items() if each.values}
     return list(map(example, gold)) if isinstance(gold, list) else gold

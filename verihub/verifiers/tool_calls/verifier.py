@@ -23,11 +23,16 @@ _OWN_PHRASES = 2
 
 
 class ToolCallsSettings(Settings):
+    """The settings of the `tool_calls` verifier."""
+
     literal: bool = False
-    """Compare texts exactly, as passwords and ids need."""
+    """Whether text arguments must match exactly, as passwords and ids must. Otherwise case, spaces and punctuation
+    are ignored."""
 
 
 class ToolCallsVerifier(Verifier):
+    """Pays 1 if the reply makes the expected tool calls, in any order, and no others. No tool is run."""
+
     Settings = ToolCallsSettings
 
     def __init__(self, settings: ToolCallsSettings) -> None:
@@ -91,7 +96,7 @@ class ToolCallsVerifier(Verifier):
         return None
 
     def _mismatch(self, task: Task, name: str, arguments: dict[str, Any], expected: ExpectedCall) -> str | None:
-        """Empty for a call to another tool."""
+        """Returns what is wrong with a call, an empty text if it is to another tool, or None if it matches."""
         if _own_name(task, name) != _own_name(task, expected.name):
             return ""
         return object_fault(arguments, _allowed(task, expected), _schema(task, name), self._literal)

@@ -23,7 +23,7 @@ if os.path.exists("result"):
     sys.stdout.buffer.write(open("result", "rb").read())
 """
 _TRIAL = {DESIGN: "module trial; wire [1:0] cut = 2'b111; endmodule"}
-"""It makes the compiler warn."""
+"""A design that makes the compiler warn, since a broken installation crashes on its first warning."""
 _REFUSED = re.compile(rf"(\$[\w$]+){SUFFIX}")
 _INSTALL = "Install Icarus Verilog, as with `apt install iverilog` or `conda install -c conda-forge iverilog=12`."
 
@@ -37,7 +37,7 @@ class Icarus:
         self._sandbox, self._memory_mb = open_sandbox(sandbox, Runtime(tools=("iverilog", "vvp"))), memory_mb
 
     async def version(self) -> str:
-        """From a trial, so that a broken installation is never taken for a wrong answer."""
+        """Gets the version from a trial run, so that a broken installation is never taken for a wrong answer."""
         try:
             compiled = await self.compiled(_TRIAL, ["trial"], 60)
             await self.simulate(_TRIAL, ["trial"], 60)
@@ -46,7 +46,7 @@ class Icarus:
         return "".join(re.findall(r':ivl_version "([\d.]+)', compiled))
 
     async def preprocessed(self, design: str, seconds: float) -> str:
-        """It is alone in its folder, so it has nothing to include."""
+        """Expands a design's macros. The design is alone in its folder, so it has nothing to include."""
         if "`" not in design:
             return design
         command = ["iverilog", "-g2012", "-E", "-o", "result", DESIGN]
@@ -56,7 +56,7 @@ class Icarus:
         return _text((await self._run([_compiling(files, roots, "result")], files, seconds)).stdout)
 
     async def simulate(self, files: Mapping[str, str], roots: Sequence[str], seconds: float) -> tuple[str, float]:
-        """What it printed, and the seconds that it took."""
+        """Returns what the simulation printed, and the seconds that it took."""
         result = await self._run([_compiling(files, roots, "built"), ["vvp", "-n", "built", "-none"]], files, seconds)
         return _text(result.stdout), result.cpu_seconds
 

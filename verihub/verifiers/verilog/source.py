@@ -7,7 +7,7 @@ from verihub.verifiers.extract.fences import fenced_blocks
 from verihub.verifiers.extract.reply import NoAnswer, after_thinking, final_text
 
 SUFFIX = "__design"
-"""Ends each name of a design's that its testbench has too."""
+"""This suffix is added to each name in a design that its testbench has too."""
 STOPPED = "the design ended the simulation"
 
 _NAME = r"[A-Za-z_][\w$]*"
@@ -39,7 +39,7 @@ _AS_MODULES = {"program": "module", "endprogram": "endmodule"}
 
 
 def code_of(text: str) -> str:
-    """Without comments and strings."""
+    """Returns the text without its comments and strings."""
     return _NOT_CODE.sub(" ", text)
 
 

@@ -53,7 +53,7 @@ class Testbench:
 
     @functools.cached_property
     def has_other_ports(self) -> bool:
-        """Whether it connects a port by a name that is nowhere in the reference."""
+        """Whether the testbench connects a port by a name that is nowhere in the reference."""
         instances = re.findall(rf"\b{re.escape(self.top)}\s+\w+\s*\(([^;]*)", code_of(self.text))
         return not set(re.findall(r"(?<![\w\]])\.(\w+)", " ".join(instances))) <= set(names_in(self.reference))
 
@@ -63,7 +63,7 @@ class Testbench:
 
     @functools.cached_property
     def grader(self) -> str:
-        """With the reference, if the testbench runs that beside the design."""
+        """The testbench's text, with the reference added if the testbench runs it beside the design."""
         is_beside = self._reference_top in self._names - {self.top, *modules_in(self.text)}
         return f"{self.text}\n{self.reference if is_beside else ''}\n"
 
@@ -86,7 +86,7 @@ class Testbench:
 
     @functools.cached_property
     def _parameters(self) -> tuple[list[str], bool]:
-        """Those that the testbench sets, and whether it does so by name."""
+        """The parameters that the testbench sets, and whether it sets them by name."""
         given = re.search(rf"\b{re.escape(self.top)}\s*#\s*(\([^;]*|\d+)", code_of(self.text))
         depth, outermost = 0, ""
         for character in given[1] if given else "":
@@ -98,7 +98,7 @@ class Testbench:
         return [f"{_INNER}{place}" for place in range(outermost.count(",") + 1 if given else 0)], False
 
     def ports(self, compiled: str) -> list[Port]:
-        """The design's, from the compiler's listing of the testbench with the solution in it."""
+        """Reads the design's ports from the compiler's listing of the testbench with the solution in it."""
         scopes = re.split(r"(?m)^S_\w+ \.scope ", compiled)
         own = (each for each in scopes if re.match(rf'module, "[^"]*" "{re.escape(self.top)}"', each))
         found = {tuple(Port(way.lower(), int(bits), name) for way, bits, name in _PORT.findall(each)) for each in own}

@@ -34,10 +34,15 @@ _testbench = functools.lru_cache(maxsize=256)(Testbench)
 
 
 class VerilogSettings(Settings):
+    """The settings of the `verilog` verifier."""
+
     timeout: float = Field(5.0, gt=0, le=3600)
-    """CPU seconds for one simulation."""
+    """The CPU seconds for one simulation. A design always gets at least ten times as long as the task's reference
+    takes."""
     memory_mb: int = Field(1024, ge=64)
+    """The memory limit of the compiler and the simulator, in MiB."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The sandbox in which Icarus Verilog runs."""
 
 
 class _Rig(NamedTuple):
@@ -49,12 +54,14 @@ class _Rig(NamedTuple):
     seconds: float
     expected: str = ""
     fills: tuple[Fill, ...] = ()
-    """Those under which the reference passes too."""
+    """The fills of X and Z bits under which the reference passes too."""
     intrusions: Sequence[int] = ()
-    """With an empty design."""
+    """The counts of `intrusions` that an empty design has."""
 
 
 class VerilogVerifier(Verifier):
+    """Pays 1 if the task's testbench reports the same for the reply's Verilog design as for the reference design."""
+
     Settings = VerilogSettings
     instruction = "Give the whole module in one ```verilog block."
 

@@ -37,7 +37,7 @@ class Asserted:
     tolerance: float
 
     def tests(self, cases: Sequence[tuple[Sequence[Any], Any]]) -> list[str]:
-        """An assert for each call and its result. The first that needs a helper defines it."""
+        """Writes an assert for each call and its result. The first that needs a helper defines it."""
         tests = [self._test(*case) for case in cases]
         for at in [at for at, test in enumerate(tests) if test.startswith("assert _is_close(")][:1]:
             tests[at] = _CLOSE + tests[at]

@@ -11,7 +11,7 @@ _LONGEST_TEXT, _MOST_CONSTANTS = 20, 48
 
 
 def constants_of(source: str) -> list[Constant]:
-    """Its short texts, and its numbers and lengths with their neighbours. Those that it compares with come first."""
+    """Returns its short texts, and its numbers and lengths with their neighbours. Compared values come first."""
     nodes = list(ast.walk(module)) if (module := parsed(source)) else []
     compared = [part for node in nodes if isinstance(node, ast.Compare) for part in ast.walk(node)]
     return list(dict.fromkeys(each for node in [*compared, *nodes] for each in _constants(node)))[:_MOST_CONSTANTS]

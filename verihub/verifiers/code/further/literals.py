@@ -8,7 +8,7 @@ NOISE = 1e-6
 
 
 def written(value: Any) -> str:
-    """As `repr`, but the same in every process, which that of a set is not."""
+    """Works like `repr`, but sorts a set's items, so that the text is the same in every process."""
     if isinstance(value, set) and value:
         return f"{{{', '.join(sorted(map(written, value)))}}}"
     if "{" not in (text := repr(value)) or isinstance(value, str | bytes):

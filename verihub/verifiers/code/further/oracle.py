@@ -24,7 +24,7 @@ _SENTINEL = re.compile(r"\s*-")
 
 
 async def trusted_cases(subject: Subject, inputs: Sequence[Input]) -> list[Case]:
-    """One sandbox run, and one for each other solution that the task has."""
+    """Returns the cases that are safe to test. It takes one sandbox run, and one for each other solution."""
     own = len(subject.own)
     timed = [(given, _OWN_SECONDS) for given in subject.own] + [(given, _NEW_SECONDS) for given in inputs]
     variants = ["plain", "sets", *["ties"] * bool(_BREAKS_TIES.search(subject.reference))]

@@ -180,7 +180,7 @@ _SIZES: tuple[Callable[[Any], Any], ...] = (
 
 
 def relations(records: Sequence[Sequence[Any]], *, are_items: bool) -> Iterator[Rule]:
-    """Those that may hold between two fields, such as an index and a list. Items of a list may be a graph's edges."""
+    """Yields rules that may relate two fields, such as an index and a list. A list's items may be a graph's edges."""
     places = range(min(len(records[0]), _MOST_RELATED))
     sizes = {
         at: [size for size in _SIZES if holds(_is_measured(size, at), records)] for at in places if len(places) > 1

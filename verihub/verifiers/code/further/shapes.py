@@ -24,18 +24,18 @@ class Shape(ABC):
         self._values, self._rules = values, shown_by(values, possible)
 
     def vary(self, value: Any, rng: Random) -> Any:
-        """Another value that keeps every rule, or else the same one."""
+        """Returns another value that obeys every rule, or else the same value."""
         for _ in range(_TRIES):
             if (changed := self._change(value, rng)) != value and self.admits(changed):
                 return changed
         return value
 
     def admits(self, value: Any, waived: Collection[Rule] = ()) -> bool:
-        """Its parts are not looked at, since their own shapes made them."""
+        """Whether the value obeys the rules. Its parts are not checked, since their own shapes made them."""
         return all(holds(rule, value) for rule in self._rules if rule not in waived)
 
     def placed(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
-        """Other values that have the constant as a part or as a length, and keep every rule that is not waived."""
+        """Yields other values that have the constant as a part or a length, and obey every rule that is not waived."""
         return (each for each in self._place(value, constant, waived) if each != value and self.admits(each, waived))
 
     def _place(self, value: Any, constant: Constant, waived: Collection[Rule]) -> Iterator[Any]:
@@ -55,7 +55,7 @@ def shape_of(values: Sequence[Any], keywords: Collection[str], *, are_items: boo
     if kinds == {str}:
         return _Text(values, keywords)
     if kinds in ({list}, {tuple}) and _are_records(values, are_items=are_items):
-        return Record(values, keywords, are_items=are_items)
+        return RecordShape(values, keywords, are_items=are_items)
     if kinds in ({list}, {tuple}, {set}):
         return _Items(values, keywords)
     return _Mapping(values, keywords) if kinds == {dict} else _OneOf(values, ())
@@ -85,7 +85,7 @@ def _cut(items: Any, length: Constant) -> list[Any]:
 
 
 def _edited(items: list[Any], other: list[Any], new: Callable[[Any], Any], rng: Random) -> list[Any]:
-    """One edit of a sequence. `other` is another in its place, and `new` varies an item."""
+    """Makes one random edit. `other` is another sequence from the same place, and `new` varies an item."""
     if not items:
         return other[: rng.randint(0, len(other))]
     at, to = rng.randrange(len(items)), rng.randrange(len(items))
@@ -305,7 +305,7 @@ class _Mapping(Shape):
                 yield value | {key: placed}
 
 
-class Record(Shape):
+class RecordShape(Shape):
     """A fixed number of fields, such as a function's arguments."""
 
     def __init__(self, values: Sequence[Any], keywords: Collection[str], *, are_items: bool = False) -> None:
@@ -348,5 +348,5 @@ class Record(Shape):
 
 
 def in_turn(sources: Iterable[Iterable[Any]]) -> Iterator[Any]:
-    """One of each in turn, so that a limit leaves none of them out."""
+    """Yields one item from each source in turn, so that a limit leaves no source out."""
     return (each for turn in itertools.zip_longest(*sources) for each in turn if each is not None)

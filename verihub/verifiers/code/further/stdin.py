@@ -16,7 +16,7 @@ _Line = list[str]
 
 
 class _Block(NamedTuple):
-    """As many lines as a word of an earlier line says."""
+    """A block of lines, whose number is given by a word of an earlier line."""
 
     part: int
     word: int
@@ -24,7 +24,7 @@ class _Block(NamedTuple):
 
 
 _Parts = tuple[_Block | None, ...]
-"""None is a single line."""
+"""The layout of an input. Each part is a block of lines, or None for a single line."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _as_values(inputs: list[list[list[Any]]], parts: _Parts, has_cases: bool) ->
 
 
 def _numbers(cases: list[list[Any]]) -> list[tuple[int, ...]]:
-    """Each field that is an integer, with its value in every case."""
+    """Returns each field that is an integer, with its value in every case."""
     return [column for column in zip(*cases, strict=True) if isinstance(column[0], int)]
 
 

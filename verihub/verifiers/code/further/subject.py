@@ -20,7 +20,7 @@ from verihub.verifiers.code.further.asserted import read_asserts
 from verihub.verifiers.code.further.constants import constants_of
 from verihub.verifiers.code.further.literals import NOISE, close, has_reals, written
 from verihub.verifiers.code.further.rules import is_no_prime
-from verihub.verifiers.code.further.shapes import Record, in_turn, spread
+from verihub.verifiers.code.further.shapes import RecordShape, in_turn, spread
 from verihub.verifiers.code.further.stdin import read_stdin
 from verihub.verifiers.code.inside.matching import same_output, same_result
 from verihub.verifiers.code.languages import PYTHON
@@ -50,7 +50,7 @@ class Case(NamedTuple):
 
 
 class Subject:
-    """Raises `VerifierError`, with the reason, for a task that can have no further tests."""
+    """A task whose inputs can be varied. Building one raises `VerifierError` if the task can have no further tests."""
 
     def __init__(self, verifier: CodeVerifier, task: Task) -> None:
         self.verifier, self.exam = verifier, verifier.exam(task)
@@ -84,7 +84,7 @@ class Subject:
             self._job |= {"function": self._asserted.function, "wrapper": self._asserted.wrapper}
             inputs = self._asserted.inputs
         self.tested = inputs
-        """All that can be read. `own` has those that are varied."""
+        """All the inputs that can be read from the task's tests. `own` has those that are varied."""
         inputs = [each for each in inputs if each and len(repr(each)) <= 2 * _LONGEST_INPUT]
         if not inputs:
             raise VerifierError("its tests have no inputs that are short enough to vary")
@@ -93,12 +93,12 @@ class Subject:
 
     @property
     def function(self) -> str:
-        """What the tests call. It is empty for a program that reads stdin."""
+        """The name of the function that the tests call. It is empty for a program that reads stdin."""
         return str(self._job["function"])
 
     def vary(self, count: int, rng: Random) -> list[Input]:
-        """Up to `count` inputs that the task's tests do not have. The first hold the solution's constants."""
-        shape, known, taken = Record(self.own, self._keywords), list(self.own), set(map(written, self.tested))
+        """Makes up to `count` inputs that the task's tests do not have. The first hold the solution's constants."""
+        shape, known, taken = RecordShape(self.own, self._keywords), list(self.own), set(map(written, self.tested))
         for given in self._with_constants(shape):
             # Half are left to chance, since a wrong program has boundaries of its own.
             if len(known) >= len(self.own) + (count + 1) // 2:
@@ -117,7 +117,7 @@ class Subject:
                 known.append(given)
         return known[len(self.own) :]
 
-    def _with_constants(self, shape: Record) -> Iterator[Input]:
+    def _with_constants(self, shape: RecordShape) -> Iterator[Input]:
         # Most numbers are not prime, so tests without a prime promise nothing unless the task is about primes.
         waived = [] if _OF_PRIMES.search(self.exam.task.prompt) else [is_no_prime]
         by_size = sorted(self.own, key=lambda given: len(written(given)))
@@ -130,7 +130,7 @@ class Subject:
     async def results(
         self, code: str, inputs: Sequence[tuple[Input, float]], variants: Sequence[str] = ("plain",), most_slow: int = 3
     ) -> list[list[Any]]:
-        """For each variant, the result on each input within its CPU seconds, or a `NoResult`. It is one sandbox run."""
+        """Returns each variant's result on each input, or a `NoResult`. Each input comes with its CPU seconds."""
         suite, limits = self.exam.suite, replace(self.exam.limits, cpu_seconds=_RUN_SECONDS, idle_seconds=5)
         if isinstance(suite, Streams):
             sources, packed = [code], [(self.shown(given).encode(errors="replace"), most) for given, most in inputs]
@@ -148,7 +148,7 @@ class Subject:
         return [[read[line] for line in [*each.split("\n"), *[""] * len(inputs)][: len(inputs)]] for each in reports]
 
     def agree(self, expected: Any, result: Any) -> bool:
-        """Whether a test that expects the one would pass the other."""
+        """Whether a test that expects `expected` would pass `result`."""
         suite = self.exam.suite
         if isinstance(expected, NoResult) or isinstance(result, NoResult):
             return False
@@ -171,13 +171,13 @@ class Subject:
         )
 
     def shown(self, given: Input) -> str:
-        """The text of stdin, or the call."""
+        """Writes an input as the text of stdin, or as a call."""
         if isinstance(self.exam.suite, Streams):
             return self._stdin.text(given)
         return f"{self.function}({', '.join(map(written, given))})"
 
     def tests(self, cases: Sequence[Case]) -> list[Any]:
-        """As a file's column holds them."""
+        """Writes the cases as tests, in the form that a task file's column has."""
         suite = self.exam.suite
         if isinstance(suite, Asserts):
             return self._asserted.tests(cases)
@@ -186,7 +186,7 @@ class Subject:
         return [{"input": list(given), "output": result} for given, result in cases]
 
     def exam_of(self, cases: Sequence[Case]) -> Exam:
-        """With these tests in the place of the task's own."""
+        """Returns the task's exam with these cases in place of its own tests."""
         suite, tests = self.exam.suite, self.tests(cases)
         if isinstance(suite, Asserts):
             source = "\n".join(tests)

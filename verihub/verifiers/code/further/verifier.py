@@ -24,13 +24,20 @@ _MOST_STREAMS = 8  # Each is a sandbox run of its own, for every reply.
 
 
 class HeldBackSettings(CodeSettings):
+    """The settings of the `held_back` verifier: those of `code`, and two of its own."""
+
     tests: int = Field(20, ge=1, le=1000)
-    """The most further tests for a task."""
+    """The most held-back tests to make for a task. If you leave it unset, a task that reads stdin gets at most 8,
+    since each of them takes a sandbox run."""
     seed: int = 0
+    """The seed from which the inputs of the held-back tests are drawn."""
 
 
 class HeldBackVerifier(Verifier):
-    """A reply must pass further tests, which no file holds, and the task's own."""
+    """Pays a program that passes the task's own tests and further ones, which no file holds.
+
+    The further tests take their expected results from the task's own solution.
+    """
 
     Settings = HeldBackSettings
     instruction = CodeVerifier.instruction
@@ -102,7 +109,7 @@ class HeldBackVerifier(Verifier):
 
 
 def _varied(cases: list[Case], count: int) -> list[Case]:
-    """One of each result in turn, so that a rare result is not left out."""
+    """Picks one case of each result in turn, so that a rare result is not left out."""
     by_result = defaultdict(list)
     for case in cases:
         by_result[repr(case.result)].append(case)

@@ -89,7 +89,7 @@ class _Plugin:
 
 
 def _is_withdrawn(item: Any) -> bool:
-    """Its author has marked it as skipped or failing, whatever the solution does."""
+    """Whether the test's author has marked it as skipped or failing, whatever the solution does."""
     if getattr(item.obj, "_verihub_withdrawn", False) or getattr(item.cls, "_verihub_withdrawn", False):
         return True
     marks = [mark for mark in item.iter_markers() if mark.name in _SKIPS]

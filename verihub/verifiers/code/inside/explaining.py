@@ -17,7 +17,7 @@ def cut(text: str) -> str:
 
 
 def shown(value: Any) -> str:
-    """As `repr` gives plain data, but only the start of it is ever built."""
+    """Writes plain data as `repr` does, but builds only the start of the text."""
     text = ""
     for piece in _pieces(value):
         if len(text := text + piece) > MAX_SHOWN:
@@ -26,7 +26,7 @@ def shown(value: Any) -> str:
 
 
 def _is_one_of(value: Any, kinds: Any) -> bool:
-    """By identity, since comparing the solution's classes would ask the solution."""
+    """Compares types by identity, since `==` on the solution's classes would ask the solution."""
     return any(type(value) is kind for kind in kinds)
 
 

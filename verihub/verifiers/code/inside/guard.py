@@ -39,14 +39,14 @@ class Guard(Objects):
     def __init__(self, *, threads: bool) -> None:
         super().__init__(TESTS, threads=threads)
         self.asked_for: set[int] = set()
-        """Classes. This and the next two hold ids, since a stand-in's hash is the solution's to choose."""
+        """The classes that the task asks for. These sets hold ids, since the solution chooses a stand-in's hash."""
         self._built: set[int] = set()
         self._told: set[int] = set()
         """Results of arithmetic with a plain value, on an object that the tests did not build."""
         self.doubt: str | None = None
         """Why no reply can be graded, if it happens to the task's own solution too."""
         self.not_carried: str | None = None
-        """Why none can be, unless the task's own solution passes."""
+        """Why no reply can be graded, unless the task's own solution passes."""
 
     def call(self, function: Any, args: tuple[Any, ...], named: tuple[Any, ...]) -> Any:
         result = super().call(function, args, named)

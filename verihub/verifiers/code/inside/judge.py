@@ -169,7 +169,7 @@ class _Judge(Guard):
         return bool(self.broken or self.fault or (self.failure and not self.job["keep_going"]))
 
     def did_not_run(self, cause: str) -> None:
-        """It is the task's fault, unless the solution could have had a hand in it."""
+        """Notes that a test did not run. That is the task's fault, unless the solution could have had a hand in it."""
         self.failure = self.failure or cause
         self.doubt = f"fewer tests ran than exist: {cause}"
         self.fault = self.fault or (None if self.was_called else self.doubt)
@@ -251,7 +251,7 @@ class _SolutionNames(types.ModuleType):
 
 
 def _is_runners_own(name: str) -> bool:
-    """pytest and unittest look for these in a module of tests."""
+    """Whether this is a name that pytest or unittest looks for in a module of tests."""
     return name.startswith(("pytest", "_pytest", "setup", "teardown"))
 
 

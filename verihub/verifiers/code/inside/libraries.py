@@ -76,7 +76,7 @@ def class_named(name: str) -> Any:
 
 
 def take_apart(value: Any) -> Parts | None:
-    """The name under which `build` makes it again, and its parts. None for what is not data."""
+    """Returns the name under which `build` makes the value again, and its parts, or None if it is not data."""
     kind = type(value)
     name = name_of(kind)
     if name in _BY_ATTRIBUTES:
@@ -200,7 +200,7 @@ CHANGEABLE = ("numpy.ndarray", "pandas.DataFrame", "pandas.Series", "array.array
 
 
 def fingerprint(value: Any) -> Any:
-    """Equal for as long as the value is unchanged."""
+    """Returns something that stays equal for as long as the value is unchanged."""
     if name_of(type(value)) == "numpy.ndarray":
         return value.shape, value.tobytes()
     if type(value) is tuple:

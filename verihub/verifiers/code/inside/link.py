@@ -136,7 +136,7 @@ class Link:
                 inbox.put(None)
 
     def _serve_thread(self, message: Any) -> None:
-        """It stays, so that a lock which one request takes is still this thread's at the next."""
+        """Serves one conversation to its end, so that a lock which one request takes is still held at the next."""
         self._conversations[get_ident()] = conversation = message[0]
         try:
             while message:

@@ -55,12 +55,12 @@ class Objects(Link):
         return found if type.__instancecheck__(type, found) and not proxies.is_remote(found) else None
 
     def known_as(self, kind: type, *, exactly: bool = False) -> type | None:
-        """The nearest of its ancestors that this side has too."""
+        """Returns the nearest ancestor of the other side's class that this side has too."""
         ancestry = self._ancestry.get(id(kind), ())[: 1 if exactly else None]
         return next(filter(None, (self.local_class(*name) for name in ancestry)), None)
 
     async def awaited(self, awaitable: Any) -> Any:
-        """It runs in the other side's event loop, a step at a time, so that several can wait for each other."""
+        """Awaits an object in the other side's event loop, step by step, so that several can wait for each other."""
         import asyncio
 
         polls = 0

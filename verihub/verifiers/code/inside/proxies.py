@@ -86,7 +86,7 @@ class Mirror(type):
     """The type of the other side's classes."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
-        """A class statement on this side. The class is made beside its bases, and its methods call back."""
+        """Handles a class statement on this side. The class is made beside its bases, and its methods call back."""
         cell = namespace.pop("__classcell__", None)
         made = link.request("subclass", name, bases, tuple(namespace.items()))
         if cell is not None:

@@ -54,7 +54,7 @@ class _Solution(Objects):
         self._namespace[name] = value
 
     def do_unbind(self, name: str) -> None:
-        """A patch ends so, since it does not find the name in the `__dict__` of the tests' stand-in."""
+        """Undoes `do_bind`. A mock's patch ends by deleting the name, as it is not in the stand-in's `__dict__`."""
         self._namespace.pop(name, None)
         if self._replaced.get(name):
             self._namespace[name] = self._replaced[name].pop()
@@ -96,7 +96,7 @@ class _Solution(Objects):
 
 
 def _annotations(function: Any) -> list[str]:
-    """Without starter code, the function's own say where it wants a linked list or a tree."""
+    """Returns the function's own annotations, which say where it wants a linked list or a tree."""
     given = getattr(function, "__annotations__", {})
     if not given or not hasattr(function, "__code__"):
         return [""]

@@ -19,7 +19,7 @@ _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state",
 
 
 class Watcher:
-    """On the tests' side."""
+    """Notices what the tests change. It runs on the tests' side."""
 
     def __init__(self, job: dict[str, Any]) -> None:
         self._originals: dict[tuple[str, str, str], tuple[Any, Any]] = {}
@@ -93,7 +93,7 @@ class Watcher:
 
 
 class Follower:
-    """On the solution's side."""
+    """Repeats the tests' changes. It runs on the solution's side."""
 
     def __init__(self) -> None:
         self._originals: dict[tuple[str, str, str], tuple[Any, Any]] = {}

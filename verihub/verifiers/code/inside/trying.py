@@ -75,7 +75,7 @@ def _call(job: dict[str, Any], namespace: dict[str, Any], packed: bytes) -> Any:
 
 
 def _pipe(code: types.CodeType, names: dict[str, Any], given: bytes, seconds: float) -> str:
-    """In a process of its own, since programs read descriptor 0 in many ways."""
+    """Runs a stdin program in a process of its own, since programs read descriptor 0 in many ways."""
     with open("input", "wb") as file:  # noqa: PTH123
         file.write(given)
     if not (child := os.fork()):

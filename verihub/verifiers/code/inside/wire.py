@@ -29,7 +29,7 @@ _MOST_FOLLOWED, _MOST_ITEMS = 100, 5000  # Between calls. Every message pays for
 
 
 def plain_copy(value: Any) -> Any:
-    """The data in an instance of a data type's subclass, whose own methods stay behind. Or NotImplemented."""
+    """Copies the data out of an instance of a data type's subclass, without its methods, or returns NotImplemented."""
     kind = type(value)
     for base, convert in ((int, int.__index__), (float, float.__float__), (str, str.__str__)):
         if issubclass(kind, base):
@@ -71,7 +71,7 @@ class Shared:
         return len(now) != len(before) or not all(map(is_, now, before))
 
     def recent(self) -> list[int]:
-        """Those that are followed from one call to the next, oldest first."""
+        """Returns the numbers of the containers that are kept in step from one call to the next, oldest first."""
         found, room = [], _MOST_ITEMS
         for number, (container, contents) in list(itertools.islice(reversed(self.records.items()), _MOST_FOLLOWED)):
             size = len(contents) if type(contents) is list else _MOST_ITEMS // 4 + getattr(container, "nbytes", 0) // 64
@@ -81,7 +81,7 @@ class Shared:
         return found[::-1]
 
     def release(self, numbers: Iterable[int]) -> list[int]:
-        """Forget those that this side no longer uses. An outer one comes first, and so frees those inside it."""
+        """Forgets the containers that this side no longer uses. An outer one comes first, and frees those inside it."""
         released = []
         for number in numbers:
             if number in self.records and getrefcount(self.records[number][0]) <= _ONLY_HERE:

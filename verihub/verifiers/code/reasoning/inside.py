@@ -11,7 +11,7 @@ _WITHHELD = ("open", "input", "id", "hash", "eval", "exec", "compile", "globals"
 
 
 def plain(program: str, modules: list[str]) -> str:
-    """The program without comments and docstrings. None of it is run, so this result can be trusted."""
+    """Returns the program without comments and docstrings. None of it is run, so this result can be trusted."""
     tree = ast.parse(program)
     if not any(isinstance(node, ast.FunctionDef) and node.name == "f" for node in tree.body):
         raise SyntaxError("it defines no function f")

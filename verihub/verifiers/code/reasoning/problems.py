@@ -26,7 +26,7 @@ _FIXED_NAMES = frozenset({*keyword.kwlist, *vars(builtins), *MODULES})
 
 
 def value_of(text: str) -> Any:
-    """A literal's value, which takes running nothing. Raises `NoAnswer` for any other text."""
+    """Returns a Python literal's value without running anything. Raises `NoAnswer` for any other text."""
     if len(text) > MAX_VALUE_CHARACTERS:
         raise NoAnswer(f"a value is over {MAX_VALUE_CHARACTERS:,} characters")
     try:
@@ -39,14 +39,14 @@ def value_of(text: str) -> Any:
 
 
 def arguments_of(text: str) -> str:
-    """Literals with commas between them, in their usual spelling."""
+    """Checks that the text is literals with commas between them, and returns them in their usual spelling."""
     if not isinstance(values := value_of(f"({text.strip().removesuffix(',')},)"), tuple):
         raise NoAnswer(f"{text!r:.80} is not a list of arguments")
     return ", ".join(map(written, values))
 
 
 def fingerprint(program: str, *, with_constants: bool = True) -> str:
-    """The same for programs that differ only in their spacing, their parentheses and their variables' names."""
+    """Returns a hash that ignores a program's spacing, its parentheses and its variables' names."""
     numbers: dict[str, int] = {}
     pieces: list[str | int] = []
     for piece in _PIECE.findall(program):
@@ -78,7 +78,7 @@ class Problem:
         return len(self.inputs) // 2
 
     def task(self) -> Task:
-        """Its key is the program's, so all tasks about one function are in one split."""
+        """Builds the task. Its key is the program's fingerprint, so all tasks about one function are in one split."""
         code = f"```python\n{self.program}\n```"
         if self.kind == "deduction":
             answer = self.outputs[0]

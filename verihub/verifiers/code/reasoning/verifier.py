@@ -23,14 +23,21 @@ from verihub.verifiers.extract.reply import NoAnswer
 
 
 class ReasoningSettings(Settings):
+    """The settings of the `code_reasoning` verifier."""
+
     timeout: float = Field(10.0, gt=0, le=3600)
-    """CPU seconds for all the calls of one program."""
+    """The CPU seconds for all the calls of one program."""
     memory_mb: int = Field(1024, ge=64)
+    """The program's memory limit in MiB."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The sandbox in which programs run."""
 
 
 class ReasoningVerifier(Verifier):
-    """A verdict has no `extracted` if the reply is malformed, or its program is one that may not be run."""
+    """Grades an answer about a Python function: its output, an input that gives an output, or the function itself.
+
+    A verdict has no `extracted` if the reply is malformed, or if its program is not allowed to run.
+    """
 
     Settings = ReasoningSettings
 
@@ -90,7 +97,7 @@ class ReasoningVerifier(Verifier):
         return arguments_of(first) if problem.kind == "abduction" else written(value_of(first))
 
     async def plain(self, program: str) -> str:
-        """Without comments and docstrings. Raises `NoAnswer` if it has no `f`, or imports what it may not."""
+        """Strips comments and docstrings. Raises `NoAnswer` if the program has no `f`, or a forbidden import."""
         return (await self._run({"program": program}, 1))[0]
 
     async def outputs(self, program: str, inputs: Sequence[str]) -> list[str]:

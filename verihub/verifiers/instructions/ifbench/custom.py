@@ -87,7 +87,7 @@ class NorthernCapitals(Check):
 
 
 def _table(text: str, header: str, rows: int, delimiter: str = ",") -> list[str]:
-    """The lines, if they are a table with this header and so many full rows. Else none."""
+    """Returns the text's lines if they are a table with this header and this many full rows, and otherwise none."""
     lines, names = lines_of(unfenced(text)), header.split()
     try:
         table = [

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from verihub.core.words import compounds, has_word, sentences
-from verihub.verifiers.instructions.base import Check, Options, Text, terms
+from verihub.verifiers.instructions.base import Check, OptionList, Text, terms
 from verihub.verifiers.instructions.english import ARTICLES, CONJUNCTIONS, PREPOSITIONS
 from verihub.verifiers.instructions.markup import bullet_of, bullets, lines_of, quotation_marks, quotations, unfenced
 
@@ -49,7 +49,7 @@ class NestedQuotes(Check):
 
 
 class OnlyAnOption(Check):
-    options: Options
+    options: OptionList
 
     def holds(self, text: str) -> bool:
         """Options that are only letters, such as `a)`, must be given as they are written."""

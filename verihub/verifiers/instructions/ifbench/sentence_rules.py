@@ -16,7 +16,7 @@ _EMOJI = regex.compile(r"(?![\u00a9\u00ae\u2122](?!\ufe0f))[\p{Extended_Pictogra
 
 
 def _tail(sentence: str) -> str:
-    """What follows its last word."""
+    """Returns what follows the sentence's last word."""
     return found[0] if (found := _TAIL.match(sentence)) else ""
 
 

@@ -24,7 +24,7 @@ def initials(text: str) -> list[str]:
 
 
 def is_palindrome(letters: str, least: int) -> bool:
-    """One letter over and over is none, and nor is a number."""
+    """Neither one repeated letter nor a number counts as a palindrome."""
     return len(letters) >= least and letters == letters[::-1] and letters.isalpha() and len(set(letters)) > 1
 
 

@@ -6,7 +6,7 @@ _INDEX = symbol("place")
 
 
 def without_dots(op: str, terms: list[Node]) -> Node:
-    """The sum or product. Dots whose pattern is not plain become an unknown function of the terms around them."""
+    """Builds the sum or product. Dots whose pattern is unclear become an unknown function of the terms around them."""
     while DOTS in terms:
         at = terms.index(DOTS)
         before, after = terms[max(0, at - 2) : at], terms[at + 1 : at + 2]
@@ -20,7 +20,7 @@ def without_dots(op: str, terms: list[Node]) -> Node:
 
 
 def _series(op: str, before: list[Node], last: Node) -> Node | None:
-    """From the term before the dots to the last, if the two differ only in an index that goes up by one."""
+    """Builds the series from the term before the dots to the last, if they differ only in an index that counts up."""
     changes: set[tuple[Node, Node]] = set()
     pattern = _pattern(before[-1], last, changes)
     if len(changes) != 1:

@@ -25,7 +25,7 @@ PRECISION = 2 * _GUARD_BITS
 
 
 def equal(question: MathQuestion, gold: Node, answer: Node, slack: Fraction = Fraction(0)) -> bool:
-    """`slack` is how far apart they may be."""
+    """Whether the two have the same value at every sample point. `slack` is how far apart they may be."""
     if canonical(gold) == canonical(answer):
         return True
     added = variables(answer) - variables(gold)
@@ -119,7 +119,7 @@ def fixed_at(node: Node, point: Point) -> Node:
 
 
 def cleared_of_fractions(node: Node) -> Node:
-    """Times each of its denominators, so that y - 1/x becomes xy - 1."""
+    """Multiplies the expression by each of its denominators, so that y - 1/x becomes xy - 1."""
     return Node("mul", (ONE, node, *sorted(_denominators(canonical(node)))))
 
 

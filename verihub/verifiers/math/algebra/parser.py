@@ -67,7 +67,7 @@ class _Parser:
         return self._tokens[self._at + ahead] if 0 <= self._at + ahead < len(self._tokens) else ""
 
     def _take(self, *wanted: str) -> str:
-        """The next token if it is one of these, and else nothing."""
+        """Consumes and returns the next token if it is one of these, and otherwise returns an empty text."""
         token = self._peek() if self._peek() in wanted else ""
         self._at += bool(token)
         return token
@@ -205,7 +205,7 @@ class _Parser:
         return symbol(name)
 
     def _binomial(self, index: list[str]) -> Node | None:
-        """C(n, k) and C_n^k. A constant's square, C_1^2, is neither."""
+        """Parses C(n, k) or C_n^k. A constant's square, such as C_1^2, is neither."""
         if index and index not in (["0"], ["1"], ["2"]) and self._take("^"):
             return Node("binomial", (self._inner(index).whole(), self._braced()))
         if (
@@ -287,7 +287,7 @@ class _Parser:
         return Node("call", (Node(op, (term, first, Node("add", (first, number(7)))), low[0]),), f"endless {op}")
 
     def _integral(self, limits: list[Node]) -> Node:
-        """It is not worked out. It equals an integral of the same function between the same limits."""
+        """Parses an integral without working it out. It equals one of the same function between the same limits."""
         rest = self._tokens[self._at :]
         end = next((at for at, token in enumerate(rest[:-1]) if token == "d" and LETTER.fullmatch(rest[at + 1])), None)
         if end is None:
@@ -314,7 +314,7 @@ class _Parser:
         return [row for row in rows if row != [[]]]
 
     def _matrix(self, environment: str) -> Node:
-        """Each place is an unknown of its own, which is right for sums and multiples of matrices."""
+        """Parses a matrix with an unknown for each position, which is right for sums and multiples of matrices."""
         if environment == "array":
             self._group()
         rows = self._rows(environment)
@@ -324,7 +324,7 @@ class _Parser:
         return Node("add", tuple(Node("mul", (self._inner(cell).whole(), symbol(place))) for place, cell in cells))
 
     def _cases(self) -> Node:
-        """Its arguments are a value and a condition for each row."""
+        """Parses a piecewise definition. The node's arguments are a value and a condition for each row."""
         parts = []
         for row in self._rows("cases"):
             if len(row) != 2:

@@ -21,7 +21,7 @@ _MOST_CONSTANTS = 10
 
 
 def points(question: MathQuestion, *sides: Node) -> Iterator[Point]:
-    """The plainest come first, since they tell most unequal expressions apart."""
+    """Yields the sample points. The plainest come first, since they tell most unequal expressions apart."""
     nodes = list(walk(*sides))
     names = sorted(variables(*sides))
     whole = _integer_variables(question, nodes, names)
@@ -81,7 +81,7 @@ def _integer_variables(question: MathQuestion, nodes: list[Node], names: list[st
 
 
 def _alternates(node: Node) -> bool:
-    """(-1)^n."""
+    """Whether the node is a variable power of a negative number, such as (-1)^n."""
     return node.op == "pow" and bool(variables(node.args[1])) and (_value(node.args[0], {}) or 0) < 0
 
 

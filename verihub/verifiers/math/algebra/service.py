@@ -48,7 +48,7 @@ class NumericAlgebra(Algebra):
         return False
 
     def _same_antiderivative(self, gold: Node, answer: Node) -> bool:
-        """With a free constant added to each, they may differ by a number."""
+        """Whether each has a constant of integration added, and they differ only by a number."""
         ours, theirs = self._added_constant(gold), self._added_constant(answer)
         if not theirs or not (ours or self._question.asks_for_integral):
             return False

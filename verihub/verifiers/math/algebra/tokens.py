@@ -11,7 +11,7 @@ FUNCTIONS = {
     **{"tg": "tan", "ctg": "cot", "arctg": "atan", "arcctg": "acot", "cosec": "csc", "sgn": "sign", "sign": "sign"},
     **{"Re": "re", "Im": "im", "factorial": "factorial"},
 }
-"""The name of each spelling."""
+"""The function that each spelling stands for."""
 
 _SPELLED = "|".join(sorted(FUNCTIONS, key=len, reverse=True))
 # Without a backslash, "a sin x" may be written asin x, and Re may be a product.

@@ -56,7 +56,7 @@ def walk(*nodes: Node) -> Iterator[Node]:
 
 
 def variables(*nodes: Node) -> set[str]:
-    """The free ones. A sum's index is not."""
+    """Returns the names of the free variables. A sum's index is not free."""
     names = set()
     for node in nodes:
         if node.op == "symbol":
@@ -73,7 +73,7 @@ def replaced(node: Node, replacement: Callable[[Node], Node | None]) -> Node:
 
 
 def canonical(node: Node) -> Node:
-    """One form for trees that differ only in order, in grouping, and in adding 0 or multiplying by 1."""
+    """Returns one form for all trees that differ only in order, in grouping, and in adding 0 or multiplying by 1."""
     args = [canonical(each) for each in node.args]
     if node.op == "pow" and (args[1] == ONE or args[0] == ONE):
         return args[0]

@@ -30,7 +30,7 @@ class Labelled(NamedTuple):
     words: tuple[str, ...]
     value: str
     is_stated: bool
-    """A colon, an equals sign or "is" ties the words to the value."""
+    """Whether a colon, an equals sign or "is" ties the words to the value."""
 
 
 def is_name(text: str) -> bool:
@@ -38,12 +38,12 @@ def is_name(text: str) -> bool:
 
 
 def is_lone_name(text: str) -> bool:
-    """It names one thing, so that the value alone says as much. The x + y of a line's equation does not."""
+    """Whether the text names one thing, so that its value alone says as much. The x + y of an equation does not."""
     return bool(_LONE_NAME.fullmatch(text)) and not _PRODUCT.fullmatch(text)
 
 
 def labelled(text: str) -> Labelled | None:
-    """A value that follows words, unless they change it."""
+    """Splits a text into its leading words and its value, unless those words change the value."""
     match = _LEADING_WORDS.fullmatch(text)
     if match is None:
         return None

@@ -150,7 +150,7 @@ _NESTING = r"\\\\|\\begin|\\end|\\?[{}]|[()\[\]]"
 
 
 def without_layout(text: str) -> str:
-    """Without the commands that only lay out a page, and without line breaks around it."""
+    """Removes the commands that only lay out a page, and the line breaks around the text."""
     text = _LAYOUT.sub(lambda command: command[1] or " ", text).strip()
     while text.endswith("\\\\"):
         text = text[:-2].rstrip()
@@ -159,7 +159,7 @@ def without_layout(text: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def tidy(text: str) -> str:
-    """One spelling for notation that does not change the meaning."""
+    """Rewrites an answer so that notations which mean the same have one spelling."""
     text = text.strip()
     if BARE_DECIMAL.fullmatch(text):
         return text
@@ -188,12 +188,12 @@ def _as_latex_fraction(match: re.Match[str]) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """With the words of each \\text{} written out."""
+    """Replaces each \\text{} by the words in it."""
     return " ".join((re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text) if "{" in text else text).split())
 
 
 def squeeze(text: str) -> str:
-    """Without spaces, but for those that part two digits: 1 1/2 is not 11/2."""
+    """Removes spaces, except those between two digits: 1 1/2 is not 11/2."""
     return re.sub(r"(?<!\d) | (?!\d)", "", text) if " " in text else text
 
 
@@ -205,7 +205,7 @@ class Splitter:
         self._token = re.compile(f"(?P<separator>{separator})|{_NESTING}")
 
     def cut(self, text: str) -> tuple[list[str], list[str]]:
-        """The parts, and the separators between them."""
+        """Returns the parts, and the separators between them."""
         if not self._separator.search(text):
             return [text], []
         parts, separators, depth, start = [], [], 0, 0
@@ -230,7 +230,7 @@ def _depth_change(token: str) -> int:
 
 
 def enclosed(text: str) -> tuple[str, str, str] | None:
-    """(opening, inside, closing) if one pair of brackets holds the whole text. They need not match: [0, 1)."""
+    """Returns (opening, inside, closing) if one pair of brackets holds the whole text. They need not match: [0, 1)."""
     tokens = list(re.finditer(_NESTING, text)) if text.startswith(("(", "[", "{", r"\{")) else []
     depth = 0
     for token in tokens:

@@ -14,7 +14,7 @@ _SMALL_NUMBERS = "zero one two three four five six seven eight nine ten eleven t
 
 
 def same_literal(gold: str, answer: str) -> bool | None:
-    """None if neither is such an answer."""
+    """Compares two answers as clock times, numerals or words. Returns None if neither is one of those."""
     if _NO_LITERAL.fullmatch(gold + answer):
         return None
     for compare in (_same_time, _same_numeral, _same_words):

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 GROUPED_DIGITS = r"[1-9]\d{0,2}(?:,\d{3})+"
 BARE_DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-"""Most answers are such, and none of the other notations has to be looked for in them."""
+"""Most answers are bare decimals, in which no other notation has to be looked for."""
 
 _DECIMAL = rf"(?:{GROUPED_DIGITS}|[1-9]\d{{0,2}}(?:\s\d{{3}})+|\d{{1,4000}})(?:\.\d{{0,200}})?|\.\d{{1,200}}"
 _SIGNED = rf"[-+]?\s?(?:{_DECIMAL})"
@@ -27,7 +27,7 @@ _FLOAT_DIGITS = 16
 
 @functools.lru_cache(maxsize=64)  # One comparison reads each side several times.
 def read_number(text: str) -> Fraction | None:
-    """An integer, decimal, fraction, mixed number or number in scientific notation, after `tidy`."""
+    """Reads a tidy integer, decimal, fraction, mixed number or number in scientific notation."""
     match = _NUMBER.fullmatch(text)
     if match is None:
         return _read_repeating(text)
@@ -96,7 +96,7 @@ def significant_digits(text: str) -> int:
 
 
 def looks_rounded(text: str) -> bool:
-    """30.52 and 0.458 do. 18.75, 0.125 and 2.4 are more likely exact."""
+    """Whether a decimal seems to be rounded, as 30.52 and 0.458 do. 18.75, 0.125 and 2.4 are more likely exact."""
     value, step = read_number(text), half_step(text)
     if value is None or step is None or "." not in text:
         return False

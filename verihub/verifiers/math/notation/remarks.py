@@ -77,7 +77,7 @@ def without_remarks(text: str) -> Remarked:
 
 
 def _are_free(names: frozenset[str] | set[str], value: str) -> bool:
-    """In "x > 0, x ∈ Z" and "a = 1, b ∈ R", the second half is a part of the answer."""
+    """Whether the letters are free in the value. In "x > 0, x ∈ Z" x is not, so the remark is a part of the answer."""
     clauses = [clause.strip() for clause in re.split(r"[,|:]|\\mid|\\\{|\\\}|\bor\b|\band\b", value)]
     solved_for = {re.split(r"=|\\in(?![a-z])", clause)[0].strip() for clause in clauses}
     solved_for |= {side.strip() for clause in clauses for side in _INEQUALITY.split(clause)}

@@ -44,7 +44,7 @@ class _NoSet(Exception):
 
 
 def read_set(text: str) -> tuple[RealSet, str | None] | None:
-    """The set, and the variable that it is stated in. None for anything else, a finite set included."""
+    """Returns the set and the variable that it is stated in, or None for anything else, such as a finite set."""
     reader = _Reader()
     try:
         found = reader.read(text)

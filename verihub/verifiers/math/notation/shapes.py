@@ -37,7 +37,7 @@ class Items:
 
     values: list[str]
     may_be_ordered: bool = False
-    """A set is not, and nor are alternatives."""
+    """Whether the order can matter. It cannot in a set, or among alternatives."""
     is_ordered: bool = False
 
 
@@ -127,7 +127,7 @@ def _permutations(text: str) -> Items | None:
 
 
 def _named_tuple(text: str) -> Items | None:
-    """(x, y) = (1, 2)."""
+    """Reads an assignment such as (x, y) = (1, 2)."""
     sides = EQUALS(text)
     if len(sides) == 2 and sides[0].startswith("(") and is_name(sides[0]):
         names, values = map(_in_brackets, sides)

@@ -184,7 +184,7 @@ def is_temperature(unit: Unit) -> bool:
 
 
 def read_unit(text: str) -> Unit | None:
-    """A unit written alone, as in a file's column."""
+    """Reads a unit that is written alone, as in a file's column."""
     quantity = split_unit(f"1 {text}", expects_unit=True)
     return None if quantity.nouns else quantity.unit
 
@@ -227,7 +227,7 @@ def _starts_a_unit(pieces: list[str], marked_as_text: bool, after_space: bool, e
 
 
 def in_two_parts(text: str) -> Quantity | None:
-    """1 hour 30 minutes, and 22° 30'."""
+    """Reads a quantity in two units, such as 1 hour 30 minutes or 22° 30'."""
     if arc := _ARC_MINUTES.fullmatch(text):
         seconds = read_number(arc[3] or "0")
         return (

@@ -11,7 +11,7 @@ _TOKEN = re.compile(
 
 
 def variables_in(text: str) -> list[str]:
-    """In the order in which they first occur."""
+    """Returns the text's variables in the order in which they first occur."""
     return list(dict.fromkeys(name for name in _TOKEN.findall(text) if name not in ("", "e", "i")))
 
 

@@ -37,5 +37,5 @@ def stem(word: str) -> str:
 
 
 def stems(words: list[str] | tuple[str, ...]) -> frozenset[str]:
-    """Of the words that carry meaning."""
+    """Returns the stems of the words that carry meaning."""
     return frozenset(stem(word) for word in words if word not in GRAMMAR)

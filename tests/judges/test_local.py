@@ -85,6 +85,21 @@ def test_cached_scores_are_of_the_weights_that_are_there_now(tmp_path, monkeypat
     assert after.reward == pytest.approx(-before.reward) != 0
 
 
+def test_a_reward_model_s_settings_change_its_reward(tmp_path, monkeypatch):
+    monkeypatch.setattr("verihub.judges.workers.WorkerPool", InThisProcess)
+    save_tiny_model(tmp_path, head=AutoModelForSequenceClassification, num_labels=1)
+    task = Task("Greet me.", context=({"role": "system", "content": "Be brief."},))
+
+    def reward(**options):
+        return verdicts({"name": "reward_model", "model": str(tmp_path), **options}, task, ["Hi. " * 30])[0].reward
+
+    raw = reward()
+    assert reward(floor=raw + 1) == raw + 1
+    assert reward(sigmoid=True) == pytest.approx(torch.tensor(raw).sigmoid().item())
+    assert reward(max_input_tokens=100) == -20 < raw
+    assert reward(system="keep") != pytest.approx(raw)
+
+
 def test_a_model_without_a_trained_head_is_refused(tiny_model):
     with pytest.raises(VerifierError, match="no single score"):
         classifier(tiny_model)

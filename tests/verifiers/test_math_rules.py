@@ -449,7 +449,17 @@ def test_hedges_are_told_from_working_in_any_language(verifier, reply, is_paid):
 def test_hardverify(verifier, public_data):
     rows = read_jsonl(public_data("hardverify/even_rows.jsonl"))
     tasks = [(Task(row["question"], row["ground_truth"]), row) for row in rows]
-    assert sum(not paid(verifier, task, row["fn_output"]) for task, row in tasks) <= 0.13 * len(rows)
+    refused = [row["id"] for task, row in tasks if not paid(verifier, task, row["fn_output"])]
+    causes = {  # These are model-labelled.
+        "the label is doubtful, since the answer gives one of two values": [122],
+        "the answer is another number, as 300 is for 299.94, though a better one in 196 and 248": [192, 196, 248],
+        "the gold is damaged, as `221,$8` is for 221/8": [44, 86],
+        "the gold 6.01 is cut short, and the exact 6 1/64 rounds to 6.02": [198],
+        "the label is doubtful, since 85.71 is 600/7 rounded and the question asks for no rounding": [34],
+        "the answer has an open interval for a closed one": [230],
+        "the answer is right in other words, or is another right construction": [76, 146, 154, 184],
+    }
+    assert sorted(refused) == sorted(row for ids in causes.values() for row in ids)
     # Row 52's "wrong" answer is the gold's five values in another order.
     assert [row["id"] for task, row in tasks if paid(verifier, task, row["tn_output"])] == [52]
 

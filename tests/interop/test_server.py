@@ -154,6 +154,12 @@ def test_an_address_beyond_loopback_needs_a_token(monkeypatch):
     assert (result.returncode, "needs a token in $VERIHUB_TOKEN" in result.stderr) == (2, True)
 
 
+def test_the_token_is_read_from_the_variable_that_is_named(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "short")
+    result = cli("serve", "math/arithmetic-v0", "--port", 0, "--token-env", "MY_TOKEN", timeout=60)
+    assert (result.returncode, "the token in $MY_TOKEN must have 16" in result.stderr) == (2, True)
+
+
 def test_the_token_and_each_limit(folder):
     limits = "--concurrency", 1, "--max-body-mb", 1, "--max-episodes", 1, "--idle-seconds", 2
     headers = {"Authorization": f"Bearer {TOKEN}"}

@@ -374,3 +374,21 @@ def test_a_reply_that_breaks_a_checker_of_conversations_is_blamed():
 
     [verdict] = verdicts(after_a_call, [reply_of(TASK, [*TURNS[:2], {"content": "words"}])])
     assert (verdict.status, verdict.graded) == ("ok", False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda completion, answer: answer in str(completion),
+        lambda answer, completion, **kwargs: 0,
+        lambda parser, completion, answer: 0,
+        lambda completion: 0,
+    ],
+)
+def test_a_function_for_a_verifiers_rubric_is_refused_and_not_given_the_task_as_its_completion(function):
+    with pytest.raises(InputError, match="from-verifiers"):
+        built(function)
+
+
+def test_a_checker_may_call_its_reply_completion():
+    assert rewards(lambda task, completion, answer="7": completion == answer, ["7", "8"]) == [1, 0]

@@ -28,7 +28,7 @@ _DEVICE_ARGUMENT = 6
 
 
 def buckets(tensors: Iterable[tuple[str, Tensor]], max_bytes: int) -> Iterator[Bucket]:
-    """A bucket closes at the tensor that fills it."""
+    """Group tensors into buckets. A bucket ends with the tensor that takes it to `max_bytes`."""
     bucket: Bucket = {}
     size = 0
     for name, tensor in tensors:
@@ -104,7 +104,7 @@ class Lent:
         return cls(listing, *reduce_tensor(row))
 
     def copied(self, device: torch.device) -> Bucket:
-        """vLLM holds a layer's tensors until the last has come, by when the lender may have reused its memory."""
+        """Copy the bucket. vLLM holds a layer's tensors until all have come, and the lender may reuse its memory."""
         arguments = list(self.arguments)
         if device.type == "cuda":
             arguments[_DEVICE_ARGUMENT] = device.index or 0  # Each process numbers the GPUs that it sees from 0.
@@ -115,7 +115,7 @@ class Lent:
 
 
 Payload = Bucket | bytes | str | Listing | list[Lent]
-"""What is lent comes from several ranks, one for each tensor-parallel part of the engine."""
+"""A list of `Lent` has one item for each tensor-parallel part of the engine, each from a different rank."""
 
 
 def unpack(payload: Payload, broadcast: Broadcast | None, device: torch.device, part: int = 0) -> Bucket:

@@ -38,7 +38,7 @@ def compute_score(*args, **kwargs):
 
 
 def export(recipe: Recipe, out: Path, size: int | None, test_size: int | None, seed: int) -> dict[str, int]:
-    """Returns the rows in each file, and as `left_out` the training tasks that were dropped for being held out."""
+    """Return the number of rows in each file, and as `left_out` the number that were dropped for being held out."""
     RunFolder(out).require_unused()
     with closing(Rows(recipe)) as rows:
         splits = {"train": rows.of("train", size, seed, test_size), "test": rows.of("test", test_size)}

@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 def recipe_of(envs: Any, registry: RegistryPath) -> Recipe:
-    """From anything that a recipe's `envs` can be."""
+    """Make a recipe that has only a mixture. `envs` may be anything that a recipe's `envs` can be."""
     settings: dict[str, Any] = {"model": "-"}
     set_key(settings, "envs", list(envs) if isinstance(envs, tuple) else envs, Path.cwd())
     return resolved(settings, "the mixture", Registry(registry))
@@ -68,10 +68,10 @@ class Rows:
         self._recipe, build = recipe, playable if with_turns else single_turn
         self.envs = {env_id: build(env_id, choice.entry_changes()) for env_id, choice in recipe.envs.items()}
         self.left_out: dict[str, int] = {}
-        """Once the rows to train on are drawn, each environment's tasks that were left out for being held out."""
+        """How many of each environment's tasks were dropped for being held out. Drawing the training rows sets it."""
 
     def of(self, split: Split, size: int | None, seed: int = 0, test_size: int | None = None) -> Iterator[Row]:
-        """To train on, `size` rows in the mixture's proportions. Else up to `size` different tasks of each.
+        """Yield `size` training rows in the mixture's proportions, or up to `size` held-out tasks of each environment.
 
         `test_size` is the size of the held-out rows that go with those to train on.
         """

@@ -38,11 +38,25 @@ def for_trl(
     registry: RegistryPath = None,
     grade_truncated: bool = False,
 ) -> tuple[Any, "Reward"]:
-    """A `datasets.Dataset` of chat prompts, and the reward function for it.
+    """Turn environments into a data set and a reward function for TRL's trainers.
 
-    `envs` is an id, a list of ids, or a mapping from each to its weight or to changes of its entry. A reply that
-    was cut off gets the lowest reward, unless `grade_truncated`. For tools and turns, give the trainer
-    `rollout_func=reward.rollout` too.
+    Args:
+        envs: An id, a list of ids, or a mapping from each id to its weight or to changes of its entry.
+        size: The number of rows, drawn in the mixture's proportions. By default it is the size of the task files, with
+            2,000 for each generator. With `split="test"` it is the most rows of each environment, which by default
+            is all of a file, or 200 generated tasks.
+        split: "train", or "test" for the held-out tasks.
+        seed: The seed for the order of the rows.
+        registry: Your registry, instead of ./registry.yaml.
+        grade_truncated: Whether to grade a reply that was cut off. Otherwise it gets the lowest reward.
+
+    Returns:
+        A `datasets.Dataset` of chat prompts, and its reward function. For environments with tools or several turns,
+        also give the trainer `rollout_func=reward.rollout`.
+
+    Example:
+        >>> dataset, reward = for_trl({"math/arithmetic-v0": 2, "code/functions-v0": 1})
+        >>> trl.GRPOTrainer("HuggingFaceTB/SmolLM2-135M-Instruct", reward, train_dataset=dataset).train()
     """
     require_extra("trl", "for_trl")
     from datasets import Dataset
@@ -76,7 +90,7 @@ def _addressed(row: Row) -> list[dict[str, str]]:
 
 
 class Reward:
-    """A verifier's error neither gains nor loses against the other replies to its task. Too many of them raise."""
+    """A reward function for TRL. A verifier's error gives no advantage, and too many errors raise an exception."""
 
     def __init__(self, rows: Rows, grade_truncated: bool = False, is_played: bool = False) -> None:
         self.__name__ = "verihub"
@@ -84,7 +98,7 @@ class Reward:
         self._floors: dict[str, Floor] = defaultdict(Floor)
         self._player: Player | None = None
         self.rollout: Callable[[Sequence[Any], Any], dict[str, Any]] | None = self._rollout if is_played else None
-        """For `GRPOTrainer`'s `rollout_func`. None where no row has tools or turns."""
+        """The value for `GRPOTrainer`'s `rollout_func`. It is None if no row has tools or turns."""
 
     def _rollout(self, prompts: Sequence[Any], trainer: Any) -> dict[str, Any]:
         from verihub.interop.trl_rollout import Player
@@ -115,7 +129,7 @@ class Reward:
             self._errors.charge_verdicts(address[0], verdicts)
             floor = self._floors[address[0]]
             for place, verdict in zip(own, floor.lowered(verdicts), strict=True):
-                # Also an error that its reply is to blame for, which would else escape the group's penalty.
+                # An error that the reply caused gets the floor too, or the reply would escape the penalty.
                 rewards[place] = verdict.reward if verdict.graded else floor.reward
             # Beside another reward function, TRL counts None as 0, which is a gain or a loss. The mean is neither.
             if trainer.has_other_rewards and (given := [each for at in own if (each := rewards[at]) is not None]):
@@ -137,7 +151,7 @@ class Reward:
 
     async def _score(self, env_id: str, split: Split, index: int, replies: Sequence[Reply | Verdict]) -> list[Verdict]:
         if (env := self._rows.envs.get(env_id)) is None:
-            raise InputError(f"this reward is for {', '.join(self._rows.envs)}, and a row is of '{env_id}'")
+            raise InputError(f"this reward is for {', '.join(self._rows.envs)}, but a row belongs to '{env_id}'")
         task = await asyncio.to_thread(env.tasks(split).__getitem__, index)  # A generator may wait for this loop.
         if _needs_playing(env, task):
             raise InputError(
@@ -156,7 +170,7 @@ class Reward:
 
 
 def _text(completion: str | Sequence[Mapping[str, Any]]) -> str:
-    """Of messages, the policy's last, with the thinking that TRL parsed out put back. A tool's result is no reply."""
+    """The text of the policy's last message, with any thinking that TRL parsed out put back."""
     if isinstance(completion, str):
         return completion
     message: Mapping[str, Any] = next(

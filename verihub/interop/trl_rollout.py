@@ -80,7 +80,10 @@ class Player:
         }
 
     def _sample(self, requests: Sequence[Request]) -> list[list[Turn]] | None:
-        """None once no process has any. Sharded weights and a vLLM server need every process to ask for as many."""
+        """Sample each request's turns, or return None once no process has a request left.
+
+        Sharded weights and a vLLM server need every process to send equally many prompts, so fillers are added.
+        """
         prompts, accelerator = [list(each.prompt) for each in requests for _ in range(each.n)], self.trainer.accelerator
         if not (most := int(accelerator.gather(torch.tensor([len(prompts)], device=accelerator.device)).max())):
             return None

@@ -31,7 +31,7 @@ class TrainerFacts:
         return cls(*limits, trainer.processing_class, trainer.chat_template_kwargs)
 
     def with_reasoning(self, prompt: Any, tokens: Sequence[int]) -> str | None:
-        """A reply of one turn as it was sampled, if it has reasoning.
+        """Decode a one-turn reply as it was sampled, or return None if it has no reasoning.
 
         TRL's own text lacks a marker that the template wrote, and any that is a special token.
         """

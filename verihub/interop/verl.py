@@ -41,10 +41,32 @@ def compute_score(
     template_args: Mapping[str, Any] | None = None,
     **_: Any,
 ) -> dict[str, float]:
-    """For a row of `verihub export`, or any row whose `ground_truth` is all that the verifier needs.
+    """Grade one reply for verl, from any thread.
 
-    It works from any thread. When the verifier fails it raises `VerifierError`, unless there is an `error_reward`.
-    `model` and `template_args` are the policy's. They show whether its template has begun the reply's reasoning.
+    The row may come from `verihub export`, or be any row whose `ground_truth` is all that the verifier needs.
+
+    Args:
+        data_source: An environment's id, a built-in data set's Hub id or name, or one of verl's names for it.
+        solution_str: The reply.
+        ground_truth: The answer, or a program's tests.
+        extra_info: The row's `extra_info`. Unless the verifier sets a `format`, a math answer is read in the form that
+            a `prompt`, `raw_prompt` or `question` here asks for, or else in that of a worked `answer` or `solution`
+            here. Failing both, it is read from the reply's box, its `####` or its `Answer:` line, in that order.
+        registry: Your registry, instead of ./registry.yaml.
+        verifier: The verifier for every row, whatever its source.
+        error_reward: The reward when the verifier fails.
+        model: The policy. If its chat template opens a think block, a reply that never closes the block is not paid.
+        template_args: The arguments of the policy's chat template.
+
+    Returns:
+        The reward as `score`, whether the reply is right as `acc`, and whether the verifier failed as `verifier_error`.
+
+    Raises:
+        VerifierError: The verifier failed, and there is no `error_reward`.
+
+    Example:
+        >>> compute_score("openai/gsm8k", "#### 72", "72")
+        {'score': 1.0, 'acc': 1.0, 'verifier_error': 0.0}
     """
     info = extra_info or {}
     with _LOADING:
@@ -75,7 +97,7 @@ def compute_score(
 
 @functools.cache
 def _opening(model: str, template_args: str) -> str:
-    """verl takes special tokens out of a reply. If the markers are such, none would ever close the reasoning."""
+    """The think tag that the template opens. It is empty if the tag is a special token, which verl strips out."""
     from transformers import AutoTokenizer
 
     tokenizer: Any = AutoTokenizer.from_pretrained(model)
@@ -88,7 +110,7 @@ def _opening(model: str, template_args: str) -> str:
 
 
 def seal(env: Environment, task: Task) -> str:
-    """Ties an exported row to the task and the verifier that it was made with."""
+    """A hash that ties an exported row to the task and the verifier that it was made with."""
     return digest(task.prompt, task.answer, essentials(env.spec.verifier))[:16]
 
 

@@ -1,4 +1,4 @@
-"""What a row that verl's own scripts made is, and the form in which it asks for its answer."""
+"""Find the environment and the answer format of a row that verl's own scripts made."""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _MARKS: dict[Format, re.Pattern[str]] = {
 
 
 def built_in_for(source: str, entries: Registry) -> str | None:
-    """By its Hub id, by verl's name for it, or, for math and code, by its name under any owner."""
+    """Find a built-in environment by its Hub id, by verl's name for it or, for math and code, by its bare name."""
     built_in = {env_id: entries.spec(env_id).tasks.get("hub") for env_id in entries if entries.file_of(env_id) is None}
     by_gold = [env_id for env_id, hub in built_in.items() if hub and env_id.startswith(("math/", "code/"))]
     matches = (

@@ -67,12 +67,19 @@ class Withheld(UnreadableResponse):
 
 
 class ClientSettings(Settings):
+    """How to reach a model that may be behind an OpenAI-compatible server."""
+
     base_url: str | None = None
+    """The server's address, such as `http://localhost:8000/v1`. Without it, the model is loaded on this machine."""
     api_key_env: str | None = None
-    """The variable that holds this server's key. Without it, OpenAI gets OPENAI_API_KEY and other servers get none."""
+    """The name of the environment variable that holds the server's key. By default, OpenAI is sent `OPENAI_API_KEY`,
+    the `remote` verifier signs with `VERIHUB_TOKEN`, and any other server is sent no key."""
     concurrency: int = Field(16, ge=1, le=4096)
+    """The most requests that are in progress at once."""
     retries: int = Field(5, ge=0, le=100)
+    """How many more times a request is sent after an outage, a rate limit or an unreadable answer."""
     timeout: PositiveFloat = 600
+    """The seconds to wait for the answer to each attempt at a request."""
 
     @field_validator("base_url")
     @classmethod
@@ -95,12 +102,17 @@ class ClientSettings(Settings):
 
 
 class ServerSettings(ClientSettings):
+    """How to reach a server."""
+
     base_url: str
+    """The server's address, with `http://` or `https://`. An OpenAI-compatible server's usually ends in `/v1`."""
 
 
 class ChatServerSettings(ServerSettings):
+    """How to reach a chat model behind an OpenAI-compatible server."""
+
     extra: dict[str, Any] = Field(default_factory=dict)
-    """More fields for each request. One that is null is left out."""
+    """More fields for each request, such as `reasoning_effort: low`. Set a field to null to leave it out."""
 
 
 class Completion(NamedTuple):
@@ -116,7 +128,7 @@ class Server:
     def __init__(
         self, settings: ClientSettings, before_request: Callable[[], None] = lambda: None, key: Key | None = None
     ) -> None:
-        """`before_request` may raise to stop one, also when it is a retry."""
+        """`before_request` is called before every attempt, and may raise to stop it."""
         import openai  # Here, since it would slow the start of every command.
 
         self._settings, self._before_request, url = settings, before_request, settings.base_url or ""
@@ -142,7 +154,7 @@ class Server:
         return {name: value for name, value in (fields | dict(extra)).items() if value is not None}
 
     async def post(self, url: str, request: Mapping[str, Any], read: Callable[[Any], T]) -> T:
-        """From any event loop. `read` gets the response's JSON, and an answer that it cannot read is asked again."""
+        """Send a request from any event loop. `read` gets the JSON, and the request is repeated if `read` fails."""
         return await in_background(self._until_readable(url, request, read))
 
     async def _until_readable(self, url: str, request: Mapping[str, Any], read: Callable[[Any], T]) -> T:
@@ -229,7 +241,7 @@ class Server:
 
 
 def completion(body: Any) -> Completion:
-    """Only a reply that the model ended, or that met a limit of length, is the model's own."""
+    """Read a chat completion. It is refused unless the model ended the reply or reached a length limit."""
     choice = body["choices"][0]
     ending = str(choice.get("finish_reason") or "").lower()
     if ending not in _FINISHED | _CUT_OFF:

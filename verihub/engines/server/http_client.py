@@ -10,9 +10,9 @@ from verihub.engines.server.keys import Key, is_local
 
 
 class HttpClient(httpx.AsyncClient):
-    """Of what the package prepares, only the address and the body are sent.
+    """A client that sends only the address and the body of each request that the `openai` package prepares.
 
-    Its headers come from the environment, whatever the server: OpenAI's keys, organisation, project and custom headers.
+    The package's headers are dropped, since they would give OpenAI's key, organisation and project to any server.
     """
 
     def __init__(self, url: str, key: Key, seconds: float, before_request: Callable[[], Awaitable[None]]) -> None:

@@ -29,7 +29,7 @@ def is_private_channel(url: str) -> bool:
 
 
 def is_openai(url: str) -> bool:
-    """One of OpenAI's own hosts, on Azure too. It decides how a request is worded, and never where a key goes."""
+    """Whether the host is OpenAI's or Azure's. This decides how a request is worded, and never where a key goes."""
     return httpx.URL(url).host.endswith((".openai.com", ".openai.azure.com"))
 
 
@@ -41,7 +41,7 @@ def _origin(url: str) -> tuple[str, str, int | None] | None:
 
 
 class Key:
-    """The value of a variable, which is never shown. As httpx's `auth`, it goes as a bearer token."""
+    """A secret from an environment variable, which is never shown. As httpx's `auth`, it sends a bearer token."""
 
     def __init__(self, variable: str | None) -> None:
         self.variable = variable
@@ -51,7 +51,7 @@ class Key:
 
     @classmethod
     def for_server(cls, url: str, variable: str | None) -> "Key":
-        """The one that the user named. Else OpenAI's, for the address that OpenAI's own client would send it to."""
+        """Use the variable that the user named, or else OpenAI's if the address is the one its own client uses."""
         is_its_own = _origin(url) == _origin(os.environ.get("OPENAI_BASE_URL") or _OPENAI)
         key = cls(variable or (OPENAI_KEY if is_its_own else None))
         if key._secret and not is_private_channel(url):

@@ -16,12 +16,12 @@ def tokens_read_for(body: Any) -> int:
 
 
 def is_plainly_cut(text: str, tokens_read: int) -> bool:
-    """Whatever the tokenizer, a word takes a token. A count of 0 is none."""
+    """Whether far fewer tokens were read than the text has words. A count of 0 means that none was reported."""
     return 0 < tokens_read < 0.9 * len(text.split()) - _SLACK_TOKENS
 
 
 class TruncationWatch:
-    """A server that cuts reports one count for all that is too long. So a prompt of record length is sent doubled."""
+    """Detects a cut by resending each longest prompt doubled. A server that cuts then reports much the same count."""
 
     def __init__(self, count: Count) -> None:
         self._count, self._trying = count, asyncio.Lock()

@@ -15,7 +15,7 @@ from verihub.models.settings import ModelSettings
 def engine_arguments(
     model: ModelSettings, settings: EngineSettings, max_length: int, *, for_learner: bool = False
 ) -> dict[str, Any]:
-    """`model` has its device and dtype settled."""
+    """The arguments for vLLM's `EngineArgs`. The device and dtype of `model` must not be `auto`."""
     arguments: dict[str, Any] = {
         "model": model.model,
         "revision": model.revision,
@@ -58,7 +58,7 @@ def engine_arguments(
 
 
 def _unquantised(overrides: dict[str, Any], config: Any) -> Any:
-    """A learner sends weights that were unpacked as it loaded them."""
+    """Drop the quantisation from a config, since a learner sends weights that it unpacked as it loaded them."""
     config.update(overrides)
     for part in (config, config.get_text_config()):
         vars(part).pop("quantization_config", None)
@@ -66,6 +66,6 @@ def _unquantised(overrides: dict[str, Any], config: Any) -> Any:
 
 
 def _free_share() -> float:
-    """For an engine with no learner. vLLM does not start unless its share is free, and a judge may hold some."""
+    """The GPU share for an engine with no learner. vLLM needs its whole share free, and a judge may hold some."""
     free, total = torch.cuda.mem_get_info()
     return max(0.01, min(MOST_FOR_VLLM, round(free / total - RESERVE, 2)))

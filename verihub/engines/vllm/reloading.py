@@ -23,7 +23,7 @@ logging.getLogger(layerwise.__name__).addFilter(lambda record: "Failed to load w
 
 
 class _OpenLayer(NamedTuple):
-    """One that has not had all its elements yet."""
+    """A layer that has not yet received all its elements."""
 
     path: str
     layer: nn.Module

@@ -30,7 +30,7 @@ _TOP_TOKENS = 20
 
 
 def import_vllm(settings: EngineSettings) -> Any:
-    """It also refuses options that this vLLM does not have."""
+    """Import vLLM, and refuse any of `engine.options` that this version lacks."""
     for name, value in _DEFAULT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
@@ -64,7 +64,7 @@ class VllmReplica:
         learner: Literal["here", "elsewhere"] | None = None,
         anneals: bool = False,
     ) -> None:
-        """`learner` says in which process the one that will send it weights is, if any.
+        """`learner` says whether weights will come from this process or another, and is None if none will.
 
         Only with `anneals` may a request have an annealing, since any logits processor slows all of vLLM's steps.
         """

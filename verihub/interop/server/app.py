@@ -81,7 +81,7 @@ def _add_scoring(app: FastAPI, hub: Hub) -> None:
 
     @app.get("/env", tags=["scoring"])
     async def environment(id: str) -> dict[str, Any]:
-        """How it asks for answers, and a hash that changes when its verdicts could."""
+        """An environment's instruction, and a hash that changes when its verdicts could."""
         env = await hub.env(id)
         revision = digest(essentials(env.spec.verifier), env.verifier.revision)
         return {"id": id, "instruction": env.instruction, "ranks_group": env.verifier.ranks_group, "revision": revision}
@@ -138,7 +138,7 @@ def _add_openenv(app: FastAPI, episodes: OpenEpisodes) -> None:
 
 
 def _json(body: object) -> Response:
-    """In ASCII, since a reply may hold half of a surrogate pair."""
+    """The JSON is written in ASCII, since a reply may hold half of a surrogate pair."""
     return Response(json.dumps(body), media_type="application/json")
 
 

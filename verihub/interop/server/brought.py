@@ -36,7 +36,7 @@ _IS_SAFE: dict[str, Callable[[Task], bool]] = {
 
 
 def runs_unisolated(spec: EnvSpec) -> bool:
-    """Then a reply is itself a way to name a file."""
+    """Whether replies run outside a sandbox, where they could read any file."""
     sandboxes = [
         each.get("sandbox") for each in (*with_parts(spec.verifier), spec.interaction or {}, *(spec.tools or ()))
     ]
@@ -49,7 +49,7 @@ def has_own_code(spec: EnvSpec) -> bool:
 
 
 def doubted_parts(spec: EnvSpec, task: Task) -> list[str]:
-    """Those that might take something in this task for a file's name."""
+    """The names of the verifier's parts that might read something in this task as a file's name."""
     names = (str(each["name"]) for each in with_parts(spec.verifier))
     return [name for name in names if not (name in _IS_SAFE and _IS_SAFE[name](task))]
 
@@ -95,7 +95,7 @@ def _outline(task: Task) -> str:
 
 
 def _without_folders(value: Any) -> Any:
-    """A copy of a data set is in another folder on the caller's machine."""
+    """Strip the folders from absolute paths, since the caller's copy of a data set is in another folder."""
     if isinstance(value, dict):
         return {key: _without_folders(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The episodes that are open: their places, their expiry, and steps that are sent again."""
+"""Track the open episodes: limit their number, expire idle ones, and answer steps that are sent again."""
 
 import asyncio
 import time
@@ -46,7 +46,7 @@ class _Held:
         return self.last is not None and not self.last.answer.done()
 
     def earlier(self, request_id: str | None, action_hash: str) -> _Attempt | None:
-        """The attempt that a request repeats. With no id, it is the same action while that has had no answer."""
+        """Find the attempt that a request repeats. Without an id, that is an unanswered one with the same action."""
         if request_id is None:
             last = self.last
             return last if last and not last.is_delivered and last.action_hash == action_hash else None
@@ -61,9 +61,9 @@ class OpenEpisodes:
     def __init__(self, hub: Hub, limit: int, idle_seconds: float) -> None:
         self._hub, self._limit, self._idle_seconds = hub, limit, idle_seconds
         self._open: OrderedDict[str, _Held] = OrderedDict()
-        """Those that are held by their ids, with the longest idle first."""
+        """The open episodes by id, with the longest idle first."""
         self._ended: OrderedDict[str, _Held] = OrderedDict()
-        """Their last step may yet be resent. They take no place, and are at most as many as there are places."""
+        """Ended episodes, kept in case their last step is resent. They do not count towards the limit."""
         self._places_elsewhere = 0
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -101,7 +101,7 @@ class OpenEpisodes:
     def close(
         self, episode: ServedEpisode, step: asyncio.Task[StepResponse | Refusal] | None = None
     ) -> asyncio.Task[None]:
-        """In a task of its own, which the server waits for before it stops. A step in progress is given up."""
+        """Close an episode in a task that the server awaits before it stops. A step in progress is cancelled."""
 
         async def close() -> None:
             if step and step.cancel():
@@ -114,7 +114,7 @@ class OpenEpisodes:
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        """For a socket, or for an episode while it opens."""
+        """Reserve room for one episode, on behalf of a socket or of an episode that is opening."""
         self._expire()
         if len(self._open) + self._places_elsewhere >= self._limit:
             raise Refusal(429, f"{self._limit:,} episodes are open, which is the limit. Try again later.")
@@ -134,7 +134,7 @@ class OpenEpisodes:
         return opening
 
     async def begin(self, asked: Reset) -> str:
-        """Gives a new episode a place and returns its id. Its interaction opens only when it is first used."""
+        """Add a new episode and return its id. Its interaction opens only when it is first used."""
         episode = await ServedEpisode.draw(self._hub, asked.model_copy(update={"episode_id": None}))
         with self.place():
             self._open[episode.id] = _Held(episode)
@@ -187,7 +187,7 @@ class OpenEpisodes:
         return _unless_refused(answer)
 
     async def in_turn(self, episode_id: str, work: Work) -> StepResponse:
-        """It waits for the step in progress, since an MCP client sends a message's calls all at once."""
+        """Do `work` after the step in progress, since an MCP client sends all of a message's calls at once."""
         held = self._find(episode_id)
         while held.last and held.is_busy:
             await held.last.outcome()

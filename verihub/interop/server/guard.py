@@ -1,4 +1,4 @@
-"""Who may ask, how much, and how many at once."""
+"""Check each request's token and size, and limit how many are in progress."""
 
 import asyncio
 import ipaddress

@@ -77,7 +77,10 @@ class Hub:
         return self._envs[env_id]
 
     def _cleared(self, env_id: str) -> Environment:
-        """One at a time, since the trial of a user's function stops the process in which another may be loading."""
+        """Build an environment and refuse it if it executes replies.
+
+        Users' functions are tried one at a time, since a trial stops the process in which another may be loading.
+        """
         spec = self.specs[env_id]
         with self._clearing if brought.has_own_code(spec) else nullcontext():
             env = Environment(env_id, spec)
@@ -149,7 +152,7 @@ class Hub:
         return self._floors[env.id, True].lowered([verdict], floor)[0]
 
     async def _brought(self, env: Environment, task: Task) -> _Job:
-        """Nothing of a verifier sees the task before this has chosen the verifier."""
+        """Choose a verifier that is safe for a caller's task. No verifier may see the task before this."""
         verifier = env.verifier
         if not self._trusts_callers and (doubted := brought.doubted_parts(env.spec, task)):
             async with self._loading[env.id]:
@@ -199,6 +202,6 @@ def without_reason(env: Environment, verdict: Verdict) -> Verdict:
 
 
 def _unavailable(env_id: str, error: VerihubError) -> Refusal:
-    """The cause may name files, or quote a gold."""
+    """Log the cause and keep it from the caller, since it may name files or quote a gold."""
     logger.warning("%s: %s", env_id, error)
     return Refusal(503, f"{env_id} cannot be loaded. {SEE_THE_LOG}")

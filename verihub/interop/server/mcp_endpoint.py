@@ -166,7 +166,7 @@ class McpEndpoint:
         return {"description": _PROMPT["description"], "messages": messages}
 
     async def _step(self, exchange: _Exchange) -> Record:
-        """It is a method and no tool, so a host never offers it to its model."""
+        """Take a step. This is a method and not a tool, so that a host never offers it to its model."""
         if not exchange.episode_id:
             raise Refusal(422, "a step needs a session. Send `initialize` first.")
         given = {key: value for key, value in exchange.params.items() if key not in ("session_id", "_meta")}

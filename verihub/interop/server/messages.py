@@ -56,7 +56,7 @@ class Transcript(_Request):
     messages: list[dict[str, Any]]
     tokens: list[int] = Field(default_factory=list)
     progress: tuple[NonNegativeInt, PositiveInt] = (0, 1)
-    verdict: dict[str, Any] | None = Field(None, description="The interaction's own, if it scores its episodes.")
+    verdict: dict[str, Any] | None = Field(None, description="The interaction's verdict, if it gives one.")
 
     def reply(self) -> Reply:
         messages = tuple(map(checked_message, self.messages))
@@ -80,7 +80,7 @@ class ScoreItem(_Request):
     env: str
     split: Split | None = Field(None, description="By default `train`, or `test` where all tasks are held out.")
     index: NonNegativeInt | None = None
-    task: OwnTask | None = Field(None, description="Instead of an index. It is graded by that environment's verifier.")
+    task: OwnTask | None = Field(None, description="A task of your own to grade, instead of an `index`.")
     replies: list[str | Transcript] = Field(max_length=MAX_REPLIES)
     ranked: bool = Field(False, description="Let a pairwise judge compare the replies with each other.")
 
@@ -121,7 +121,7 @@ class ScoreResponse(BaseModel):
 
 
 class Reset(_Request):
-    env: str | None = Field(None, description="It may be left out where only one is served.")
+    env: str | None = Field(None, description="The environment's id. It is optional if only one is served.")
     split: Split | None = None
     index: NonNegativeInt | None = None
     seed: NonNegativeInt | None = None
@@ -139,7 +139,7 @@ class Action(_Request):
     type: Literal["list_tools", "call_tool"] | None = None
     tool_name: str | None = Field(None, min_length=1)
     arguments: dict[str, Any] = Field(default_factory=dict)
-    metadata: dict[str, Any] = Field(default_factory=dict, description="OpenEnv's actions have it. It is not read.")
+    metadata: dict[str, Any] = Field(default_factory=dict, description="OpenEnv sends this, and it is ignored.")
 
     @model_validator(mode="before")
     @classmethod
@@ -168,9 +168,9 @@ class Action(_Request):
 
 class Step(BaseModel):
     action: Action
-    episode_id: str | None = Field(None, description="It may be left out where only one episode is open.")
+    episode_id: str | None = Field(None, description="The id from the reset. It is optional if one episode is open.")
     request_id: str | None = Field(
-        None, min_length=1, max_length=255, description="A step that is sent again with it gets its first answer."
+        None, min_length=1, max_length=255, description="An id for the step, which makes it safe to send again."
     )
 
 
@@ -181,8 +181,10 @@ class Observation(BaseModel):
     )
     episode_id: str | None = None
     correct: bool | None = None
-    tools: list[dict[str, Any]] | None = Field(None, description="After a reset in OpenAI's form, and else in MCP's.")
-    tool_name: str | None = Field(None, description="With `result` and `error`, it answers `call_tool`.")
+    tools: list[dict[str, Any]] | None = Field(
+        None, description="The tools, in OpenAI's form after a reset, and otherwise in MCP's."
+    )
+    tool_name: str | None = Field(None, description="The tool that a `call_tool` action called.")
     result: str | None = None
     error: dict[str, str] | None = None
 
@@ -193,7 +195,7 @@ class StepResponse(BaseModel):
     done: bool = False
 
     def body(self) -> dict[str, Any]:
-        """Without the keys that do not apply, since OpenEnv's clients tell the kinds of observation by their keys."""
+        """The response without the keys that do not apply, by which OpenEnv's clients tell observations apart."""
         return {**self.model_dump(), "observation": self.observation.model_dump(exclude_unset=True)}
 
 
@@ -206,5 +208,5 @@ class State(BaseModel):
 
 
 def explained(problems: Sequence[Mapping[str, Any]]) -> str:
-    """Without the input, which may be huge."""
+    """Describe validation errors without quoting the input, which may be huge."""
     return "; ".join(f"{'.'.join(map(str, each['loc'])):.200}: {each['msg']}" for each in problems[:5])

@@ -19,17 +19,17 @@ _OVER = "Error: the episode is over, and takes no more calls."
 
 
 class ServedEpisode:
-    """It opens when it is first used. Call its methods one at a time."""
+    """One episode on the server. It opens when it is first used, and its methods must be called one at a time."""
 
     def __init__(self, hub: Hub, live: LiveEpisode, state: State) -> None:
         self._hub, self._live, self.state = hub, live, state
         self._ungraded: tuple[str | Message, Feedback] | None = None
-        """The last step and its feedback, where only the verifier failed on it."""
+        """The last step and its feedback, kept if the verifier failed so that the step can be graded again."""
         self._opening: StepResponse | None = None
         self._withheld = 0.0
         """The rewards of the turns that came through `call`. The next step pays them."""
         self._awaits_last_step = False
-        """It ended in `call`, which tells no reward."""
+        """Whether the episode ended in `call`, so that one more step must deliver its reward."""
 
     @classmethod
     async def draw(cls, hub: Hub, asked: Reset) -> "ServedEpisode":
@@ -54,7 +54,7 @@ class ServedEpisode:
 
     @property
     def runnable_tools(self) -> Sequence[ToolSchema]:
-        """The interaction's. Nothing runs those that a task brings."""
+        """The interaction's tools. Tools that a task brings are only shown, and nothing runs them."""
         live = self._live
         if self._opening:
             return live.tools[len(live.task.tools) :]
@@ -96,7 +96,7 @@ class ServedEpisode:
         return StepResponse(observation=self._shown(told, correct, **result), reward=reward, done=self.is_over)
 
     async def call(self, name: str, arguments: Record) -> StepResponse:
-        """A turn of one call, for a caller who may be the policy. So it tells no reward, and grades nothing."""
+        """Play a turn of one tool call. The caller may be the policy, so nothing is graded and no reward is shown."""
         await self.open()
         live, told = self._live, tuple[Message, ...]()
         if not self.runnable_tools:
@@ -142,7 +142,7 @@ class ServedEpisode:
         return Observation(text=joined(messages), messages=shown, episode_id=self.id, correct=correct, **more)
 
     def _result(self, name: str, told: Sequence[Message]) -> Record:
-        """In OpenEnv's form, where a tool's own failure is a result too."""
+        """A call's result in OpenEnv's form, where a tool's own failure is a result too."""
         result = next((each["content"] for each in told if each["role"] == "tool"), None)
         unknown = {"error_type": "tool_not_found", "message": f"there is no tool '{name:.80}'"}
         is_known = name in _own_names(self._tools) or name in names_of(self._tools)
@@ -161,7 +161,7 @@ def _own_names(tools: Sequence[ToolSchema]) -> dict[str, str]:
 
 
 def listed(tools: Sequence[ToolSchema], schema_key: str = "input_schema") -> list[Record]:
-    """In MCP's form. OpenEnv spells the key of a tool's schema in its own way."""
+    """List the tools in MCP's form. OpenEnv spells the key of a tool's schema differently."""
     functions = {tool["function"]["name"]: tool["function"] for tool in tools}
     return [
         {

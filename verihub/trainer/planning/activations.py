@@ -20,7 +20,7 @@ def logits(work: Workload) -> float:
 
 
 def activations(work: Workload) -> float:
-    """All of the peak but the logits. That includes autocast's copies of weights, and gradients on their way."""
+    """The peak memory apart from the logits, including autocast's copies of weights and gradients in transit."""
     shape, tokens = work.shape, work.micro_batch
     is_cast = work.weight_itemsize != work.itemsize
     saved = [tokens * _saved_by_a_token(work, layer) + _merged_experts(work) for layer in shape.layers]
@@ -44,7 +44,7 @@ def activations(work: Workload) -> float:
 
 
 def scoring(work: Workload) -> float:
-    """Of a forward pass with no gradient."""
+    """The peak memory of a forward pass with no gradient."""
     is_cast = work.weight_itemsize != work.itemsize
     casts = is_cast * work.itemsize * sum(layer.linear_parameters for layer in work.shape.layers)
     return casts + max((_in_backward(work, layer) for layer in work.shape.layers), default=0) + logits(work)
@@ -69,7 +69,7 @@ def _saved_by_a_token(work: Workload, layer: "Layer") -> float:
 
 
 def _inner(mlp: "Mlp") -> int:
-    """The projections up, and with a gate its activation too."""
+    """The width that an MLP keeps: its up projections and, if it has a gate, the gate's activation."""
     return mlp.up + max(0, mlp.up - mlp.down)
 
 

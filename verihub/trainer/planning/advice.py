@@ -30,7 +30,7 @@ _ZERO_3: Keys = {"learner.backend": "deepspeed", "learner.zero_stage": 3}
 class Change:
     overrides: list[str]
     gpus: str | None
-    """As `--gpus` takes them, if it needs more than there are."""
+    """The GPUs that the change needs, as `--gpus` takes them, or None if the present ones are enough."""
     effect: str
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class _Search:
     _needs_room: bool
 
     def changes(self) -> list[Change]:
-        """None shortens replies or shrinks a step, and only an adapter changes what is learnt."""
+        """Find up to three changes. None shortens replies or shrinks a step, and only LoRA alters what is learnt."""
         return [change for change in (self._in_full(), self._with_lora(), self._on_more_gpus()) if change]
 
     def _in_full(self) -> Change | None:
@@ -84,7 +84,7 @@ class _Search:
         return None
 
     def _first(self, ways: list[Keys], nodes: list[ClusterNode]) -> Change | None:
-        """Each way is tried with every small saving. Those that it can do without are then taken back."""
+        """Find the first way that fits with every small saving, and then drop the savings that it does not need."""
         savings = {key: min(lowest, self._now(key)) for key, lowest in _HALVED.items()}
         if self._recipe.engine.backend == "vllm":  # It takes as many rows as its cache holds.
             savings["engine.max_rows"] = self._recipe.engine.max_rows
@@ -110,7 +110,7 @@ class _Search:
         return {key: value for key, value in (placement | keys).items() if value != self._now(key)}
 
     def _placements(self, nodes: list[ClusterNode]) -> Iterator[Keys]:
-        """The recipe's own, and then those that use every GPU. Engines that were apart stay apart if they can."""
+        """Yield the recipe's placement, and then those that use every GPU. Separate engines stay so if they can."""
         yield {}
         if self._found.work.recipe.device == "cpu":
             return
@@ -146,7 +146,7 @@ class _Search:
         return estimate(Recipe.parse(settings, "advice"), work.shape, work.max_length, nodes, self._judges)
 
     def _fits(self, keys: Keys, nodes: list[ClusterNode]) -> bool:
-        """Keys that conflict do not. Where the recipe fits already, a change must also make its step shorter."""
+        """Whether the recipe fits with these keys. If it fitted already, they must also make its step shorter."""
         with contextlib.suppress(InputError):
             transport((found := self._estimate(keys, nodes)).work.recipe)
             if not found.fits or (self._needs_room and found.is_cramped):

@@ -1,4 +1,4 @@
-"""Beside the GPUs' memory: the host's, and the time of a step."""
+"""Estimate the host memory that a run needs, and the time of a step."""
 
 import math
 from typing import NamedTuple
@@ -13,16 +13,16 @@ from verihub.trainer.planning.learner_memory import Parts, summed
 from verihub.trainer.planning.workload import Workload, most_replies
 
 _A_PROCESS = 3 * GB
-"""With torch and CUDA's libraries loaded."""
+"""The host memory of a process that has loaded torch and CUDA's libraries."""
 _OF_PEAK_FLOPS, _OF_PEAK_BANDWIDTH = 0.35, 0.6
 _IN_A_NODE, _BETWEEN_NODES, _THROUGH_THE_HOST, _A_SYNC = 100 * GB, 50 * GB, 10 * GB, 5 * GB
-"""Bytes a second."""
+"""The speeds of links, in bytes a second."""
 _A_LAYER = {"vllm": 1e-4, "torch": 1e-3}
 """The least seconds that an engine takes over one layer, for a token."""
 
 
 def host_memory(work: Workload, nodes: list[ClusterNode], *, at_least: bool = False) -> Parts:
-    """On the node with the most learner ranks, at the start or while the run goes on, whichever needs more.
+    """The peak host memory of the node with the most learner ranks, whether at loading or during the run.
 
     `at_least` leaves out a checkpoint's copy, since a rank writes from its GPU where the host has no room for that.
     """
@@ -81,7 +81,7 @@ def step_time(found: Estimate, nodes: list[ClusterNode], judges: tuple[LocalJudg
 
 
 def _forward_flops(work: Workload, context: float) -> float:
-    """For a token that attends to so many."""
+    """The FLOPs of a forward pass for one token that attends to `context` tokens."""
     layers = [layer.attention for layer in work.shape.layers if layer.attention]
     attention = sum(4 * each.queries * min(context, each.window or context) for each in layers)
     return 2 * work.shape.active_parameters + attention

@@ -18,7 +18,7 @@ COUNTED_OPTIONS = frozenset(
 
 
 def option(work: Workload, name: str) -> float | None:
-    """One of `engine.options` that bears on memory."""
+    """Read one of the numeric `engine.options` that affect memory."""
     value = work.recipe.engine.options.get(name)
     if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
         raise InputError(f"engine.options.{name} must be a number above 0, not {value!r:.60}")
@@ -56,7 +56,7 @@ def weights(work: Workload) -> float:
 
 
 def working(work: Workload) -> float:
-    """For the tokens that it reads at once, and for sampling from each row's logits."""
+    """The working memory for the tokens that the engine reads at once, and for sampling from each row's logits."""
     shape, engine = work.shape, work.recipe.engine
     inner = max((each.mlp.up + each.mlp.down + each.experts.up + each.experts.down for each in shape.layers), default=0)
     a_token = (inner / engine.tensor_parallel + (4 + shape.routed_experts) * shape.width) * work.itemsize
@@ -73,7 +73,7 @@ def _batched_tokens(work: Workload) -> float:
 
 
 def vllm_cache(work: Workload, length: float, *, is_prefilling: bool = False) -> float:
-    """Of one sequence. A layer with a window drops older tokens, though only after the batch that it is reading."""
+    """The cache of one sequence. A layer with a window drops older tokens, but only after the current batch."""
     engine = work.recipe.engine
     size = 1 if str(engine.options.get("kv_cache_dtype")).startswith("fp8") else work.itemsize
     total = sum(layer.recurrent_state for layer in work.shape.layers) * _FP32 / engine.tensor_parallel
@@ -85,7 +85,7 @@ def vllm_cache(work: Workload, length: float, *, is_prefilling: bool = False) ->
 
 
 def torch_cache(work: Workload) -> float:
-    """Of one reply, with its part of the prompt's. Its buffer doubles when full."""
+    """The cache of one reply, with its share of the prompt's. The buffer doubles when it is full."""
     capacity = 32
     while capacity < work.reply:
         capacity = 2 * (capacity + 1)

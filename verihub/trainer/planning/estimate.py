@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 CUDA_CONTEXT, NCCL = 0.8 * GB, 1.0 * GB
 _SPARE_FOR_VLLM = 0.1
-"""Of a GPU, over what vLLM is thought to need, so that a small model's cache does not hang on an estimate."""
+"""The share of a GPU that vLLM gets beyond its estimated need, so that an error cannot starve a small cache."""
 USEFUL_REPLIES = 16
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Of one replica."""
+    """The size of one replica's KV cache, counted in replies."""
 
     replies: int
     """How many it holds at their full length."""
@@ -41,13 +41,13 @@ class Cache:
 class Estimate:
     work: Workload
     available: float | None
-    """On each GPU, or for a run on CPUs in all nodes. None where it is not known."""
+    """The memory of each GPU, or of all nodes together for a run on CPUs. It is None if it is not known."""
     phases: dict[str, Parts]
-    """What the fullest GPU holds in each."""
+    """What the fullest GPU holds in each phase."""
     placement_problem: str | None = None
     memory_problems: list[str] = field(default_factory=list)
     share: float | None = None
-    """Of each GPU, for vLLM."""
+    """The share of each GPU that vLLM takes."""
     cache: Cache | None = None
 
     @property
@@ -118,7 +118,7 @@ def _on_cpus(work: Workload, available: float, misplaced: str | None) -> Estimat
 
 
 def _beside_learner(work: Workload) -> Parts:
-    """A colocated engine is asleep. One elsewhere is sent its weights from here."""
+    """What else is on a learner's GPU: a sleeping colocated engine, or the buckets for an engine elsewhere."""
     recipe = work.recipe
     if recipe.engine.colocate:
         return {"cuda_overhead": _contexts(recipe) + (recipe.engine.backend == "vllm") * engine_memory.VLLM_GRAPHS}
@@ -142,7 +142,7 @@ def _beside_engine(work: Workload) -> Parts:
 
 
 def _contexts(recipe: Recipe) -> float:
-    """Of the processes on a colocated GPU, and their groups."""
+    """The memory for the CUDA contexts and NCCL groups of the processes on a colocated GPU."""
     groups = (recipe.learner.backend == "deepspeed") + (recipe.engine.tensor_parallel > 1)
     return CUDA_CONTEXT * (1 + recipe.uses_ray) + NCCL * groups
 

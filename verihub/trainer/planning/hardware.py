@@ -18,9 +18,9 @@ class ClusterNode:
     cpus: float
     gpus: int
     memory: float
-    """Of the host. It and `cpus` are infinite for a node that is only described."""
+    """The host's memory. This and `cpus` are infinite for a node that `--gpus` describes."""
     gpu_memory: float | None = None
-    """Of each GPU, where it is known."""
+    """The memory of each GPU, if it is known."""
     bfloat16: bool = True
     gpu_name: str = ""
 
@@ -28,9 +28,9 @@ class ClusterNode:
 class Card(NamedTuple):
     name: str
     sizes: tuple[int, ...]
-    """In GB."""
+    """The memory sizes in which the card is sold, in GB."""
     teraflops: float
-    """Dense, in 16 bits."""
+    """The peak speed of dense 16-bit arithmetic."""
     terabytes_a_second: float
     bfloat16: bool = True
 
@@ -77,7 +77,7 @@ def card_of(node: ClusterNode) -> Card:
 
 
 def described_nodes(text: str) -> list[ClusterNode]:
-    """Without a count of nodes, each has eight GPUs."""
+    """Parse the value of `--gpus`. Unless it gives a count of nodes, each node has eight GPUs."""
     written = re.sub(r"[×*]", "x", text.strip().lower())  # noqa: RUF001
     written = _AS_IN_SLURM.sub(r"\2x\1", written)
     counts = _COUNTS.fullmatch(written)
@@ -113,17 +113,17 @@ def _described_gpu(kind: str, text: str) -> ClusterNode:
 
 
 def filled_nodes(node: ClusterNode, gpus: int) -> list[ClusterNode]:
-    """Nodes like `node`, with so many GPUs in all."""
+    """Make enough copies of `node` to hold `gpus` GPUs in all."""
     return [replace(node, gpus=min(node.gpus, gpus - before)) for before in range(0, gpus, node.gpus)]
 
 
 def smallest_gpu(nodes: list[ClusterNode]) -> ClusterNode:
-    """Ray may put any worker on it."""
+    """The node whose GPUs have the least memory. A plan is for that node, since Ray may put any worker on it."""
     return min((node for node in nodes if node.gpus), key=lambda node: node.gpu_memory or math.inf)
 
 
 def this_node(device: str = "auto") -> ClusterNode:
-    """With `device` cpu it has no GPUs, since asking for them starts CUDA."""
+    """Describe this machine. If `device` is cpu its GPUs are left out, since asking for them starts CUDA."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     node = ClusterNode(available_cores(), 0, memory)
     if device == "cpu":
@@ -138,7 +138,7 @@ def this_node(device: str = "auto") -> ClusterNode:
 
 
 def cluster_nodes(device: str, wait_seconds: float) -> list[ClusterNode]:
-    """Of the Ray cluster that this process has joined. Ray does not know a GPU's memory, so its node is asked."""
+    """Describe the nodes of the Ray cluster. Ray does not know a GPU's memory, so each node is asked."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

@@ -17,7 +17,7 @@ _WITH_A_MODEL = ("rubric", "pairwise", "equivalence", "reward_model", "embedding
 _OF_A_MODEL = ("model", "revision", "device")
 _NAMED_SIZE = re.compile(r"(?<![a-z0-9.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])", re.IGNORECASE)
 _WORKING = 2.0 * GB
-"""For a batch of texts, and for the CUDA context of the judge's process."""
+"""The memory for a batch of texts, and for the CUDA context of the judge's process."""
 
 
 @dataclass(frozen=True)

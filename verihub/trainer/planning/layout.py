@@ -1,4 +1,4 @@
-"""Which worker goes on which device, and whether the nodes have so many."""
+"""Decide which worker goes on which device, and check that the nodes have enough devices."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -36,7 +36,7 @@ def settled_compute(settings: ModelSettings, nodes: list[ClusterNode]) -> dict[s
 
 
 def settled(recipe: Recipe, nodes: list[ClusterNode]) -> Recipe:
-    """With its device, dtype and colocation decided."""
+    """Return the recipe with its device, dtype and colocation decided."""
     compute = settled_compute(recipe, nodes)
     if ":" in compute["device"] and (recipe.uses_ray or recipe.engine.backend == "vllm"):
         raise InputError("Ray and vLLM pick their own GPUs. Set device=cuda, and choose with CUDA_VISIBLE_DEVICES.")
@@ -78,7 +78,7 @@ def threads(recipe: Recipe, nodes: list[ClusterNode]) -> int:
 
 
 def bundles(recipe: Recipe, cpus: int) -> tuple[Bundle, ...]:
-    """In order of size. `cpus` are for each worker."""
+    """The bundles that the run needs, largest first. `cpus` is the number for each worker."""
     gpu, width = int(recipe.device != "cpu"), recipe.engine.tensor_parallel
     if gpu and recipe.engine.colocate:
         return tuple(

@@ -15,13 +15,13 @@ _REDUCE_BUCKET, _KEPT_GATHERED, _SUB_GROUP = 5e7, 5e8, 1e9
 
 
 class _State(NamedTuple):
-    """Of the policy or the critic, on one rank's device."""
+    """The memory that the policy or the critic takes on one rank's device."""
 
     weights: float
     optimizer: float
     gradients: float
     offloaded: float
-    """In the host's memory."""
+    """The part that is in the host's memory instead."""
 
 
 def summed(*some: Parts) -> Parts:
@@ -52,7 +52,7 @@ def _states(work: Workload) -> tuple[_State, _State]:
 
 
 def _keeps_gradients(work: Workload) -> bool:
-    """ZeRO-3 has a buffer for them, as ZeRO-1 has in bf16. The other learners free them after each update."""
+    """Whether gradients stay in memory between updates, as they do under ZeRO-3, and under ZeRO-1 in bf16."""
     settings = work.recipe.learner
     has_buffer = settings.zero_stage == 3 or (settings.zero_stage, settings.offload, work.itemsize) == (1, "none", 2)
     return settings.backend == "deepspeed" and has_buffer
@@ -66,7 +66,7 @@ def _reference(work: Workload) -> _State:
 
 
 def resident(work: Workload) -> Parts:
-    """Between steps, and so beside a colocated engine."""
+    """What a rank holds between steps, and so also while a colocated engine samples."""
     settings, keeps = work.recipe.learner, _keeps_gradients(work)
     is_divided = settings.backend == "deepspeed" and settings.zero_stage == 3 and work.recipe.device != "cpu"
     policy, critic = _states(work)
@@ -88,13 +88,13 @@ def with_gradients(work: Workload) -> Parts:
 
 
 def learning(work: Workload) -> Parts:
-    """At the peak of an update."""
+    """What a rank holds at the peak of an update."""
     passes = {"activations": activations(work), "logits": logits(work)}
     return summed(with_gradients(work), passes, {"zero_buffers": _zero_buffers(work, sum(passes.values()))})
 
 
 def _zero_buffers(work: Workload, in_passes: float) -> float:
-    """For gathering weights and reducing gradients. What is needed only after a pass counts where it is the larger."""
+    """The buffers that gather weights and reduce gradients. Those used after a pass count only if they are larger."""
     settings, shape, size = work.recipe.learner, work.shape, work.itemsize
     if settings.backend == "torch":
         return 0
@@ -130,6 +130,6 @@ def sending(work: Workload) -> float:
 
 
 def checkpoint(work: Workload) -> float:
-    """On disk, over all ranks: the trained weights and Adam's two moments in fp32, and a reference that moves."""
+    """A checkpoint's size: the trained weights and Adam's two moments in fp32, and the reference if it changes."""
     moving = work.trained * work.weight_itemsize if reference_moves(work.recipe) else 0
     return 3 * _FP32 * (work.trained + work.critic_trained) + moving

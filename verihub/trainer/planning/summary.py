@@ -34,7 +34,7 @@ PARTS = {
     "cuda_overhead": "CUDA and NCCL",
     "reserve": "reserve",
 }
-"""Of a GPU's memory, with what each is called in a table."""
+"""The parts of a GPU's memory, each with its label in the table."""
 
 
 def plan_summary(recipe: Recipe, shape: "ModelShape", nodes: list[ClusterNode]) -> Record:
@@ -79,7 +79,7 @@ def plan_summary(recipe: Recipe, shape: "ModelShape", nodes: list[ClusterNode]) 
 
 
 def cautions(found: Estimate, nodes: list[ClusterNode], judges: tuple[LocalJudge, ...]) -> list[str]:
-    """What a run on GPUs should know of an estimate, though it is not refused."""
+    """Warnings about an estimate that do not stop the run."""
     if not (cache := found.cache):
         return []
     remarks = [judge.remark for judge in judges if judge.remark]

@@ -19,9 +19,9 @@ class Adapter(NamedTuple):
     linear_inputs: int
     """The input widths of the linear layers that it adapts, summed."""
     expert_parameters: int
-    """Of the stacked experts that it adapts."""
+    """The parameters of the stacked experts that it adapts."""
     largest_tensor: int
-    """That it adapts."""
+    """The size of the largest tensor that it adapts."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Workload:
     """Every length and count is the largest that any stage of the recipe allows."""
 
     recipe: Recipe
-    """With its device, dtype and colocation settled."""
+    """The recipe, with its device, dtype and colocation decided."""
     shape: "ModelShape"
     max_length: int
-    """Of a sequence that an engine takes, in training or evaluation."""
+    """The longest sequence that an engine takes, in training or evaluation."""
 
     @functools.cached_property
     def stages(self) -> list[Recipe]:
@@ -49,17 +49,17 @@ class Workload:
 
     @property
     def itemsize(self) -> int:
-        """Of the compute type, in bytes."""
+        """The bytes in one number of the compute type."""
         return 2 if self.recipe.dtype == "bfloat16" else 4
 
     @property
     def weight_itemsize(self) -> int:
-        """Of the learner's model. The torch learner holds trained weights in fp32, and computes under autocast."""
+        """The bytes in one of the learner's weights. The torch learner holds trained weights in fp32."""
         return 4 if self.recipe.learner.backend == "torch" and not self.recipe.lora else self.itemsize
 
     @functools.cached_property
     def shares_prefix(self) -> bool:
-        """As far as the config tells. A run decides by a trial of the model."""
+        """Whether a prompt is computed once for its group, judging by the config. A run decides by a trial."""
         is_plain = self.shape.holds_scores or any(layer.recurrent_width for layer in self.shape.layers)
         return self.recipe.share_prefix and not is_plain
 
@@ -73,7 +73,7 @@ class Workload:
 
     @property
     def critic(self) -> int:
-        """Its parameters. It is a copy of the policy without the head."""
+        """The critic's parameters. The critic is a copy of the policy without the head."""
         own_head = 0 if self.shape.is_tied else self.shape.head_parameters
         return any(each.has_critic for each in self.recipe.algorithms) * (self.shape.parameters - own_head)
 
@@ -87,7 +87,7 @@ class Workload:
 
     @functools.cached_property
     def sequence(self) -> int:
-        """In training."""
+        """The longest prompt and reply together, in training."""
         return min(self.recipe.rollout.max_prompt_tokens + self.reply, self.max_length)
 
     @property
@@ -114,7 +114,7 @@ class Workload:
 
     @property
     def micro_batch(self) -> int:
-        """In tokens. A sequence is never split, so a long one makes a micro-batch larger than the setting."""
+        """The tokens in a micro-batch. A sequence is never split, so a long one can exceed the setting."""
         settings = self.recipe.learner
         of_a_rank = max(
             math.ceil(each.rollout.groups / each.algorithm.updates_per_step / settings.ranks) * most_replies(each)
@@ -124,7 +124,7 @@ class Workload:
 
 
 def most_replies(stage: Recipe) -> int:
-    """To one task in a step. A method may add to what another has sampled."""
+    """The most replies to one task in a step. A method may add to what another has sampled."""
     replies = stage.rollout.group_size
     for section in reversed(stage.algorithm.sections):
         replies = section.most_replies(replies)
@@ -132,7 +132,7 @@ def most_replies(stage: Recipe) -> int:
 
 
 def longest_sequence(recipe: Recipe, shape: "ModelShape") -> int:
-    """As far as the recipe tells. A run also makes room for held-out prompts that are over its limit."""
+    """The longest sequence that the recipe allows. A run also makes room for longer held-out prompts."""
     reply = max(max(recipe.longest_reply_of(env), own.max_tokens) for env, own in recipe.eval_samplings.items())
     if shape.context_length and reply >= shape.context_length:
         raise InputError(

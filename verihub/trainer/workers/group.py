@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.02
 
 
 class LearnerLost(VerihubError):
-    """The ranks hold one state between them, so all must start again from a checkpoint."""
+    """A learner rank was lost. The ranks share one state, so all must start again from a checkpoint."""
 
 
 class BroadcastBroken(LearnerLost):
@@ -126,7 +126,7 @@ class WorkerGroup:
         return files
 
     async def _writes(self) -> list[dict[str, str] | VerihubError]:
-        """All end before a failure is raised, or one would go on writing into the folder that is then removed."""
+        """Wait for every rank's write, even after a failure, or one could go on writing into a removed folder."""
 
         async def of(rank: Handle[LearnerRank]) -> dict[str, str] | VerihubError:
             try:

@@ -31,10 +31,10 @@ class LearnerRank(Protocol):
     def packer(self) -> "Packer": ...
 
     def keep_activations(self) -> None:
-        """Only for a rank whose weights the engine reads."""
+        """Keep the sampler's activations for the next update. The engine must be reading this rank's weights."""
 
     def learn(self, shares: Sequence["Share"], envs: Collection[str], lr: float, critic_lr: float) -> "LearnStats":
-        """`shares` are this rank's of each update, and `envs` are those of all the ranks' samples."""
+        """Take the updates. `shares` has this rank's share of each, and `envs` covers all the ranks' samples."""
 
     def gap(self, samples: Sequence[Sample]) -> float: ...
 
@@ -53,7 +53,7 @@ class LearnerRank(Protocol):
     def load(self, folder: Path, step: int) -> None: ...
 
     def warning(self) -> str | None:
-        """What loading the model warned of."""
+        """The warning that loading the model gave, if any."""
 
     def begin_sync(self) -> int:
         """Returns the version of the weights that will follow."""
@@ -113,7 +113,7 @@ class Handle(ABC, Generic[W]):
         return self._stream(method.__name__, args, kwargs)
 
     async def free_address(self) -> Address:
-        """On the worker's machine."""
+        """Find a free address on the worker's machine."""
         return free_address()
 
     @abstractmethod

@@ -44,7 +44,7 @@ class LearnerWorker(LearnerRank):
         self._engine: TorchEngine | None = None
 
     def own_engine(self, tokenizer: Tokenizer, settings: EngineSettings) -> TorchEngine:
-        """One that reads the learner's weights."""
+        """Build an engine that reads the learner's weights."""
         self._engine = TorchEngine(self.learner.policy, tokenizer, settings)
         return self._engine
 

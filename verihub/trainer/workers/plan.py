@@ -23,11 +23,11 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Plan:
     recipe: Recipe
-    """With its device, dtype, colocation and vLLM's share of a GPU settled."""
+    """The recipe, with its device, dtype, colocation and vLLM's share of a GPU decided."""
     max_length: int
     transport: Transport
     threads: int
-    """For each worker."""
+    """The number of torch threads in each worker."""
     bundles: tuple[Bundle, ...]
     memory: tuple[str, ...]
     """The estimate, in words."""

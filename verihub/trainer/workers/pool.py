@@ -26,7 +26,7 @@ class WorkerPool(Generic[W]):
         work: str,
         fails_with: type[VerihubError] = VerihubError,
     ) -> None:
-        """`start` gives a worker for an empty slot. `work` is what they do, as in "scoring", for the log."""
+        """`start` makes a worker for an empty slot. `work`, such as "scoring", names their job in the log."""
         self.workers = list(workers)
         self.loads = [0] * len(workers)
         """How much work each slot has. Callers add and remove their own."""

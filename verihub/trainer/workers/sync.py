@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from verihub.engines.transfer import Payload
 
 Replicas = Mapping[int, Handle[Replica]]
-"""By their slots."""
+"""The replicas, by their slots in the pool."""
 
 
 class WeightSync:
-    """Raises WorkerLost for a rank, and for an engine that it cannot go on without."""
+    """Sends weights to the replicas. It raises WorkerLost if a rank is lost, or an engine that the sync needs."""
 
     def __init__(self, plan: Plan, ranks: Sequence[Handle[LearnerRank]]) -> None:
         self._transport, self._width, self._ranks = plan.transport, plan.recipe.engine.tensor_parallel, ranks
@@ -66,7 +66,7 @@ class WeightSync:
     async def _on(
         self, replicas: Replicas, call: Callable[[int, Handle[Replica]], Awaitable[None]], needs_all: bool
     ) -> Replicas:
-        """Returns those that are left. A lost one's next request reports what ended it, and has it replaced."""
+        """Call every replica and return the survivors. A lost one is reported and replaced at its next request."""
         left = dict(replicas)
 
         async def wait(slot: int) -> None:

@@ -47,7 +47,7 @@ class Shipment:
     sources: Mapping[str, Mapping[str, bytes]]
     """For each folder that an entry has as its `root`, the Python files in it."""
     functions: bytes
-    """Those that cannot be imported, as a notebook's."""
+    """The pickled functions that a worker cannot import, such as a notebook's."""
 
     @classmethod
     def of(cls, envs: Mapping[str, Environment]) -> "Shipment":
@@ -64,7 +64,7 @@ class Shipment:
 
 
 def _stays_in_driver(env: Environment) -> bool:
-    """There a judge has one copy, one limit on requests, one budget and the user's key, and the learner is in reach."""
+    """Whether the verifier must stay in the driver, which has the learner and a judge's one copy, budget and key."""
     return bool(env.verifier.judges) or env.verifier.needs_policy or is_remote(env.spec.verifier)
 
 
@@ -92,7 +92,7 @@ class _Warnings(logging.Handler):
 
 @contextlib.contextmanager
 def _failing_one_episode() -> Iterator[None]:
-    """Any other exception would end the worker, and all its other episodes with it."""
+    """Turn an exception into a VerifierError, or it would end the worker and all its other episodes."""
     try:
         yield
     except VerihubError:
@@ -102,7 +102,7 @@ def _failing_one_episode() -> Iterator[None]:
 
 
 class VerifierWorker:
-    """The worker's end."""
+    """Holds every environment's verifier and interaction in a worker process."""
 
     def __init__(self, shipment: Shipment) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="verihub-")
@@ -161,7 +161,7 @@ class VerifierWorker:
         return self._interactions[env].revision, self._interactions[env].tools
 
     async def ping(self) -> None:
-        """It shows that the worker lives."""
+        """Do nothing, which shows that the worker is alive."""
 
     async def open(self, session: str, env: str, task: Task) -> tuple[str, Sequence[ToolSchema]]:
         """Returns the session's briefing and tools."""
@@ -203,7 +203,7 @@ class VerifierWorker:
 
 
 class VerifierPool:
-    """The driver's end. It puts stand-ins in place of the environments' verifiers and interactions."""
+    """The driver's side of the workers. It replaces the environments' verifiers and interactions with proxies."""
 
     def __init__(
         self,
@@ -330,7 +330,7 @@ class PooledInteraction(Interaction):
 
 
 class PooledSession(Session):
-    """It holds one unit of its slot's load until it is closed."""
+    """A proxy for a session on a worker. It counts towards that worker's load until it is closed."""
 
     def __init__(self, workers: VerifierPool, slot: int, worker: Handle[VerifierWorker], *, scores: bool) -> None:
         self._workers, self._slot, self._worker, self._scores = workers, slot, worker, scores

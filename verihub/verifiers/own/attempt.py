@@ -50,9 +50,9 @@ class Outcome:
     """A verdict's fields, a list of those for a group, or an interaction's text."""
     problem: str = ""
     site: CodeLocation | None = None
-    """The line of the function's own file that failed, unless all that it does is raise."""
+    """The line of the function's own file that failed. It is None if that line is a `raise`."""
     passed: bool = False
-    """It ran the line that was watched."""
+    """Whether the call ran the line that was watched."""
 
 
 _watched: ContextVar[tuple[CodeLocation, list[bool]] | None] = ContextVar("watched", default=None)
@@ -188,7 +188,7 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _is_from_a_service(error: BaseException) -> bool:
-    """A refusal of one request, such as one that is too long, may still be the reply's doing."""
+    """Whether the error is an outage. A refusal of one request, such as for its length, may be the reply's fault."""
     holders = (error, getattr(error, "response", None))
     statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
     if status := next((each for each in statuses if isinstance(each, int) and 400 <= each < 600), None):

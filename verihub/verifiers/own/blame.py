@@ -34,7 +34,7 @@ def is_paid(outcome: Outcome) -> bool:
 
 
 class Controls:
-    """Replies that a function should be able to take: those that it took before, and the gold in likely forms."""
+    """Finds controls: replies that a function should be able to grade, such as earlier ones and the gold."""
 
     def __init__(self, literals: Sequence[str]) -> None:
         self._literals = literals
@@ -45,7 +45,7 @@ class Controls:
 
     @property
     def is_untried(self) -> bool:
-        """The function has not returned yet, and it is too early to take it for broken."""
+        """Whether the function has never returned, and has been tried too little to be taken for broken."""
         return not self._has_returned and self._searches < _WHOLE_SEARCHES
 
     def note(self, task: Task, reply: str, outcome: Outcome) -> None:
@@ -61,7 +61,7 @@ class Controls:
         return list(dict.fromkeys(likely))
 
     def _for(self, task: Task, *, warily: bool) -> Iterator[_Control]:
-        """With `warily`, replies that are known not to hang it come first."""
+        """Yield the controls for a task. With `warily`, those that are known not to hang the function come first."""
         likely, recent = self.forms_for(task), [reply for reply, _ in self._taken.values()][-_FROM_OTHER_TASKS:]
         if task.prompt in self._taken:
             yield _Control(self._taken[task.prompt][0])

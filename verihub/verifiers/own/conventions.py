@@ -39,7 +39,7 @@ class Notes:
 
 
 def scalar(value: Any) -> Any:
-    """A number of numpy's or torch's as Python's own."""
+    """Convert a numpy or torch scalar to a Python number."""
     return value.item() if getattr(value, "shape", None) in ((), (1,)) else value
 
 
@@ -99,7 +99,7 @@ class Convention:
         return dict.fromkeys(golds, task.answer) | {str(name): value for name, value in row.items()}
 
     def keywords(self, task: Task, replies: Sequence[Reply], notes: Notes) -> dict[str, Any]:
-        """For any kind but `positional`. There is one reply, unless it is batched."""
+        """Build the keyword arguments of a call that is not `positional`. Only a batched call has several replies."""
         if self.kind == "named":
             [reply], (of_task, of_reply, *wanted) = replies, self.names
             parts = {"messages": copy.deepcopy(list(reply.messages)), "content": reply.message["content"]}

@@ -22,16 +22,16 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 @dataclass(frozen=True)
 class Description:
-    """It holds nothing of the function's module, so it can leave the process that imported that."""
+    """A function's signature and files. It refers to nothing in the function's module, so it can be pickled."""
 
     signature: inspect.Signature
     file: Path | None
     module_file: Path | None
-    """Of the module that it was named in, which may only import it."""
+    """The file of the module in which the function was named, which may only import it."""
     is_async: bool
     is_class: bool = False
     outline: Outline | None = None
-    """Of a function that has no file to read."""
+    """The outline of a function that has no file to read."""
 
     @classmethod
     def of(cls, name: str, function: Callable[..., Any], module_file: Path | None) -> Self:

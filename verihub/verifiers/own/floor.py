@@ -1,4 +1,4 @@
-"""How low a user's checker goes. It cannot say so, so it is shown answers that are clearly wrong."""
+"""Find the lowest reward of a user's checker, by showing it answers that are clearly wrong."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,7 +12,7 @@ _HINTED_FORMS = 2
 
 
 def wrong_answers(gold: str) -> list[str]:
-    """In the gold's shape. A number is off by about its own size: a wilder one would swamp a reward by distance."""
+    """Make wrong answers in the gold's shape. A number is only about doubled, or it would swamp a distance reward."""
     if _DIGITS.search(gold):
         found = [_DIGITS.sub("0", gold), _DIGITS.sub(lambda number: str(2 * int(number[0]) + 1), gold)]
     else:
@@ -21,7 +21,7 @@ def wrong_answers(gold: str) -> list[str]:
 
 
 async def lowest_paid(task: Task, literals: Sequence[str], try_: Callable[[str], Awaitable[Outcome]]) -> float | None:
-    """None if it graded none of them. It depends on the task alone, so a resumed run finds the same."""
+    """The lowest reward, or None if no answer was graded. It depends only on the task, so a resumed run agrees."""
     answers = wrong_answers("" if task.answer is None else str(task.answer))
     likely = list(dict.fromkeys([forms.BARE, *list(forms.hinted(task.prompt, literals))[:_HINTED_FORMS]]))
     rewards: list[float] = []

@@ -8,6 +8,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cached_property, partial
+from inspect import Signature
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,10 +49,14 @@ _REPEATS = 4
 
 
 class OwnSettings(Settings):
-    """The keys beside a function's name that are verihub's, unless the function takes them itself."""
+    """The settings of a checker of your own. They stand beside its name, and any other key is passed to it."""
 
     timeout: float = Field(_DEFAULT_SECONDS, gt=0, le=86_400)
+    """The seconds that the function may take for each reply. A function with its own parameter named `timeout` is
+    passed this value, and may take 30 seconds longer. A run may resume with another value."""
     sandbox: SandboxSettings | None = None
+    """A sandbox in which each call runs as a fresh process: `local`, `docker` or `e2b`. A function that executes
+    replies is refused without one."""
 
 
 def located(name: str, root: Path | None) -> tuple[Description, Place]:
@@ -63,11 +68,17 @@ def located(name: str, root: Path | None) -> tuple[Description, Place]:
 
 
 def our_keys(description: Description, options: Mapping[str, Any]) -> list[str]:
-    """A function's `**options` gets a `timeout` as it does any key, but must not swallow the sandbox."""
+    """The keys that verihub reads itself. A function's `**options` takes `timeout`, but never `sandbox`."""
     theirs = {"timeout": description.takes("timeout"), "sandbox": "sandbox" in description.signature.parameters}
     if Convention.of(description.signature, options).is_foreign:  # Its `**kwargs` is there to ignore things.
         theirs["timeout"] = "timeout" in description.signature.parameters
     return [key for key in OwnSettings.model_fields if key in options and not theirs[key]]
+
+
+def _is_for_a_rubric(signature: Signature) -> bool:
+    """Such a function would take the task for its `completion` and the reply for its `answer`, and might not fail."""
+    names = list(signature.parameters)
+    return names[:1] == ["completion"] or ({"completion", "answer"} <= set(names[:3]) and "task" not in names)
 
 
 class _Traffic:
@@ -117,6 +128,11 @@ class UserFunction:
             if not isinstance(form := self.options.pop("conversational", None), bool | None):
                 raise InputError(f"'{self.name}': `conversational` must be true or false, not {form!r:.40}")
             convention = replace(convention, conversational=form)
+        if argument == "reply" and convention.kind == "positional" and _is_for_a_rubric(signature):
+            raise InputError(
+                f"'{self.name}' takes `completion`, as a reward function of the `verifiers` library does. "
+                "Make it take (task, messages), and read the answer from task.answer. See docs/from-verifiers.md."
+            )
         leading = ["task", argument] if convention.kind == "positional" else []
         keywords = [*filter(None, convention.names), *self.options]
         try:
@@ -150,7 +166,7 @@ class UserFunction:
             self._traffic = _Traffic(self.width)
 
     async def __call__(self, task: Task, argument: Argument) -> Any:
-        """Raises `ReplyFault` if the last reply made it fail, and else `VerifierError`."""
+        """Call the function. A failure raises `ReplyFault` if the last reply caused it, or else `VerifierError`."""
         self._forget_parent()
         # Two trips, so that the rest of a group is under way before any failure is looked into.
         outcome = await self._in_background(self._first_try(task, argument))
@@ -224,7 +240,7 @@ class UserFunction:
         return await self._in_background(lowest_paid(task, self._literals, try_reply))
 
     async def as_it_reads(self, task: Task) -> Task:
-        """With the whole worked solution as its answer, if a trial shows that the function can grade only by that."""
+        """Return the task, with the worked solution as its answer if a trial shows that the function needs that."""
         if self.reads_worked is False or (worked := with_worked_gold(task)) is None:
             return task
         self._forget_parent()
@@ -284,7 +300,7 @@ class UserFunction:
     async def _retry(
         self, task: Task, argument: Argument, watch: CodeLocation | None = None, *, alone: bool, noted: bool = True
     ) -> Outcome:
-        """An attempt whose outcome is its own. One that another call may have taken down is repeated alone."""
+        """Attempt a call, and repeat it alone if another call may have taken its process down."""
         outcome = await self._attempt(task, argument, watch, alone=alone, noted=noted)
         if alone or outcome.kind not in ("hung", "ended") or not isinstance(self.place, InWorker):
             return outcome
@@ -294,12 +310,12 @@ class UserFunction:
     async def _experiment(
         self, task: Task, argument: Argument, failure: Outcome, *, alone: bool, may_restart: bool = True
     ) -> Outcome:
-        """The outcome of a later try, unless the reply is to blame. Then it raises `ReplyFault`."""
+        """Raise `ReplyFault` if the reply is to blame for the failure. Otherwise return a later try's outcome."""
 
         async def try_control(task: Task, argument: Argument, watch: CodeLocation | None = None) -> Outcome:
             outcome = await self._retry(task, argument, watch, alone=alone, noted=False)
             if outcome.kind == "hung" and alone:
-                # Or each reply that is waiting would take as long to find the same.
+                # Fail fast for a while, or each waiting reply would take as long to find the same hang.
                 self._down = time.monotonic() + self.seconds, Outcome("outage", problem=outcome.problem)
             is_error = isinstance(outcome.value, dict) and outcome.value["reward"] is None
             return Outcome("outage") if is_error else outcome

@@ -37,7 +37,7 @@ class _Sources(importlib.abc.SourceLoader):
 
 
 def _function() -> Any:
-    """Imports it. What it prints from then on goes nowhere."""
+    """Import the user's function. Whatever it prints from then on is discarded."""
     public = {each.__name__: each for each in (InputError, Task, Verdict, VerifierError, VerihubError)}
     vars(sys.modules["verihub"]).update(public, register=lambda *_, **__: lambda function: function)
     files, module, aliases, name, _ = sys.modules["verihub"].GIVEN

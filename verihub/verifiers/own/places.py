@@ -39,7 +39,7 @@ def hung(seconds: float) -> Outcome:
 
 
 def own_copy(task: Task) -> Task:
-    """So that what users' code changes in it does not last. A lock or a connection in it cannot be copied."""
+    """Copy a task, so that a user's code cannot change it. The copy is shallow if it holds a lock or a connection."""
     try:
         return copy.deepcopy(task)
     except (TypeError, copy.Error):
@@ -52,15 +52,15 @@ class Place(ABC):
 
     @asynccontextmanager
     async def turn(self, *, alone: bool) -> AsyncIterator[None]:
-        """Hold it while attempting. `alone` waits out the calls that a hang would take down with it."""
+        """Hold this during an attempt. With `alone`, it first waits for the calls that a hang would also end."""
         yield
 
     def close(self) -> None:  # noqa: B027
-        """Using it again starts it again."""
+        """Stop what runs the function. The next attempt starts it again."""
 
 
 class Here(Place):
-    """In this process, and on its main thread where that is free, since only there can a regex be interrupted."""
+    """Runs a function in this process, on the main thread if that is free. Only there can a regex be interrupted."""
 
     _threads: ClassVar[dict[int, Threads]] = {}
 
@@ -68,7 +68,7 @@ class Here(Place):
         """`copy` runs a function that needs a main thread while this one's is not free, as in a server."""
         self._function, self._copy, self._in_flight = function, copy, 0
         self._waits = False
-        """Its last call on the main thread mostly waited, as for a service. Its calls then gain by overlapping."""
+        """Whether the last call on the main thread mostly waited. If so, calls gain by overlapping."""
 
     async def attempt(self, name: str, call: Call, seconds: float) -> Outcome:
         threads = self._threads.setdefault(os.getpid(), Threads())
@@ -134,7 +134,7 @@ class _Turns:
 
 
 class InWorker(Place):
-    """In a process that can be killed. The functions of one folder share it, as they would share this one."""
+    """Runs functions in a process that can be killed. The functions of one folder share that process."""
 
     _shared: ClassVar[weakref.WeakValueDictionary[object, "InWorker"]] = weakref.WeakValueDictionary()
 
@@ -230,7 +230,7 @@ class InWorker(Place):
             self.stop()
 
     def stop(self) -> None:
-        """Even if others use it. Their next call starts another."""
+        """Stop the process, even if others use it. Their next call starts another."""
         self._forget_parent()
         if self._worker:
             self._worker.kill(_CLOSED)

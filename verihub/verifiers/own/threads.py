@@ -19,7 +19,7 @@ class Threads:
         self._lock = threading.Lock()
 
     def start(self, function: Callable[..., Any], call: Call) -> tuple[Future[Outcome], Callable[[], None]]:
-        """The outcome to come, and a way to give up on it."""
+        """Start a call. Return its future outcome, and a function that gives up on it."""
         future, awaited = Future[Outcome](), list[Future[Any]]()
 
         def finish(result: Any) -> Any:

@@ -14,7 +14,7 @@ _REMEMBERED_TASKS = 100_000
 
 
 class Abstention(Verdict):
-    """TRL's None. Alone it leaves a reply without a reward, and in a sum it adds nothing."""
+    """The verdict for TRL's None. Alone it leaves a reply without a reward, and in a sum it adds nothing."""
 
     __slots__ = ()
 
@@ -38,7 +38,7 @@ class FunctionVerifier(Verifier):
             return Verdict.of_failure(fault)
 
     def score_here(self, task: Task, reply: Reply) -> Verdict | None:
-        """For a caller that limits the time itself. A failure is not looked into. None if `score` is needed."""
+        """Grade on this thread, with no time limit or inquiry into a failure. None means that `score` is needed."""
         outcome = self._check.try_here(task, reply)
         if outcome and outcome.kind == "failed":
             return Verdict.ungradable(f"on this reply '{self._check.name}' {outcome.problem}")

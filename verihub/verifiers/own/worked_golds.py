@@ -1,4 +1,4 @@
-"""A file's worked solution gives only its final answer as the gold. Some functions look for that in the solution."""
+"""Detect a checker that needs a whole worked solution, where the gold would be only its final answer."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ Try = Callable[[Task, str], Awaitable[Outcome]]
 
 
 def with_worked_gold(task: Task) -> Task | None:
-    """With the text that its gold was taken from as its answer, if there is one."""
+    """Return the task with its worked solution as the answer, or None if it has no such solution."""
     for text in task.info.values() if task.answer else ():
         if isinstance(text, str) and "####" in text and _last_mark(text) == _last_mark(str(task.answer)):
             return replace(task, answer=text) if text != task.answer else None
@@ -24,7 +24,7 @@ def _last_mark(text: str) -> str:
 
 
 async def needs_worked_gold(task: Task, worked: Task, literals: Sequence[str], try_: Try) -> bool | None:
-    """Whether it tells a right answer from a wrong one only when it has the whole solution. None if it is down."""
+    """Whether the function tells right from wrong only with the whole solution. It is None during an outage."""
     gold = str(task.answer)
     for given in (task, worked):
         for form in dict.fromkeys([*forms.hinted(task.prompt, literals), *forms.COMMON]):

@@ -19,7 +19,7 @@ from verihub.verifiers.own.attempt import Outcome
 
 
 class _Requests:
-    """Those that wait for an answer. The threads hold this and not the worker, which so ends when it is dropped."""
+    """The requests that await an answer. Threads hold this and not the worker, so that a dropped worker ends."""
 
     def __init__(self) -> None:
         self.waiting: dict[int, Future[Any]] = {}

@@ -69,7 +69,7 @@ def serve(channel: Connection) -> None:
 
 
 def _end_with_caller(lifeline: int, channel: int) -> None:
-    """A second process does it, since a function that holds the GIL would stop any thread of this one."""
+    """Kill this process when its caller ends. A fork watches, since a function with the GIL would stop a thread."""
     if not os.fork():
         os.close(channel)
         os.read(lifeline, 1)

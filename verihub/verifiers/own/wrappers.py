@@ -17,7 +17,7 @@ def is_opaque(signature: inspect.Signature) -> bool:
 
 
 def signature_of(function: Callable[..., Any], depth: int = 0) -> inspect.Signature:
-    """Its own, unless it only passes its arguments on to TRL's or verl's functions."""
+    """The function's signature, or that of the TRL or verl function to which it passes its arguments."""
     own = inspect.signature(function)
     if not (is_opaque(own) and inspect.isfunction(function)) or depth > _MAX_DEPTH:
         return own

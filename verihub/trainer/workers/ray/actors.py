@@ -95,7 +95,7 @@ class RayHandle(Handle[W]):
         return bool(await self._result(self._actor.sees.remote(path)))
 
     async def prepare(self, environment: Mapping[str, str], functions: bytes = b"") -> None:
-        """Before `build`, since torch reads its variables on import. `functions` are from `pack_functions`."""
+        """Set the actor's variables and functions. Call it before `build`, since torch reads variables on import."""
         await self._result(self._actor.prepare.remote(environment, functions))
 
     async def build(self, factory: Callable[P, W], /, *args: P.args, **kwargs: P.kwargs) -> None:

@@ -51,7 +51,7 @@ def project(tiny_model, monkeypatch):
     ],
 )
 def test_a_guide_shows_the_examples_files(file):
-    assert (ROOT / f"examples/from_{file}").read_text() in blocks(file.partition("/")[0], "(?:py|yml)")
+    assert (ROOT / f"examples/from_{file}").read_text() in blocks(file.partition("/")[0], "(?:py|yaml)")
 
 
 @pytest.mark.parametrize("guide", ["trl", "verl"])

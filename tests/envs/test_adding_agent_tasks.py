@@ -2,6 +2,9 @@ import json
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 import verihub
 from tests.envs.test_retail import CANCEL, RETURN, Models, play, shop_files
 from tests.envs.test_search import FACTS, musique, search
@@ -52,3 +55,19 @@ def test_the_user_may_be_one_of_the_registrys_judges():
         write_yaml("registry.yaml", {"judges": {"big": {"model": "user", "base_url": url}}, "environments": entries})
         with closing(Registry().environment("my/shop-v0")) as env:
             assert play(env, CANCEL, "Bye").reward == 1
+
+
+def test_a_workspaces_files_may_be_a_parquet_map():
+    files = pa.array([[("a.txt", "one")], [("b.txt", "two")]], pa.map_(pa.string(), pa.string()))
+    pq.write_table(pa.table({"prompt": ["Read a.", "Read b."], "answer": ["1", "2"], "files": files}), "rows.parquet")
+    with verihub.make("tools/trails-v0", tasks="rows.parquet", split="all") as env:
+        env.reset(options={"index": 1})
+        assert env.step({"tool_calls": [{"function": {"name": "bash", "arguments": {"command": "cat *"}}}]})[0] == "two"
+
+
+def test_a_generators_own_corpus_is_not_taken_for_a_path():
+    Path("own.py").write_text(
+        "from verihub import Task\ndef task(rng, corpus):\n    return Task(f'{corpus} {rng.random()}', answer='1')"
+    )
+    with verihub.make("math/arithmetic-v0", tasks={"generator": "own:task", "corpus": "news"}) as env:
+        assert env.reset(seed=0)[0].startswith("news ")

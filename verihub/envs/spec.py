@@ -257,7 +257,8 @@ def anchored(entry: Any, folder: Path) -> Any:
                 options = rewritten(options, functools.partial(_with_root, key="name", folder=folder))
             else:
                 options = _with_root(options, "generator" if section == "tasks" else "name", folder)
-            if options.get("name", "search") == "search" and isinstance(options.get("corpus"), str | Path):
+            is_search = section == "interaction" and options.get("name", "search") == "search"
+            if is_search and isinstance(options.get("corpus"), str | Path):
                 options["corpus"] = str(folder.resolve() / Path(options["corpus"]).expanduser())
             entry[section] = with_models(options, functools.partial(model_beside, folder=folder))
     return entry

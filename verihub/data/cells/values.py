@@ -32,6 +32,8 @@ def structured(value: Any) -> Any:
 
 def file_texts(value: Any) -> dict[str, str] | None:
     """A cell as paths with their texts, or None. Parquet adds the other rows' paths with no text, and they go."""
+    if isinstance(value, list) and all(isinstance(each, tuple | list) and len(each) == 2 for each in value):
+        value = {str(path): text for path, text in value}  # Parquet gives a map as a list of pairs.
     if not isinstance(value, Mapping) or not all(isinstance(text, str | None) for text in value.values()):
         return None
     return {str(path): text for path, text in value.items() if text is not None}

@@ -95,8 +95,6 @@ def _tests(row: Mapping[str, Any], column: str) -> list[str]:
 def _files(row: Mapping[str, Any]) -> dict[str, str] | None:
     if not is_filled(value := structured(cell(row, "files", None))):
         return None
-    if isinstance(value, list) and all(isinstance(each, tuple | list) and len(each) == 2 for each in value):
-        value = {str(path): text for path, text in value}  # A map, as Parquet keeps one.
     if (texts := file_texts(value)) is None:
         raise InputError('\'files\' must give each path its text, as in {"calc.py": "..."}')
     files = {path.removeprefix("./"): text for path, text in texts.items()}

@@ -20,12 +20,26 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: $(VENV)/.installed
 
+ifeq ($(shell uname -s),Linux)
 demo: $(VENV)/.demo
 	$(BIN)/verihub train quickstart $(ARGS)
+else
+demo:
+	@echo "This is not Linux, so the demo leaves out its code tasks: running a model's code needs Docker here."
+	@echo "docs/sandbox.md says how to use Docker. On Windows, verihub runs only inside WSL 2."
+	@$(MAKE) --no-print-directory $(VENV)/.demo
+	$(BIN)/verihub train quickstart envs=math/arithmetic-v0,puzzle/sequences-v0,open/reviews-v0 $(ARGS)
+endif
+
+PYTEST = scripts/install-icarus $(VENV)/icarus && PATH="$$PATH:$(abspath $(VENV))/icarus/bin" $(BIN)/pytest
+# On shared cores, torch's threads would spin while they wait for each other.
+IN_PARALLEL = export OMP_NUM_THREADS=1; $(PYTEST) -n auto --maxprocesses 8 --dist loadfile
 
 test: install
-	scripts/install-icarus $(VENV)/icarus
-	PATH="$$PATH:$(abspath $(VENV))/icarus/bin" $(BIN)/pytest $(ARGS)
+	$(IN_PARALLEL) -m 'not long and not slow' $(ARGS)
+
+test-slow: install
+	$(IN_PARALLEL) -m 'not long and slow' $(ARGS)
 
 test-user: install
 	scripts/as-user $(VENV) -m pytest -p no:cacheprovider $(AS_USER) $(ARGS)
@@ -137,7 +151,7 @@ acceptance-stack: $(STACK)/.installed
 $(VENV)/.demo: pyproject.toml constraints.txt
 	scripts/make-venv $(PYTHON) $(VENV)
 	@echo "Installing verihub with torch and transformers. The first time takes a minute or two."
-	$(INSTALL) --editable '.[train]'
+	SHOW_PROGRESS=1 scripts/install $(VENV) --constraint constraints.txt --editable '.[train]'
 	@touch $@
 
 $(VENV)/.installed: pyproject.toml constraints.txt

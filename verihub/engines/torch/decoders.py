@@ -89,7 +89,7 @@ class SharedDecoder:
         """`pasts`, for later turns, have the start of each prompt."""
         self._layers, self._requests, self._device, self._pasts = layers, requests, device, pasts
         self._keeps_all = any(request.episodes for request in requests)
-        """Even what has left a sliding window, since an episode's next turn may go on from an earlier token."""
+        """Whether to keep keys that have left a sliding window, since a next turn may go on from an earlier token."""
         self._seats_per_prompt = max(request.n for request in requests)
         seats = [
             prompt * self._seats_per_prompt + reply
@@ -106,7 +106,7 @@ class SharedDecoder:
         self._replies: dict[nn.Module, list[Tensor]] = {}
         self._length, self._activations = 0, activations
         self._slots: list[tuple[Sequence[int], list[int]]] = []
-        """With `activations`, those of each row's prompt and of its own tokens."""
+        """The slots of each row's prompt and of its own tokens, if activations are being kept."""
 
     def prefill(self) -> Tensor:
         logits = self._layers.logits(self._continue_prompts() if self._pasts else self._read_prompts())

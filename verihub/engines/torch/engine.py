@@ -25,9 +25,9 @@ from verihub.models.tokenizer import Tokenizer
 
 _GPU_STRETCH = 16
 _WORTH_A_GRAPH = 32
-"""Tokens. Recording a step takes as long as several steps do."""
+"""The shortest reply, in tokens, that is worth a graph. Recording a step takes as long as several steps do."""
 _GATHERING_SECONDS = 0.01
-"""Before a batch of later turns, so that it is not begun for the first of many quick tools alone."""
+"""The wait before a batch of later turns, so that it does not begin when only the first of many tools has answered."""
 
 
 class TorchEngine:
@@ -40,7 +40,7 @@ class TorchEngine:
         self.stretch = 1 if on_cpu else _GPU_STRETCH
         """Tokens between two looks at which replies have ended. Each look makes a GPU wait."""
         self.seats = min(seats.seat_count(policy.model), settings.max_rows) if on_cpu and policy.shares_prefix else 0
-        """For later turns. With none, those that are ready make a batch, as first turns do."""
+        """How many fixed rows later turns get. With none, those that are ready make a batch, as first turns do."""
         is_eager = on_cpu or settings.options.get("enforce_eager") or seats.has_experts(policy.model)
         self.recorder = None if is_eager else Recorder(policy.device)
         self.kept, self._kept_version = KeptEpisodes(settings.max_rows), policy.version
@@ -140,7 +140,7 @@ class TorchEngine:
         return job.call in self._calls
 
     def _gives_way(self, jobs: Sequence[Job]) -> bool:
-        """To an update, or to first turns that are urgent or outnumber these. They then go on in one batch."""
+        """Whether these jobs should stop for an update, or to join first turns that are urgent or outnumber them."""
         if self._is_paused or not (self._ahead and self._first_turns and self._policy.shares_prefix):
             return self._is_paused
         waiting = list(itertools.chain(*self._first_turns))

@@ -15,7 +15,7 @@ from verihub.models.kernels.layers import Layers
 from verihub.models.kernels.tree import shared_length
 
 _SPARE_ROOM = 128
-"""Tokens. A buffer is copied once in so many."""
+"""A buffer grows by this many tokens at a time."""
 _MASK_ROWS = 1024
 """Queries that attend at once, where they need a mask."""
 
@@ -28,7 +28,7 @@ class Past:
     ) -> None:
         self.length, self.states = length, states or {}
         self.slots = list(slots)
-        """Of its tokens' activations, where those are kept."""
+        """The slots of its tokens' activations, if those are being kept."""
 
     def cut(self, length: int) -> None:
         self.length = length
@@ -151,14 +151,14 @@ class KeptEpisodes:
             self._kept[episode] = tokens, state
 
     def take_past(self, episode: EpisodeKey, prompt: Tokens) -> Past:
-        """Of as much of the prompt as has not changed, short of its last token, whose logits are needed."""
+        """The keys and values of the prompt's unchanged start. Its last token is left out, to get its logits."""
         tokens, state = self._kept.pop(episode, ((), None))
         past = state if isinstance(state, Past) else Past()
         past.cut(min(past.length, shared_length(tokens, prompt[:-1])))
         return past
 
     def take_cache(self, episode: EpisodeKey, prompt: Tokens) -> DynamicCache | None:
-        """Only if the prompt extends all of it, since a sliding window cannot be cut back."""
+        """The episode's cache, if the prompt extends all of it, since a sliding window cannot be cut back."""
         tokens, state = self._kept.pop(episode, ((), None))
         return state if isinstance(state, DynamicCache) and prompt[:-1][: len(tokens)] == tokens else None
 

@@ -1,4 +1,4 @@
-"""From logits to tokens. Each token is settled by one random number, whatever else is in the batch."""
+"""Turn logits into tokens. Each token is settled by one random number, whatever else is in the batch."""
 
 import torch
 from torch import Tensor

@@ -36,11 +36,11 @@ def seat_count(model: nn.Module) -> int:
 class Seated:
     reply: GrowingReply
     past: Past
-    """Of all but the reply's last token, which the next step reads."""
+    """The keys and values of all but the reply's last token, which the next step reads."""
     last: int = 0
 
     def sample(self, logits: Tensor) -> None:
-        """From [1, vocabulary]."""
+        """Add a token to the reply, from logits of the shape [1, vocabulary]."""
         reply, sampling = self.reply, self.reply.request.sampling
         steering = Steering([reply], 1, _CPU) if is_steered(sampling) else None
         token, logprob = sample(steering.apply(logits) if steering else logits, torch.tensor([reply.draw()]), sampling)

@@ -14,7 +14,7 @@ def is_steered(sampling: Sampling) -> bool:
 
 
 class Steering:
-    """For one stretch of a batch. It works on the logits that a step gives, so it is outside any CUDA graph."""
+    """Steers one stretch of a batch. It works on the logits that a step gives, so it is outside any CUDA graph."""
 
     def __init__(self, replies: Sequence[GrowingReply], length: int, device: torch.device) -> None:
         self._sampling, self._rows = replies[0].request.sampling, len(replies)
@@ -33,7 +33,7 @@ class Steering:
         return logits
 
     def stats(self) -> list[list[TokenStats]]:
-        """Of each row's tokens."""
+        """The statistics of each row's tokens."""
         rows = torch.stack(self._stats, 1).tolist() if self._stats else [[]] * self._rows
         return [[TokenStats(h, int(first), int(second), p, q) for h, first, second, p, q in row] for row in rows]
 

@@ -11,7 +11,7 @@ from verihub.core.types import Tokens
 
 
 class Narrow(NamedTuple):
-    """With a layer's input, all that its backward pass needs. Each is [tokens, width]."""
+    """What a layer's backward pass needs beside its input. Each tensor is [tokens, width]."""
 
     projected: Tensor
     """Queries, keys and values, side by side and not yet rotated."""
@@ -36,7 +36,7 @@ class Places(NamedTuple):
 
 
 class Recording(NamedTuple):
-    """For one forward pass. Each token has a slot, which is its number among all that were recorded."""
+    """Where one forward pass writes. Each token has a slot, which is its number among all that were recorded."""
 
     slots: range
     places: Places
@@ -50,7 +50,7 @@ class Recording(NamedTuple):
 
 
 class Activations:
-    """Of the tokens that one version of the weights has read, on a CPU.
+    """Holds the activations of the tokens that one version of the weights has read, on a CPU.
 
     Past the budget it gives up the last layer, for all tokens. So what it keeps depends on how many tokens there were
     and not on their order. That matters because a pass that is repeated rounds differently.
@@ -85,7 +85,7 @@ class Activations:
             self._sequences[tokens] = rank, np.array(slots, np.int32)
 
     def find(self, sequences: Sequence[Tokens], paths: Sequence[np.ndarray]) -> Places | None:
-        """For the nodes of a prefix tree, if the sampler has read every one of its sequences."""
+        """The places of a prefix tree's nodes, if the sampler has read every one of its sequences."""
         slots = np.empty(1 + max(path[-1] for path in paths), np.int32)
         for sequence, path in zip(sequences, paths, strict=True):
             if not (named := self._sequences.get(sequence)):

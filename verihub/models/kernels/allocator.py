@@ -21,7 +21,7 @@ def reuse_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """After a run, or what the process holds would grow with each."""
+    """Give freed memory back to the system. Without this, a process would grow with each run that it makes."""
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

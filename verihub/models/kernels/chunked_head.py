@@ -35,7 +35,7 @@ class ChunkedHead(nn.Module):
     def forward(
         self, hidden: Tensor, *, rows: np.ndarray, targets: np.ndarray, temperature: float, statistic: Statistic | None
     ) -> Tensor:
-        """Of each target, after its row of `hidden`. A `statistic` of the row's distribution is a second column."""
+        """Each target's log-probability after its row of `hidden`. A `statistic` of the row is a second column."""
         order, size = np.argsort(rows, kind="stable"), self._chunk_tokens
         counts = np.bincount(rows // size).tolist()
         indices = torch.from_numpy(np.stack([rows[order] % size, targets[order], np.argsort(order)])).to(hidden.device)

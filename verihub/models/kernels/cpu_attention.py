@@ -12,16 +12,16 @@ from verihub.models.kernels.tree import Attention, PrefixTree
 from verihub.models.kernels.tree_attention import blocks_of
 
 _BLOCK = 192
-"""Nodes. One key head's scores for so many stay in the processor's cache."""
+"""One key head's scores for this many nodes stay in the processor's cache."""
 _MOST_KEPT = 128 << 20
-"""Bytes of probabilities. Past it the backward pass computes them again."""
+"""Past this many bytes of probabilities, the backward pass computes them again."""
 
 _Tile = tuple[int, slice, Tensor, Tensor, Tensor, Tensor]
 """A key head, a block's nodes, those that it reads, their keys and values, and the probabilities."""
 
 
 class CpuTree(PrefixTree):
-    """For fused layers alone. It keeps the probabilities, which is cheap only for one layer's gradient at a time."""
+    """A tree for fused layers. It keeps the probabilities, which is cheap only for one layer's gradient at a time."""
 
     def _attention_for(self, query: Tensor, value: Tensor, window: int | None) -> Attention:
         return _InProducts(self.branches, window)

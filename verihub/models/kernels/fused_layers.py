@@ -15,14 +15,14 @@ from verihub.models.kernels.linear import packed, product, runs_on_onednn
 
 _MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 _MOST_PACKED = 2 * 10**9
-"""Parameters. The sampler's packed copy of a larger model would take more memory than its speed is worth."""
+"""Past this many parameters, the sampler's packed copy would take more memory than its speed is worth."""
 
 Angles = tuple[Tensor, Tensor]
 """The rotary embedding's cosines and signed sines."""
 
 
 def can_fuse(model: PreTrainedModel) -> bool:
-    """Not with an adapter, or with code from the model's own repository."""
+    """Whether the model's layers can be fused. They cannot with an adapter, or with a repository's own code."""
     known = type(model).__module__.startswith("transformers.") and model.config.model_type in _MODEL_TYPES
     if not known or model.config.hidden_act != "silu":
         return False
@@ -92,7 +92,7 @@ class _Linear:
 
 
 class FusedAttention:
-    """From a layer's projections to what its heads have gathered."""
+    """Turns a layer's projections into its attention's output."""
 
     def __init__(self, attention: Any, *, for_gradients: bool = False) -> None:
         self._attention, self._window = attention, _window_of(attention)
@@ -113,7 +113,7 @@ class FusedAttention:
 
 
 class FusedLayer:
-    """For the weights as they are now. Call it with no gradient."""
+    """One layer, with the weights as they are now. Call it with no gradient."""
 
     def __init__(self, block: Any, *, packs: bool = False) -> None:
         attention, mlp = block.self_attn, block.mlp
@@ -132,7 +132,7 @@ class FusedLayer:
 
 
 class FusedLayers:
-    """The sampler's, for the weights as they are now."""
+    """The sampler's layers, with the weights as they are now."""
 
     @torch.no_grad()
     def __init__(self, model: PreTrainedModel) -> None:

@@ -37,7 +37,7 @@ class OwnLayers:
 
 
 def fused_layers(policy: Policy) -> Layers | None:
-    """If the model has them."""
+    """The sampler's fused layers, or None for a model that cannot have them."""
     suits = policy.shares_prefix and policy.compute_dtype == torch.float32 and can_fuse(policy.model)
     return FusedLayers(policy.model) if suits else None
 

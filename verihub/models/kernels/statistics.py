@@ -10,7 +10,7 @@ Statistic = Callable[[Tensor, Tensor, Tensor], Tensor]
 """A figure for each target, from the chunk's log-probabilities, each target's row, and its own log-probability."""
 
 _LARGEST_NUCLEUS = 10_000
-"""Tokens. Sorting a whole vocabulary would take several times the memory of its logits."""
+"""The most tokens in a nucleus. Sorting a whole vocabulary would take several times the memory of its logits."""
 
 
 def entropy(logprobs: Tensor, rows: Tensor, picked: Tensor) -> Tensor:
@@ -18,7 +18,7 @@ def entropy(logprobs: Tensor, rows: Tensor, picked: Tensor) -> Tensor:
 
 
 def nucleus_entropy(top_p: float, logprobs: Tensor, rows: Tensor, picked: Tensor) -> Tensor:
-    """Among the fewest tokens that have `top_p` of the probability, renormalised."""
+    """The entropy among the fewest tokens that have `top_p` of the probability, renormalised."""
     top = logprobs.topk(min(_LARGEST_NUCLEUS, logprobs.shape[-1])).values
     likelier = top.detach().exp().cumsum(-1) - top.detach().exp()
     kept = top.exp() * (likelier < top_p)

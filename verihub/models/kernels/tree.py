@@ -12,7 +12,7 @@ from verihub.core.types import Tokens
 from verihub.models.kernels.tree_attention import best_attention
 
 Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
-"""From queries, keys, values and the scores' scale."""
+"""It takes queries, keys, values and the scores' scale."""
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:

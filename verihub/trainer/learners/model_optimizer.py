@@ -24,7 +24,7 @@ from verihub.trainer.learners.state_files import MOMENTS, Part, SavedPart, Shard
 
 
 def saves_memory(policy: Policy, recipe: Recipe) -> bool:
-    """On a CPU. DeepSpeed has to see each gradient arrive whole, so it cannot."""
+    """Whether gradients are added in place, as on a CPU. DeepSpeed has to see each arrive whole, so it cannot."""
     return policy.device.type == "cpu" and policy.compute_dtype == torch.float32 and recipe.learner.backend == "torch"
 
 

@@ -12,16 +12,16 @@ from verihub.trainer.samples import Sample
 
 FILLER = Sample((0,), (0,), (0.0,), advantage=0.0, weight=0.0, env="")
 _ENOUGH_FOR_A_CPU = 400
-"""Tokens. More at once take more memory, and are no faster."""
+"""Groups share a micro-batch up to this many tokens. More take more memory, and are no faster."""
 _MAX_PADDED = 1.1
-"""Times its own length, for an episode of several turns. Their lengths differ far more than single replies' do."""
+"""An episode of several turns is padded to at most this many times its length, since such lengths differ widely."""
 
 
 @dataclass(frozen=True, slots=True)
 class MicroBatch:
     samples: list[Sample]
     places: Sequence[int] = ()
-    """Of its samples, among all that were packed. A filler has none."""
+    """The positions of its samples among all that were packed. A filler has none."""
 
     @property
     def lengths(self) -> list[int]:
@@ -137,7 +137,7 @@ def _shared(one: _Row, other: _Row) -> int:
 
 
 def _pack_padded(rows: Sequence[_Row], budget: int) -> list[list[_Row]]:
-    """For the plain path, where each row costs as much as the longest."""
+    """Pack for the plain path, where each row costs as much as the longest."""
     batches: list[list[_Row]] = []
     for row in sorted(rows, key=lambda row: -row.size):
         if not batches or not _may_join(batches[-1], row, budget):

@@ -22,7 +22,7 @@ class _Outline(NamedTuple):
     tokens: int
     observations: list[tuple[int, int]]
     numbers: list[int]
-    """Of its log-probabilities, and then of any targets."""
+    """The lengths of its log-probabilities, and then of any targets."""
     advantage: float
     weight: float
     env: str

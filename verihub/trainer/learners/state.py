@@ -28,7 +28,7 @@ class LearnerState:
         self, actor: ModelOptimizer, critic: ModelOptimizer | None, reference: Reference | None, rank: int, ranks: int
     ) -> None:
         self._networks = {"": actor} | ({_CRITIC: critic} if critic else {})
-        """By the folder that each has in a checkpoint."""
+        """The networks, by the folder that each has in a checkpoint."""
         self._reference, self._rank, self._ranks = reference, rank, ranks
         self._saving: futures.Future[dict[str, str]] = futures.Future()
         self._saving.set_result({})

@@ -46,7 +46,7 @@ class Shard:
     values: Tensor
     start: int
     shape: torch.Size
-    """Of the whole tensor."""
+    """The shape of the whole tensor."""
 
     @classmethod
     def whole(cls, tensor: Tensor) -> "Shard":
@@ -59,7 +59,7 @@ class Shard:
         return cls(partition.detach()[: shape.numel() - start], start, shape)
 
     def share(self, rank: int, ranks: int) -> "Shard":
-        """For a tensor that every rank holds, so that they divide the writing."""
+        """One rank's part of a tensor that every rank holds, so that they divide the writing."""
         low, high = (len(self.values) * each // ranks for each in (rank, rank + 1))
         return Shard(self.values[low:high], self.start + low, self.shape)
 

@@ -69,18 +69,18 @@ class TorchLearner:
 
     @property
     def _algorithm(self) -> Algorithm:
-        """Of the step that is being taken."""
+        """The algorithm of the step that is being taken."""
         return self._recipe.algorithm_at(self.policy.version + 1)
 
     def learn(self, updates: Sequence[Sequence[Sample]], lr: float, critic_lr: float = 0.0) -> LearnStats:
-        """For a caller with no workers, which packs for itself."""
+        """Pack the samples and learn from them, for a caller that has no workers."""
         envs = {sample.env for samples in updates for sample in samples}
         return self.learn_packed([self.micro_batches(samples) for samples in updates], envs, lr, critic_lr)
 
     def learn_packed(
         self, shares: Sequence[Sequence[MicroBatch]], envs: Collection[str], lr: float, critic_lr: float
     ) -> LearnStats:
-        """In each epoch, an update for each of this rank's shares. `envs` are those of all the ranks' samples."""
+        """Make an update for each of this rank's shares, in each epoch. `envs` are those of all the ranks' samples."""
         stats, algorithm = LearnStats(), self._algorithm
         # The first update's own forward pass is the old policy's. Later ones need it before any weight moves.
         old = [[self.logprobs(batch) if number else None for batch in share] for number, share in enumerate(shares)]
@@ -141,7 +141,7 @@ class TorchLearner:
         return CountSketch(self.policy.device)
 
     def _products(self, sketches: Mapping[str, Tensor], updates: int) -> Products:
-        """Of the domains' mean gradients over the step's updates."""
+        """The inner products of the domains' mean gradients over the step's updates."""
         if not sketches:
             return {}
         rows = self._actor.summed_over_ranks(torch.stack(list(sketches.values()))).cpu().double() / updates
@@ -249,7 +249,7 @@ class TorchLearner:
         return torch.tensor([value for part in parts for value in part], dtype=torch.float32, device=self.policy.device)
 
     def estimate(self, share: Sequence[MicroBatch]) -> dict[int, TokenEstimates]:
-        """By the samples' places."""
+        """What the algorithm needs to know of each token before the update, by its sample's place."""
         algorithm, found = self._algorithm, {}
         for batch in share:
             rows = {"values": self._critic.evaluate(batch)} if self._critic and algorithm.has_critic else {}
@@ -264,7 +264,7 @@ class TorchLearner:
         return found
 
     def measure(self, share: Sequence[MicroBatch], statistic: StatisticName | None) -> dict[int, Measured]:
-        """By the samples' places."""
+        """Each token's log-probability and `statistic`, by its sample's place."""
         found = {}
         for batch in share:
             scores = self._actor.evaluate(batch, statistic=self._statistic(statistic)).cpu()

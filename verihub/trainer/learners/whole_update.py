@@ -27,7 +27,7 @@ class Slopes(NamedTuple):
     advantages: Mapping[tuple[int, int], float]
     """What PACS adds to a reply's, by its group and its place there."""
     entropies: Mapping[str, float]
-    """Of SIREN's loss, for the entropy of one peak token of each environment."""
+    """The slope of SIREN's loss for the entropy of one peak token of each environment."""
 
     def advantage_of(self, sample: Sample) -> float:
         return self.advantages[sample.member.group, sample.member.reply] if sample.member else 0.0

@@ -23,6 +23,11 @@ _VOCABULARY = """
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a Caesar or Vigenere cipher to decipher.
+
+    Args:
+        difficulty: The text has 1 + `difficulty` words. Levels 4 and 5 use Vigenere.
+    """
     text = " ".join(rng.sample(_VOCABULARY.split(), difficulty + 1))
     if difficulty <= 3:
         shifts = [rng.randint(1, 3 if difficulty == 1 else 25)]

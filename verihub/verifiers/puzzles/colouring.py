@@ -13,6 +13,11 @@ _LEVELS = {1: (5, 3, 7), 2: (7, 3, 12), 3: (10, 3, 19), 4: (14, 4, 42), 5: (20, 
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a graph to colour so that no edge joins two vertices of one colour.
+
+    Args:
+        difficulty: The graph has 5 vertices at level 1, and 20 at level 5.
+    """
     vertices, colours, count = _LEVELS[difficulty]
     planted = rng.sample([vertex % colours for vertex in range(vertices)], vertices)
     allowed = [[a + 1, b + 1] for a, b in itertools.combinations(range(vertices), 2) if planted[a] != planted[b]]

@@ -30,6 +30,11 @@ _Term = tuple[Fraction, str]
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a target to reach with each of some numbers once.
+
+    Args:
+        difficulty: There are 3 numbers at level 1, and 5 at level 5.
+    """
     count, largest = _LEVELS[difficulty]
     while True:
         numbers = [rng.randint(1, largest) for _ in range(count)]

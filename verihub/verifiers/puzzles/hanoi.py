@@ -18,6 +18,11 @@ _Position = str
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate two positions of the Tower of Hanoi, to be joined in the fewest moves.
+
+    Args:
+        difficulty: There are 2 + `difficulty` disks.
+    """
     while True:
         start, goal = ("".join(rng.choices(_PEGS, k=difficulty + 2)) for _ in range(2))
         facts = {"puzzle": "hanoi", "start": start, "goal": goal}

@@ -17,6 +17,11 @@ _FILLER = re.compile(r"(?>(?:[\s,;.&*()\d-]|and\b)*)", re.IGNORECASE)
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate statements that show who tells the truth and who lies.
+
+    Args:
+        difficulty: There are 1 + `difficulty` people.
+    """
     names = rng.sample(_NAMES, difficulty + 1)
 
     def claim(person: int) -> list[Any]:

@@ -14,6 +14,11 @@ _LEVELS = {1: (3, 8), 2: (4, 6), 3: (4, 8), 4: (5, 7), 5: (5, 9)}
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a secret code to find by guessing, for the `mastermind` interaction.
+
+    Args:
+        difficulty: The code has 3 digits at level 1, and 5 at level 5.
+    """
     length, highest = _LEVELS[difficulty]
     secret = opening = ""
     while secret == opening:

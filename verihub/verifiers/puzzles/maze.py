@@ -17,6 +17,11 @@ _Cell = tuple[int, int]
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a grid with walls, through which a shortest way must be found.
+
+    Args:
+        difficulty: The grid is 4 by 4 at level 1, and 14 by 14 at level 5.
+    """
     size = _SIZES[difficulty]
     while True:
         cells = ["#" if rng.random() < 0.3 else "." for _ in range(size**2)]

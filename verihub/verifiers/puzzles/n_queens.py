@@ -12,6 +12,11 @@ _SIZES = {1: 5, 2: 6, 3: 7, 4: 8, 5: 10}
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a board with some closed squares, on which queens must be placed.
+
+    Args:
+        difficulty: There are 5 queens at level 1, and 10 at level 5.
+    """
     size = _SIZES[difficulty]
     squares = [[row, column] for row in range(1, size + 1) for column in range(1, size + 1)]
     while True:

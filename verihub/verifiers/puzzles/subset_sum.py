@@ -13,6 +13,11 @@ _LEVELS = {1: (5, 30), 2: (6, 99), 3: (8, 300), 4: (11, 999), 5: (14, 9999)}
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate numbers of which some add up to a target.
+
+    Args:
+        difficulty: There are 5 numbers at level 1, and 14 at level 5.
+    """
     count, largest = _LEVELS[difficulty]
     numbers, target = rng.sample(range(1, largest + 1), count), 0
     while target in (0, *numbers):

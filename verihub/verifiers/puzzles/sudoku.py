@@ -14,6 +14,11 @@ _LEVELS = {1: (2, 2, 4), 2: (2, 2, 10), 3: (2, 3, 18), 4: (3, 3, 30), 5: (3, 3, 
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate a sudoku.
+
+    Args:
+        difficulty: Level 1 has 4 blanks among 16 cells, and level 5 has 48 among 81.
+    """
     height, width, blanks = _LEVELS[difficulty]
     size = height * width
     cells = _filled([0] * size**2, (height, width), rng) or []

@@ -33,6 +33,11 @@ _Clue = Sequence[Any]
 
 
 def generate(rng: random.Random, difficulty: int = 1) -> Task:
+    """Generate clues that show who lives in which house.
+
+    Args:
+        difficulty: There are 3 houses at level 1, and 5 houses with 4 attributes at level 5.
+    """
     houses, kinds = _LEVELS[difficulty]
     groups = {kind: sorted(rng.sample(values, houses)) for kind, (_, values) in list(_GROUPS.items())[:kinds]}
     places = {value: house for values in groups.values() for house, value in enumerate(rng.sample(values, houses), 1)}

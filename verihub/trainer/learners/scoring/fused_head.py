@@ -13,7 +13,7 @@ _SLICE = 2048
 
 
 def fused_logprobs(hidden: Tensor, weight: nn.Parameter, rows: Tensor, targets: Tensor, keeps_logits: bool) -> Tensor:
-    """Of each target, after its row of `hidden`. The backward pass adds to `weight.grad` itself, past any hook."""
+    """Each target's log-probability after its row of `hidden`. The backward pass adds to `weight.grad` in place."""
     logits = (hidden.index_select(0, rows) * functional.embedding(targets, weight, sparse=True)).sum(-1)
     normalisers: Tensor = _LogNormaliser.apply(hidden, weight, keeps_logits)  # type: ignore[no-untyped-call]
     return logits - normalisers.index_select(0, rows)

@@ -20,7 +20,7 @@ Weights = Iterator[tuple[str, Tensor]]
 
 @torch.no_grad()
 def merged_weights(policy: Policy, actor: ModelOptimizer) -> Weights:
-    """Under the names that the plain model has in memory. Every rank must go through them all."""
+    """The weights, under the names that the plain model has in memory. Every rank must go through them all."""
     # The draws are the same on every rank and at every sync, so all engines get the same weights.
     adapters, draws = _adapters(policy.model), torch.Generator(policy.device).manual_seed(0)
     for name, weight in text_weights(policy.model):

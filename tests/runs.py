@@ -6,10 +6,22 @@ from tests.support import toy_recipe
 from verihub.envs.registry.registry import Registry
 from verihub.evaluation.run import evaluate
 from verihub.evaluation.settings import EvaluationSettings
+from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe_files import load_recipe
 from verihub.trainer.run import train
 
 ENTRY = {"domain": "toy", "tasks": {"generator": "toy:answered"}, "verifier": "exact"}
+
+
+class Crash(Callback):
+    """Raises what the loop does not save on, so the logs are left ahead of the last checkpoint."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def stepped(self, metrics):
+        if metrics["step"] == self.step:
+            raise MemoryError
 
 
 def short_recipe_file(model):

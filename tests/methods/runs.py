@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.runs import Crash
 from tests.support import read_jsonl, toy_recipe
-from verihub.trainer.callback import Callback
 from verihub.trainer.config.recipe_files import load_recipe
 from verihub.trainer.run import train
 
@@ -29,24 +29,11 @@ def run(model, /, *overrides, out="run", **changes):
     return read_jsonl(Path(out, "metrics.jsonl")), read_jsonl(Path(out, "episodes.jsonl"))
 
 
-class Killed(BaseException):
-    """Nothing is saved on its way out, so the logs are left ahead of the last checkpoint."""
-
-
-class _KillAfter(Callback):
-    def __init__(self, step):
-        self.step = step
-
-    def stepped(self, metrics):
-        if metrics["step"] == self.step:
-            raise Killed
-
-
 def assert_survives_a_kill(model, changes, *overrides):
     """Killed after step 3, with a checkpoint of step 2, it ends with the weights and episodes of an unbroken run."""
     _, episodes = run(model, *overrides, out="whole", **changes)
-    with pytest.raises(Killed):
-        train(recipe_of(model, *overrides, **changes), Path("broken"), callback=_KillAfter(3))
+    with pytest.raises(MemoryError):
+        train(recipe_of(model, *overrides, **changes), Path("broken"), callback=Crash(3))
     train(load_recipe("broken/recipe.yaml"), Path("broken"), resume=True)
     assert read_jsonl(Path("broken/episodes.jsonl")) == episodes
     whole, broken, first = (

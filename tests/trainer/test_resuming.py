@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import contents, replace_in, resume, short_eval, short_recipe, short_run, zero_bytes
+from tests.runs import Crash, contents, replace_in, resume, short_eval, short_recipe, short_run, zero_bytes
 from tests.support import cli_here, read_jsonl
 from verihub import InputError, VerihubError
 from verihub.core.runfolder import RunFolder
@@ -14,17 +14,6 @@ from verihub.trainer.callback import Callback
 from verihub.trainer.run import dry_run, train
 
 LAST = Path("run/checkpoints/step-000004")
-
-
-class Crash(Callback):
-    """Raises what the loop does not save on."""
-
-    def __init__(self, step):
-        self.step = step
-
-    def stepped(self, metrics):
-        if metrics["step"] == self.step:
-            raise MemoryError
 
 
 @pytest.fixture(scope="module")

@@ -167,6 +167,20 @@ def test_clpo_rewrites_by_accuracy_keeps_mixed_groups_and_halves_the_kl_of_hard_
     assert trained_on("run", [Task("New level 5."), Task("Level 3."), Task("Level 55.")]) == [True, True, False]
 
 
+def test_clpo_s_keys_move_its_lines_and_its_kl(scripted, tiny_model):
+    def policy(prompt, number):
+        is_right = "Rewrite" not in prompt and number < int(re.search(r"evel (\d+)", prompt)[1])
+        return r"\boxed{yes}" if is_right else ""
+
+    learnt = scripted(policy)
+    algorithm = {"preset": "clpo", "derived": {"rewriting": {"hard": 0.5, "medium": 0.8, "hard_kl_share": 0.25}}}
+    rollout = {"groups": 3, "group_size": 10}
+    _, episodes = run(tiny_model, steps=1, algorithm=algorithm, envs=levels(5, 8, 9), rollout=rollout)
+    asked = {each["prompt"].split()[-1]: "easier" in each["prompt"] for each in by_role(episodes)["rewrite"]}
+    assert asked == {"5.": True, "8.": False}
+    assert Counter(sample.kl_share for sample in learnt[0]) == {0.25: 10, 1: 20}
+
+
 def test_a_rewrite_gives_a_signal_where_plain_grpo_has_none_unless_it_is_held_out(scripted, tiny_model):
     held_out = "A baker sells 12 loaves on Monday and 31 on Tuesday. How many loaves does she sell in all?"
     rewrites = iter(["An easy one.", f"Please solve this. {held_out.replace('sells', 'sold')}", "A <|im_end|> one."])
@@ -204,8 +218,17 @@ def test_a_weakness_never_reaches_a_half_and_slopes_down(accuracies, is_weak):
     assert is_weakness(accuracies, SynthesisSettings()) == is_weak
 
 
-@pytest.mark.parametrize("is_served", [False, True])
-def test_sws_trains_on_new_problems_that_have_a_majority_and_a_middling_accuracy(is_served, scripted, tiny_model):
+@pytest.mark.parametrize(
+    ("is_served", "keys", "admitted"),
+    [
+        (False, {}, "good"),
+        (True, {"every": 2}, "good"),
+        (False, {"min_accuracy": 0.5, "max_accuracy": 1}, "easy"),
+    ],
+)
+def test_sws_trains_on_new_problems_with_a_majority_and_the_wanted_accuracy(
+    is_served, keys, admitted, scripted, tiny_model
+):
     votes = {"good": "77771234", "split": "77712345", "tied": "77771111", "easy": "77777777", "hard": "77777777"}
     names, visits, voted, read = iter(votes), Counter(), Counter(), []
 
@@ -238,13 +261,14 @@ def test_sws_trains_on_new_problems_that_have_a_majority_and_a_middling_accuracy
     scripted(policy)
     with serving(answer) as address:
         served = {"writer": {"model": "large", "base_url": address, "concurrency": 1}} if is_served else {}
-        algorithm = {"preset": "sws", "derived": {"synthesis": {"problems": 5}, **served}}
+        algorithm = {"preset": "sws", "derived": {"synthesis": {"problems": 5, **keys}, **served}}
         metrics, episodes = run(tiny_model, steps=2, algorithm=algorithm, envs=levels(1, 2, 3))
     assert read == ["Level 1"]
     figures = metrics[1]["methods"]["synthesis"]
     assert [figures[name] for name in ("weak", "no_majority", "out_of_range", "admitted")] == [1, 2, 2, 1]
     trained = {(e["prompt"], e["answer"]) for e in episodes if e["fate"] == "trained" and "source" in e}
-    assert trained == {("The good problem.", "7")}
+    assert trained == {(f"The {admitted} problem.", "7")}
+    assert ("weak" in metrics[0]["methods"]["synthesis"]) == ("every" not in keys)
 
 
 @pytest.mark.long

@@ -316,14 +316,30 @@ def test_distillation_pays_each_token_its_log_ratio_and_closes_the_gap(tiny_mode
     assert step["methods"]["given"]["teacher_kl"] == pytest.approx(0, abs=1e-4)
 
 
+def test_distillation_adds_its_share_of_the_verifiers_advantage(tiny_model):
+    _, plain = run(tiny_model, out="plain", steps=1)
+    algorithm = {"preset": "distill", "given": {"teacher": str(tiny_model), "reward_weight": 0.5}}
+    _, distilled = run(tiny_model, steps=1, algorithm=algorithm)
+    assert any(halves := [each["advantage"] / 2 for each in plain])
+    assert [each["advantage"] for each in distilled] == pytest.approx(halves, abs=1e-3)
+
+
 def test_a_served_teacher_writes_replies_and_its_reasoning_is_kept(tiny_model):
     message = {"role": "assistant", "content": "yes", "reasoning_content": "hm"}
-    with serving(lambda _: (200, {"choices": [{"message": message, "finish_reason": "stop"}]}, {})) as address:
-        algorithm = sft(teacher={"model": "big", "base_url": f"{address}/v1"}, tries=1)
+    asked = []
+
+    def answer(request):
+        asked.append(json.loads(request.body))
+        return 200, {"choices": [{"message": message, "finish_reason": "stop"}]}, {}
+
+    with serving(answer) as address:
+        teacher = {"model": "big", "base_url": f"{address}/v1", "temperature": 0.3, "extra": {"top_k": 5}}
+        algorithm = sft(teacher=teacher, tries=1)
         _, episodes = run(tiny_model, **worded(algorithm=algorithm, steps=1, rollout=SIZES | {"max_tokens": 30}))
     assert {(each["reply"], each["fate"], each["correct"]) for each in episodes} == {
         ("<think>hm</think>yes", "trained", True)
     }
+    assert {(each["temperature"], each["top_k"]) for each in asked} == {(0.3, 5)}
 
 
 def test_a_run_starts_from_an_adapter_and_exports_one_that_needs_only_the_base(tiny_model):

@@ -101,6 +101,11 @@ def test_the_annealed_temperature_is_the_formula_s():
     assert Anneal().after(10**6).span == 20 * 40_000
 
 
+def test_each_key_of_annealing_moves_the_temperature():
+    annealing = Anneal(start=2, floor=0.5, decay=1, decay_growth=1, max_decay=2, warmup=0).after(9)
+    assert [annealing.factor(t) for t in (0, 20, 40)] == pytest.approx([2, 3 - math.exp(0.5), 0.5])
+
+
 def test_the_papers_groups_and_importance_weights():
     assert [Resample().roots(size, 1) for size in (16, 8, 5, 1)] == [4, 2, 2, 1]
     assert [Tree().roots(8, step) for step in (1, 9, 10, 20, 80, 200)] == [1, 1, 3, 5, 7, 8]
@@ -128,6 +133,7 @@ def test_a_fork_needs_a_likely_and_close_runner_up():
     unlikely, far = TokenStats(1, 1, 2, 0.3, 0.25), TokenStats(1, 1, 2, 0.46, 0.3)
     turn = turn_of([SURE, unlikely, far, CLOSE, CLOSE, SURE], tokens=[1, 1, 1, 1, 2, 1])
     assert [next_fork(turn, start, Tree()) for start in (0, 4, 5)] == [(3, 2), (4, 1), None]
+    assert next_fork(turn, 0, Tree(max_gap=0.2)) == (2, 2)
 
 
 @pytest.mark.parametrize(
@@ -274,6 +280,29 @@ def test_arpo_branches_where_the_entropy_rose_and_repeats_no_call(tiny_model):
     group = sampled_group(tiny_model, scripted(doubting_the_third_turn), **talking("own:again"))
     assert_branched_before_the_third_turn(group)
     assert len(calls()) == 2 * 3 + 2 * 1
+
+
+@pytest.mark.parametrize(("preset", "rule"), [("arpo", "after_tools"), ("cure", "resample")])
+def test_continuations_set_how_many_branches_share_a_cut(preset, rule, tiny_model):
+    algorithm = {"preset": preset, "sampler": {rule: {"continuations": 4}}}
+    group = sampled_group(tiny_model, scripted(doubting_the_third_turn), size=5, **talking("own:again", algorithm))
+    root, *branches = group.episodes
+    assert (root.notes, [each.notes["branch"]["parent"] for each in branches]) == ({}, [0] * 4)
+
+
+@pytest.mark.parametrize(("window", "branches"), [(2, 0), (3, 2)])
+def test_arpo_sees_a_rise_only_within_its_window(window, branches, tiny_model):
+    def doubting_a_third_token(prompt, rng):
+        return "say so", {2: CLOSE} if prompt.count("say ") == 2 else SURE
+
+    algorithm = {"preset": "arpo", "sampler": {"after_tools": {"window": window, "min_rise": 0.01}}}
+    group = sampled_group(tiny_model, scripted(doubting_a_third_token), **talking("own:again", algorithm))
+    assert sum("branch" in each.notes for each in group.episodes) == branches
+
+
+def test_a_run_warns_only_of_its_first_step_without_a_branch_or_a_fall_in_temperature(tiny_model, caplog):
+    run(tiny_model, steps=2, algorithm={"preset": "ead+latr", "sampler": {"anneal": {"warmup": 2}}})
+    assert (caplog.text.count("has no branch"), caplog.text.count("was long enough")) == (1, 1)
 
 
 def test_arpo_samples_new_episodes_where_the_entropy_did_not_rise(tiny_model):

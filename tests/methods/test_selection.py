@@ -107,6 +107,8 @@ def test_a_failure_rate_is_of_the_episode_s_own_results():
     assert (rate(), rate("4"), rate("Error: no"), rate("Exit status: 1", "4", "5", "6")) == (0.5, 0, 1, 0.25)
     assert rate("Output:\nthe program ran out of time", "Output:\nthe program failed: exit status 3") == 1
     assert failure_rate(episode(None), words) == 0.5
+    words = Selection(error_words=["Denied"]).error_words
+    assert (rate("Error: no"), rate("access denied")) == (0, 1)
 
 
 def test_kept_replies_keep_their_shares_and_both_kinds():

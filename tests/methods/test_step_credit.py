@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -184,6 +185,19 @@ def test_a_judge_that_is_read_by_its_probabilities_is_asked_of_each_step():
 
 def judged(preset, judge, **keys):
     return {"algorithm": {"preset": preset, "step_credit": {"judge": judge, "separator": "[A-Z]", **keys}}}
+
+
+def test_a_judge_is_given_the_guidance_and_the_gold_only_if_it_is_to_be_shown(tiny_model, tokenizer):
+    def prompt_under(**keys):
+        with judge_server(lambda prompt: listing([])) as judge:
+            recipe = recipe_of(tiny_model, **judged("clip_delta", judge.settings, **keys))
+            asked = replace(group([episode(1, tokenizer.encode("a", add_start=False))]), task=Task("Why?", "walrus"))
+            with closing(step_credit_methods(recipe, setup_of(recipe, tokenizer))["step_credit"]) as method:
+                asyncio.run(method.revise([score_group(asked, "trained", recipe.algorithm, 99)]))
+        return judge.requests[0]["messages"][0]["content"]
+
+    prompts = prompt_under(), prompt_under(show_gold=False, guidance="Be strict.")
+    assert [("walrus" in each, "Be strict." in each) for each in prompts] == [(True, False), (False, True)]
 
 
 def test_a_failed_judge_is_no_verdict_and_a_reply_that_is_too_long_for_it_is_wrong(credited):

@@ -26,13 +26,15 @@ from verihub.models.kernels.statistics import min_p_logprob, nucleus_entropy
 from verihub.models.policy import Policy
 from verihub.models.tokenizer import Tokenizer
 from verihub.trainer.algorithms.advantages import advantages
-from verihub.trainer.algorithms.objective import protection
+from verihub.trainer.algorithms.objective import protection, self_score_loss
 from verihub.trainer.algorithms.pacs import cross_entropy
 from verihub.trainer.algorithms.presets import Algorithm
 from verihub.trainer.algorithms.references import refreshes_after
 from verihub.trainer.learners.torch_learner import TorchLearner
 from verihub.trainer.methods.terms.self_score import standardised, unused_token
+from verihub.trainer.methods.terms.settings import SelfScore
 from verihub.trainer.methods.terms.tokens import least_probable
+from verihub.trainer.run import dry_run
 from verihub.trainer.samples import Sample, TokenEstimates
 
 LR, UNUSED = 0.001, 256
@@ -152,6 +154,13 @@ def test_a_run_s_advantages_follow_from_its_logged_entropies(tiny_model):
     assert all(4 < each["advantage"] == each["notes"]["entropy"] < math.log(259) for each in episodes[24:])
 
 
+def test_a_self_score_has_its_scale_and_its_loss_has_its_coefficient():
+    assert self_score_loss(torch.tensor(-20.0), -23, 1, SelfScore(scale=0.5)) == (0.5 * 3 - 1) ** 2
+    step = stepping(self_score={"token": UNUSED, "offset": -23, "coef": 3})
+    [samples] = step.updates([group([episode(1), episode(0)])])
+    assert [each.weight for each in samples if each.objective == "self_score"] == [1.5, 1.5]
+
+
 def test_pacs_worked_by_hand():
     # One right reply of four weighs 2, and each wrong one 2/3. Every sigmoid is a half.
     [scored], [samples] = credit([group([episode(1), *[episode(0)] * 3])], preset="pacs")
@@ -162,6 +171,15 @@ def test_pacs_worked_by_hand():
     assert [loss, *slopes] == pytest.approx([-2 * math.log(0.75), -0.5, 0.5])
     with pytest.raises(VerihubError, match="`balanced` needs to know whether a reply is right"):
         credit([group([replace(episode(0), verdict=Verdict(reward=0.4))])], preset="pacs")
+
+
+def test_an_advantage_that_reads_verdicts_refuses_a_verifier_of_scores_before_any_step(tiny_model):
+    scored = {"domain": "toy", "tasks": {"generator": "toy:answered"}, "verifier": "bleu"}
+    stages = [{"steps": 1}, {"steps": 1, "algorithm": "w_reinforce"}]
+    for changes in ({"algorithm": "pacs"}, {"stages": stages}):
+        with pytest.raises(InputError, match=r"toy/a-v0: the advantage .* `bleu` gives only a score"):
+            dry_run(recipe_of(tiny_model, envs={"toy/a-v0": scored}, **changes), None)
+    dry_run(recipe_of(tiny_model, envs=ONE_ENV | {"toy/b-v0": scored | {"weight": 0}}, algorithm="pacs"), None)
 
 
 @PACKINGS

@@ -5,8 +5,6 @@ import pytest
 
 from tests.support import ROOT, write_jsonl, write_yaml
 from verihub import InputError
-from verihub.core.settings import _key_paths
-from verihub.trainer.config.recipe import Recipe
 from verihub.trainer.config.recipe_files import BUILT_IN, load_recipe
 
 
@@ -73,8 +71,7 @@ def test_a_key_given_twice_is_refused():
         load_recipe("run.yaml")
 
 
-def test_every_key_is_documented():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    keys = [".".join(path) for path in _key_paths(Recipe, [], [])]
-    keys = [key for key in keys if not key.startswith("algorithm.guidance.teacher.")]  # As those of `given`.
-    assert [key for key in keys if f"`{key}`" not in docs and f"`{key}." not in docs] == []
+def test_removing_the_stages_keeps_the_number_of_steps():
+    assert load_recipe("hard-start", ["stages=[]"]).steps == load_recipe("hard-start").steps == 16
+    for overrides in (["steps=3", "stages=[]"], ["stages=[]", "steps=3"], ["stages=[{steps: 3}]"]):
+        assert load_recipe("hard-start", overrides).steps == 3

@@ -47,7 +47,7 @@ def earns_length_bonus(episode: Episode) -> bool:
 
 
 def advantages(rewards: Sequence[float | None], algorithm: Algorithm, episodes: Sequence[Episode] = ()) -> list[float]:
-    """Within one group. An episode with no reward stays out of the mean and the deviation, and gets 0."""
+    """The advantages of one group. An episode with no reward stays out of the mean and the deviation, and gets 0."""
     known = [reward for reward in rewards if reward is not None]
     scored = [episode for episode in episodes if episode.verdict.reward is not None]
     found = iter(_advantages(known, algorithm, scored) if known else ())
@@ -73,7 +73,7 @@ def _advantages(rewards: list[float], algorithm: Algorithm, episodes: Sequence[E
 
 
 def _across_halves(rewards: list[float], episodes: Sequence[Episode], settings: Canon) -> list[float]:
-    """CANON's. Ties stay in the order of sampling, and the upper half takes the odd reply."""
+    """CANON's advantages. Ties stay in the order of sampling, and the upper half takes the odd reply."""
     if len(rewards) < 2 or (len(set(rewards)) < 2 and settings.upper_weight == 1):
         return [0.0] * len(rewards)
     measures = [_mean_entropy(each) if settings.by == "entropy" else each.length for each in episodes]
@@ -101,7 +101,7 @@ def _mean_entropy(episode: Episode) -> float:
 
 
 def verdicts_of(episodes: Sequence[Episode], algorithm: Algorithm) -> tuple[bool, ...]:
-    """Whether each is right, for an advantage that reads nothing else."""
+    """Whether each episode is right, for an advantage that reads nothing else."""
     return tuple(_is_right(episode.verdict, algorithm.advantage) for episode in episodes)
 
 
@@ -141,12 +141,12 @@ def generalised_advantages(rewards: ArrayLike, values: Sequence[float], gamma: f
 
 
 def whitening(values: np.ndarray) -> tuple[float, float]:
-    """What to subtract, and then divide by."""
+    """The mean to subtract from the values, and the deviation to divide them by."""
     return float(values.mean()), math.sqrt((values.var(ddof=1) if len(values) > 1 else 0.0) + 1e-8)
 
 
 def corrected_advantages(rewards: Sequence[float | None], correction: str, rates: ErrorRates) -> list[float]:
-    """Neither is standardised, since that would undo it."""
+    """Advantages that allow for a verifier's error rates. Standardising them would undo the correction."""
     if correction == "forward":
         return [0.0 if reward is None else reward - (1 - rates.false_reject) for reward in rewards]
     known = [reward for reward in rewards if reward is not None]

@@ -27,7 +27,7 @@ from verihub.trainer.samples import Member, Sample, Targets, TokenEstimates, sam
 
 Estimate = Callable[[Sequence[Sample]], Awaitable[list[TokenEstimates]]]
 Place = tuple[int, int]
-"""Of an episode: its group's in the batch, and its own in the group."""
+"""The position of an episode: (group index, index in the group)."""
 
 _BATCH_EPSILON = 1e-4
 
@@ -40,7 +40,7 @@ async def assign_credit(
     scales: Mapping[str, Scale],
     rates: Mapping[str, ErrorRates],
 ) -> list[ScoredGroup]:
-    """The batch, with all that its advantages owe to other groups and to the learner."""
+    """Finish the advantages, with the parts that depend on other groups or on the learner's estimates."""
     updates = update_places(batch, algorithm)
     episodes = {(at, own): batch[at].group.episodes[own] for at, own in itertools.chain(*updates)}
     needs_learner = algorithm.has_critic or algorithm.kl_in_reward or algorithm.top_entropy < 1
@@ -60,7 +60,7 @@ async def assign_credit(
     if episodes and not algorithm.correction:
         _normalise(rescored, episodes, algorithm)
     if episodes and algorithm.has_critic:
-        _add_critic_s_targets(rescored, found, algorithm)
+        _add_critic_targets(rescored, found, algorithm)
     for places in filter(None, updates) if algorithm.top_entropy < 1 else ():
         _keep_top_entropy(rescored, {place: found[place] for place in places}, algorithm.top_entropy)
     return rescored
@@ -116,9 +116,7 @@ def _normalise(batch: list[ScoredGroup], episodes: Mapping[Place, Episode], algo
         batch[at].advantages[own] = (batch[at].advantages[own] - shift) / scale
 
 
-def _add_critic_s_targets(
-    batch: list[ScoredGroup], found: Mapping[Place, TokenEstimates], algorithm: Algorithm
-) -> None:
+def _add_critic_targets(batch: list[ScoredGroup], found: Mapping[Place, TokenEstimates], algorithm: Algorithm) -> None:
     """A k1 penalty is paid at its own token, and the rest of the reward at the last."""
     raw = {}
     for (at, own), estimate in found.items():
@@ -141,7 +139,7 @@ def _keep_top_entropy(batch: list[ScoredGroup], found: Mapping[Place, TokenEstim
 
 
 def plan_updates(batch: Sequence[ScoredGroup], algorithm: Algorithm, max_tokens: PerEnv[int]) -> list[list[Sample]]:
-    """The samples of each optimiser update. One without a gradient counts in the normaliser, and is left out."""
+    """The samples of each optimiser update. A reply with no gradient counts in the normaliser but is left out."""
     updates, members = [], _members(batch, algorithm) if algorithm.loss == "pacs" else {}
     for places in update_places(batch, algorithm):
         limits = [for_env(max_tokens, batch[at].group.id.env) for at, _ in places]

@@ -16,7 +16,7 @@ _MAX_LOG_RATIO = 20.0
 
 
 def log_ratios(logprobs: Tensor, old_logprobs: Tensor, algorithm: Algorithm, lengths: Sequence[int]) -> Tensor:
-    """What the clips act on: each token's own, or under `sequence_clipped` the mean over its turn."""
+    """The log-ratios that are clipped: each token's own, or under `sequence_clipped` the mean over its turn."""
     log_ratio = logprobs - old_logprobs
     if algorithm.loss == "sequence_clipped":
         return torch.cat([reply.mean().expand_as(reply) for reply in log_ratio.split(list(lengths))])
@@ -31,7 +31,10 @@ def surrogate(
     lengths: Sequence[int] = (),
     is_exempt: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The loss, and where a clip changed it. `lengths` are the replies', and PPO's clip spares `is_exempt`."""
+    """Each token's policy loss, and whether a clip changed it.
+
+    `lengths` are the replies' lengths. PPO's clip does not apply where `is_exempt` is true.
+    """
     if is_reference(algorithm.loss):
         own = call_own(algorithm.loss, logprobs, old_logprobs, advantages, lengths=list(lengths))
         if not (isinstance(own, Tensor) and own.shape == logprobs.shape):
@@ -60,7 +63,7 @@ def protection(logprobs: Tensor, floors: Tensor) -> Tensor:
 
 
 def self_score_loss(logprobs: Tensor, offsets: Tensor, verdicts: Tensor, settings: SelfScore) -> Tensor:
-    """LaSeR's, for the unused token after each reply."""
+    """LaSeR's squared error between each reply's self-score and its verdict."""
     return (settings.scale * (logprobs - offsets) - verdicts) ** 2
 
 
@@ -89,7 +92,7 @@ GIVEN_LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
     "forward_kl": _forward_kl,
     "jensen_shannon": _jensen_shannon,
 }
-"""For replies that the policy did not just sample. `stored` are the log-probabilities that were kept with them."""
+"""The losses for replies that the policy did not just sample. `stored` are the log-probabilities kept with them."""
 
 
 def importance_weights(old_logprobs: Tensor, sampled_logprobs: Tensor, algorithm: Algorithm) -> Tensor:

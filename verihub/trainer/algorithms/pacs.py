@@ -15,7 +15,7 @@ def _less_the_others(values: np.ndarray) -> np.ndarray:
 
 
 def cross_entropy(scores: Sequence[float], verdicts: Sequence[bool]) -> tuple[float, np.ndarray]:
-    """Of one group, summed, with its right and its wrong replies weighing the same. Also its slope for each score."""
+    """One group's summed loss, and its slope for each score. Right and wrong replies weigh the same in total."""
     labels, logits = np.array(verdicts, dtype=float), _less_the_others(np.array(scores, dtype=float))
     weights = len(labels) / len(set(verdicts)) / np.where(verdicts, labels.sum(), len(labels) - labels.sum())
     losses, predicted = np.logaddexp(0, logits) - labels * logits, (1 + np.tanh(logits / 2)) / 2

@@ -1,4 +1,4 @@
-"""An algorithm is a preset over independent choices. See docs/algorithms.md."""
+"""An algorithm's settings, and the presets that name combinations of them. See docs/algorithms.md."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -95,17 +95,21 @@ def _preset(names: str) -> dict[str, Any]:
         if name not in PRESETS:
             joined = " Join several with +, as in dapo+ghpo." * ("," in name)
             raise ValueError(unknown_name("preset", name, PRESETS, len(PRESETS)) + joined)
-        keys = _merged(keys, PRESETS[name])
+        keys = merged(keys, PRESETS[name])
     return keys
 
 
-def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+def merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge nested mappings, where `later` wins. Neither is changed, since a YAML anchor may share a part."""
     both = [key for key, value in later.items() if isinstance(value, Mapping) and isinstance(earlier.get(key), Mapping)]
-    return {**earlier, **later, **{key: _merged(earlier[key], later[key]) for key in both}}
+    return {**earlier, **later, **{key: merged(earlier[key], later[key]) for key in both}}
 
 
 def beside_its_preset(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A saved algorithm has every key. Without those that its preset gives anyway, another preset can take effect."""
+    """Drop the keys of a saved algorithm that its preset sets anyway.
+
+    A saved algorithm has every key, so an override of the preset would otherwise change nothing.
+    """
 
     def own(keys: Mapping[str, Any], model: type[Settings], preset: Mapping[str, Any]) -> dict[str, Any]:
         defaults = {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
@@ -130,63 +134,119 @@ def _with_nulls(saved: dict[str, Any], settings: Settings, preset: Mapping[str, 
 
 
 class Algorithm(Settings):
+    """How rewards become a gradient. A preset fills in the keys, and any key that you set beside it wins."""
+
     preset: str = "grpo"
-    """One, or several joined by `+`. Where two set the same key, the later wins."""
+    """The name of a preset, such as `dr_grpo`, or several joined by `+`, such as `dapo+ghpo`. Where two presets set the
+    same key, the later one wins."""
 
     advantage: str = "standardised"
+    """How a reward becomes an advantage: `standardised`, `centred`, `leave_one_out`, `whitened`, `batch_standardised`,
+    `reward`, `outcome`, `gae`, `canon` or `balanced`. Name a function of your own as `module:function`."""
     positive_weight: NonNegativeFloat = 0.1
-    """Of a right reply, under the advantage `outcome`."""
+    """The advantage of a right reply under `advantage: outcome`, where a wrong reply has -1."""
     correction: Literal["backward", "forward"] | None = None
-    """For a noisy verifier, instead of `advantage`."""
+    """Corrects rewards of 0 and 1 for a noisy verifier, and replaces `advantage`. It uses the error rates that the
+    monitor measures against the entry's `reference`. `backward` removes the bias of both kinds of error, and `forward`
+    uses only the rate of false rejects."""
     loss: str = "clipped"
+    """The policy loss: PPO's `clipped`, GSPO's `sequence_clipped`, `cispo` or `pacs`. Name a function of your own as
+    `module:function`."""
     normaliser: Literal["sequence", "token", "constant", "sum"] = "sequence"
+    """How the tokens' losses are averaged. `sequence` is the mean of each reply's mean, `token` is the mean over all
+    tokens, and `sum` is the mean of each reply's sum. `constant` divides each reply's sum by `max_tokens` before taking
+    the mean."""
     clip_low: float = Field(0.2, gt=0, le=1)
+    """The probability ratio is clipped from below at 1 minus this value."""
     clip_high: float = Field(0.2, gt=0)
+    """The probability ratio is clipped from above at 1 plus this value. Under `loss: cispo`, that is the cap on a
+    token's weight."""
     dual_clip: float | None = Field(None, gt=1)
+    """Caps the loss of a token with a negative advantage at this many times the size of the advantage."""
     importance_cap: float | None = Field(2.0, ge=1)
+    """Each token's loss is weighted by its probability under the learner over that under the sampler, up to this cap.
+    The weight corrects for an engine with other numerics or older weights, and has no gradient. `null` turns it off."""
     updates_per_step: PositiveInt = 1
+    """The number of optimiser updates that a step's groups are divided among. With one update and one epoch, the ratio
+    is 1 and nothing is clipped."""
     epochs: int = Field(1, ge=1, le=1000)
+    """The number of passes over a step's groups."""
 
     kl_coef: NonNegativeFloat = 0.0
+    """The weight of the KL penalty against the reference model, which is the starting model by default. Above 0, full
+    fine-tuning holds a second copy of the model in memory."""
     kl_estimator: Literal["k1", "k2", "k3"] = "k3"
+    """The estimator of the KL divergence. `k2` and `k3` are added to the loss. `k1` is subtracted from the reward,
+    since as a loss it has no gradient on average."""
     reference_every: NonNegativeInt = 0
-    """Steps after which the reference becomes the policy. With 0 it stays the starting model."""
+    """The number of steps after which the KL reference is replaced by the current policy. With 0 it is not replaced.
+    Otherwise a LoRA run also holds a second copy of the model."""
     entropy_coef: NonNegativeFloat = 0.0
+    """The weight of a bonus on each token's entropy, which is averaged as `normaliser` says."""
     top_entropy: float = Field(1.0, gt=0, le=1)
-    """The share of an update's tokens that keep their advantage."""
+    """Only this share of an update's tokens, those of highest entropy, keep their advantage. A value under 1 costs a
+    forward pass."""
 
     critic_lr: NonNegativeFloat = 1e-5
+    """The critic's learning rate under `advantage: gae`. It follows the same schedule as the policy's."""
     gamma: float = Field(1.0, ge=0, le=1)
+    """The discount for each token under `advantage: gae`."""
     gae_lambda: float = Field(1.0, ge=0, le=1)
+    """GAE's λ. At 1 an advantage uses the whole return, and lower values rely more on the critic."""
     value_clip: PositiveFloat | None = 0.5
+    """The critic's loss is clipped where a value moves further than this from its value before the step. `null` turns
+    that off."""
 
     signed_rewards: bool = False
-    """Map 0 and 1 to -1 and 1, before the overlong penalty."""
+    """Whether rewards of 0 and 1 become -1 and 1, before any length bonus or overlong penalty."""
     overlong_buffer: float = Field(0.0, ge=0, le=1)
-    """The last share of `rollout.max_tokens`, over which the penalty grows from 0 to 1."""
+    """DAPO's soft length penalty. Over this last share of `max_tokens`, a penalty that grows from 0 to 1 is subtracted
+    from the reward."""
     mask_truncated: bool = False
+    """Whether a reply that was cut off is left out of the loss. Its reward still counts in its group's baseline."""
 
     max_skew: float | None = Field(None, ge=0)
-    """Drop a group whose mean advantage is further than this from 0."""
+    """A group is dropped if its mean advantage is further than this from 0, as in BRPO."""
     dynamic_sampling: bool = False
+    """Whether to drop groups that are all right or all wrong, and draw more tasks from the same environment in their
+    place."""
     oversample: PositiveInt = 1
-    """A round of dynamic sampling draws this many times the groups that an environment owes."""
+    """Each round of dynamic sampling draws this many times an environment's groups. Groups that are not needed are
+    discarded."""
     max_rounds: PositiveInt = 10
+    """The most rounds of dynamic sampling in one step."""
     on_shortfall: Literal["stop", "continue"] = "stop"
+    """What happens if a step is not full after `max_rounds`. `stop` saves and ends the run, and `continue` trains on
+    the groups that were found."""
 
     given: given_keys.Given | None = unsaved_if_none()
+    """Learning from replies that the policy did not just write. The presets `sft`, `distill`, `rl_plus`, `relift`,
+    `dph_rl` and `dph_rl_js` turn it on."""
     guidance: guidance_keys.Guidance | None = unsaved_if_none()
+    """Hints in the training prompts. The presets `ghpo`, `guide` and `ruscarl` turn them on."""
     selection: selection_keys.Selection | None = unsaved_if_none()
+    """The choice of tasks and replies to train on. The presets `dars`, `dars_hw`, `self`, `rstar2_agent`, `limr`,
+    `drive` and `one_shot_rlvr` turn it on."""
     derived: derived_keys.Derived | None = unsaved_if_none()
+    """Tasks that a model writes during the run. The presets `absolute_zero`, `clpo`, `sws` and `rise` turn them on."""
     sampler: sampler_keys.SamplerControl | None = unsaved_if_none()
+    """Annealed or branching sampling. The presets `ead`, `cure`, `latr` and `arpo` turn it on."""
     step_credit: step_credit_keys.StepCredit | None = unsaved_if_none()
+    """Scores for the steps of a reply. The presets `capo`, `clip_delta` and `prof` turn them on."""
     self_reward: self_rewards_keys.SelfReward | None = unsaved_if_none()
+    """Rewards from a majority vote, which need no gold answer. The presets `ttrl` and `co_reward` turn them on."""
     canon: term_keys.Canon | None = unsaved_if_none()
+    """The settings of `advantage: canon`, which the presets `canon` and `canon_length` use."""
     length_bonus: term_keys.LengthBonus | None = unsaved_if_none()
+    """A bonus for short right replies. The presets `laser` and `laser_d` turn it on."""
     self_score: term_keys.SelfScore | None = unsaved_if_none()
+    """A loss that teaches the policy to score its own replies. The preset `laser_verify` turns it on."""
     rare_tokens: term_keys.RareTokens | None = unsaved_if_none()
+    """Protection for rare tokens in bad replies. The preset `lp_reg` turns it on."""
     entropy_anchor: term_keys.EntropyAnchor | None = unsaved_if_none()
+    """A loss that holds entropy near its starting value. The preset `siren` turns it on."""
     mastered_tokens: term_keys.MasteredTokens | None = unsaved_if_none()
+    """A mask on tokens that the policy is already sure of. The preset `ulorl` turns it on."""
 
     @model_validator(mode="before")
     @classmethod
@@ -194,14 +254,14 @@ class Algorithm(Settings):
         given = {"preset": given} if isinstance(given, str | list) else given
         if not isinstance(given, Mapping):
             return given
-        return _merged(_preset(str(given.get("preset", "grpo"))), given)
+        return merged(_preset(str(given.get("preset", "grpo"))), given)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for key, known in _CHOICES.items():
             if (name := getattr(self, key)) not in known and not is_reference(name):
                 raise ValueError(f"{unknown_name(key, name, known)} Name your own as module:function.")
-        by_outcome, by_verdict = self.advantage == "outcome", self.advantage in ("outcome", "balanced")
+        by_outcome, by_verdict = self.advantage == "outcome", self.reads_only_verdicts
         terms = self.self_score, self.rare_tokens, self.entropy_anchor, self.mastered_tokens
         conflicts = {
             "the advantage `outcome` learns from groups that are all wrong, so dynamic_sampling must be off": (
@@ -244,12 +304,17 @@ class Algorithm(Settings):
         return [section for key in SECTIONS if (section := getattr(self, key)) is not None]
 
     @property
+    def reads_only_verdicts(self) -> bool:
+        """Whether the advantage asks only which replies are right, and reads no reward."""
+        return self.advantage in ("outcome", "balanced")
+
+    @property
     def has_critic(self) -> bool:
         return self.advantage == "gae"
 
     @property
     def kl_in_reward(self) -> bool:
-        """As a loss, k1 has no gradient in expectation."""
+        """Whether the KL penalty is taken from the reward. That holds for k1, which as a loss has no mean gradient."""
         return bool(self.kl_coef) and self.kl_estimator == "k1"
 
     @property

@@ -1,4 +1,4 @@
-"""When the model that a KL penalty holds the policy near becomes the policy."""
+"""When the KL penalty's reference model is replaced by the current policy."""
 
 from verihub.trainer.config.recipe import Recipe
 

@@ -20,7 +20,10 @@ _ARGUMENTS = {
 
 
 def beside(reference: Any, folder: Path) -> Any:
-    """With the folder in it, if the module is there. A saved recipe then finds it from anywhere."""
+    """Add the module's whole path to a reference, if the module is in `folder`.
+
+    A saved recipe then finds the function from any working directory.
+    """
     if callable(reference):
         name, root = reference_to(reference)
         return f"{root}/{name}" if root else name

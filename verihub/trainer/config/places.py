@@ -1,6 +1,7 @@
 """The files and folders that a recipe or an entry names. Settings are plain dicts here, with whole paths."""
 
 import filecmp
+import functools
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,10 +17,12 @@ OWN_PARTS = ("advantage", "loss")
 
 
 class Place(NamedTuple):
+    """A file or folder that settings name."""
+
     kind: Literal["tasks", "code", "model", "audit"]
     path: Path
     signs: tuple[str, ...] = ("",)
-    """Of a folder, the names in it of which any shows that it is the one meant."""
+    """For a folder, the names of files that identify it. Any one of them is enough."""
 
     def at(self, path: Path) -> "Place":
         return self._replace(path=path)
@@ -30,12 +33,46 @@ class Place(NamedTuple):
         return next((self.path / sign for sign in self.signs if _exists(self.path / sign)), None)
 
     def is_like(self, other: "Place") -> bool:
-        """Whether both are there, with the same bytes. Of a folder, only the sign is read."""
+        """Whether both places exist and have the same bytes. For a folder, only its sign is compared."""
         ours, theirs = self.found, other.found
         return bool(ours and theirs and ours.is_file() and filecmp.cmp(ours, theirs, shallow=False))
 
 
 Change = Callable[[Place], Path]
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class AlgorithmChange(NamedTuple):
+    """Changes to make to each function of the user's, each file and each model that an algorithm names."""
+
+    function: Callable[[Any], Any] = _same
+    file: Callable[[Any], Any] = _same
+    model: Callable[[Any], Any] = _same
+
+    def of(self, algorithm: Any) -> Any:
+        """The changed algorithm. Settings of the wrong type are left for validation to refuse."""
+        changes = dict.fromkeys(OWN_PARTS, self.function)
+        for key, section in SECTIONS.items():
+            own = dict.fromkeys(section.files, self.file) | dict.fromkeys(section.models, self.model)
+            changes[key] = functools.partial(_changed, changes={"function": self.function, **own})
+        return _changed(algorithm, changes)
+
+    def throughout(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A recipe's settings, with its own algorithm and each stage's changed."""
+
+        def in_stages(stages: Any) -> Any:
+            return [_changed(each, {"algorithm": self.of}) for each in stages] if isinstance(stages, list) else stages
+
+        return dict(_changed(settings, {"algorithm": self.of, "stages": in_stages}))
+
+
+def _changed(section: Any, changes: Mapping[str, Callable[[Any], Any]]) -> Any:
+    if not isinstance(section, Mapping):
+        return section
+    return {key: changes[key](value) if value and key in changes else value for key, value in section.items()}
 
 
 def with_places(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
@@ -47,9 +84,11 @@ def with_places(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
         }
     if isinstance(lora := settings.get("lora"), Mapping):
         changed["lora"] = _with_key(lora, "adapter", Place("model", Path(), ("adapter_config.json",)), change)
-    changed = _in_algorithm(changed, change)
-    if isinstance(stages := settings.get("stages"), list):
-        changed["stages"] = [_in_algorithm(each, change) if isinstance(each, Mapping) else each for each in stages]
+    changed = AlgorithmChange(
+        function=lambda reference: _own_part(reference, change),
+        file=lambda path: _with_key({"path": path}, "path", Place("tasks", Path()), change)["path"],
+        model=lambda model: _with_model(model, change),
+    ).throughout(changed)
     if isinstance(monitor := settings.get("monitor"), Mapping):
         changed["monitor"] = _with_key(monitor, "findings", Place("audit", Path()), change)
     return changed
@@ -67,7 +106,7 @@ def places_in(settings: Mapping[str, Any]) -> list[Place]:
 
 
 def with_judges(verifier: Mapping[str, Any], change: Callable[[Entry], Entry]) -> Entry:
-    """With `change` applied to the settings of every model that a verifier loads or asks."""
+    """A verifier's entry, with `change` applied to the settings of every model that it loads or asks."""
     changed = with_models(verifier, change)
     return rewritten(changed, lambda each: change(each) if each.get("name") == "entailment" else each)
 
@@ -78,16 +117,7 @@ def with_methods_models(settings: Mapping[str, Any], change: Callable[[Entry], E
     def model(given: Any) -> Any:
         return change(dict(given)) if isinstance(given, Mapping) else given
 
-    changed = dict(settings)
-    if isinstance(algorithm := settings.get("algorithm"), Mapping):
-        keys = (key for key in SECTIONS if isinstance(algorithm.get(key), Mapping))
-        changed["algorithm"] = {
-            **algorithm,
-            **{k: SECTIONS[k].rewritten(algorithm[k], lambda p: p, model) for k in keys},
-        }
-    if isinstance(stages := settings.get("stages"), list):
-        changed["stages"] = [with_methods_models(s, change) if isinstance(s, Mapping) else s for s in stages]
-    return changed
+    return AlgorithmChange(model=model).throughout(settings)
 
 
 def own_code(entry: Mapping[str, Any]) -> Iterator[Entry]:
@@ -99,9 +129,9 @@ def own_code(entry: Mapping[str, Any]) -> Iterator[Entry]:
 
 def own_references(settings: Mapping[str, Any]) -> Iterator[str]:
     """The user's functions that a recipe's algorithms name, in any stage."""
-    for algorithm in filter(None, (each.get("algorithm") for each in (settings, *settings.get("stages", ())))):
-        functions = (algorithm[key].get("function") for key in SECTIONS if algorithm.get(key))
-        yield from filter(is_reference, [*map(algorithm.get, OWN_PARTS), *functions])
+    named: list[Any] = []
+    AlgorithmChange(function=named.append).throughout(settings)
+    return filter(is_reference, named)
 
 
 def module_of(section: Mapping[str, Any]) -> str | None:
@@ -115,21 +145,6 @@ def command_of(section: Mapping[str, Any]) -> list[str]:
     if isinstance(given, Mapping):
         given = [given.get("command") or "", *given.get("args", ())]
     return [str(word) for word in (shlex.split(given) if isinstance(given, str) else given) if word]
-
-
-def _in_algorithm(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
-    """`settings` are a recipe's or a stage's."""
-
-    def file(path: Any) -> Any:
-        return _with_key({"path": path}, "path", Place("tasks", Path()), change)["path"]
-
-    if not isinstance(algorithm := settings.get("algorithm"), Mapping):
-        return dict(settings)
-    changed = {key: _own_part(value, change) for key, value in algorithm.items()}
-    for key in (key for key in SECTIONS if isinstance(algorithm.get(key), Mapping)):
-        section = {k: _own_part(v, change) if k == "function" else v for k, v in algorithm[key].items()}
-        changed[key] = SECTIONS[key].rewritten(section, file, lambda model: _with_model(model, change))
-    return {**settings, "algorithm": changed}
 
 
 def _in_entry(entry: Mapping[str, Any], change: Change) -> Entry:
@@ -155,7 +170,10 @@ def _in_entry(entry: Mapping[str, Any], change: Change) -> Entry:
 
 
 def _with_model(settings: Mapping[str, Any], change: Change) -> Entry:
-    """A server's name for a model may look like a path."""
+    """Apply `change` to a local model and its tokenizer.
+
+    A served model's name is no path, even if it looks like one.
+    """
     changed = dict(settings)
     for key in ["tokenizer"] if settings.get("base_url") else ["tokenizer", "model"]:
         changed = _with_key(changed, key, Place("model", Path(), ("config.json",)), change)

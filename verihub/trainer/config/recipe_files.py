@@ -13,10 +13,10 @@ from verihub.core.yamlfile import is_saved, parse_yaml, read_yaml
 from verihub.envs.registry.registry import Registry, require_same_source
 from verihub.envs.spec import REQUIRED, anchored
 from verihub.models.adapters import base_of_adapter, continued_lora, is_adapter
-from verihub.trainer.algorithms.presets import SECTIONS, beside_its_preset
+from verihub.trainer.algorithms.presets import beside_its_preset, merged
 from verihub.trainer.config.own_parts import beside, own_hashes
-from verihub.trainer.config.places import with_methods_models
-from verihub.trainer.config.recipe import PLACE_KEYS, EnvChoice, Recipe
+from verihub.trainer.config.places import AlgorithmChange, with_methods_models
+from verihub.trainer.config.recipe import PLACE_KEYS, EnvChoice, Recipe, with_total_steps
 from verihub.trainer.state.manifest import recorded_revisions, saved_settings
 from verihub.trainer.state.revisions import pinned_recipe, unpinned
 from verihub.verifiers.entries import judge_spelled_out
@@ -36,7 +36,7 @@ _ENV_KEY = re.compile(r"envs\.(.+?-v\d+|[^.]+)(?:\.(.+))?")
 _STAGE_KEY = re.compile(r"stages\.(\d+)\.(.+)")
 
 Override = str | tuple[str, Any]
-"""`key=value`, or a key with its value."""
+"""The text `key=value`, or a pair of a key and its value."""
 
 
 def load_recipe(
@@ -46,9 +46,10 @@ def load_recipe(
     *,
     builds: bool = True,
 ) -> Recipe:
-    """The result holds each environment's whole entry, so it stands without the registry.
+    """Read a recipe, apply the overrides, and copy in each environment's whole entry.
 
-    Without `builds`, no environment is built to check it, so its task files and sandbox need not be on this machine.
+    The result no longer needs the registry. Without `builds`, no environment is built to check it, so its task files
+    and sandbox need not be on this machine.
     """
     settings, name = read_settings(recipe), recipe if isinstance(recipe, str) else "the recipe"
     path = Path(name).expanduser().absolute()
@@ -75,7 +76,7 @@ def _run_of(recipe: Path) -> RunFolder | None:
 
 
 def read_settings(name: str | Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
-    """`name` is a file, from `folder`, a built-in recipe, or the settings themselves."""
+    """A recipe as plain settings. `name` is a file relative to `folder`, a built-in recipe, or a mapping."""
     if not isinstance(name, str):
         return _spelled_out(name, folder or Path.cwd())
     path = ((folder or Path()) / Path(name).expanduser()).absolute()
@@ -90,6 +91,7 @@ def read_settings(name: str | Mapping[str, Any], folder: Path | None = None) -> 
 
 
 def resolved(settings: Mapping[str, Any], source: str, entries: Registry, *, builds: bool = True) -> Recipe:
+    """Validate plain settings, and replace each environment's changes with its whole entry."""
     settings = with_methods_models(settings, lambda model: judge_spelled_out(model, entries.judges))
     recipe = _with_its_adapter(Recipe.parse(_mixtures_apart(settings, entries), source))
     own_hashes(recipe)
@@ -102,7 +104,7 @@ def resolved(settings: Mapping[str, Any], source: str, entries: Registry, *, bui
 
 
 def _with_its_adapter(recipe: Recipe) -> Recipe:
-    """An adapter as the model stands for its base, with that adapter as the LoRA that is trained."""
+    """If `model` is an adapter, train its base model, with that adapter as the starting LoRA."""
     if is_adapter(folder := Path(recipe.model)):
         base = base_of_adapter(folder)
         return recipe.model_copy(update={**base._asdict(), "lora": continued_lora(folder, recipe.lora)})
@@ -112,7 +114,7 @@ def _with_its_adapter(recipe: Recipe) -> Recipe:
 
 
 def _mixtures_apart(settings: Mapping[str, Any], entries: Registry) -> Mapping[str, Any]:
-    """With the parts of each registered mixture in its place, sharing its weight. A part's own settings win."""
+    """Replace each registered mixture with its parts, which share its weight. A part's own settings win."""
 
     def apart(envs: Any, is_stage: bool) -> Any:
         if not isinstance(envs, Mapping):
@@ -185,17 +187,8 @@ def _algorithm_in(algorithm: Any, folder: Path) -> Any:
         name = given.get("model") if isinstance(given, Mapping) and not given.get("base_url") else None
         return {**given, "model": file(name)} if name and Path(str(file(name))).is_dir() else given
 
-    def section(given: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: beside(value, folder) if key == "function" else value for key, value in given.items()}
-
-    if not isinstance(algorithm := {"preset": algorithm} if isinstance(algorithm, str) else algorithm, Mapping):
-        return algorithm
-    return {
-        key: SECTIONS[key].rewritten(section(value), file, model)
-        if key in SECTIONS and isinstance(value, Mapping)
-        else beside(value, folder)
-        for key, value in algorithm.items()
-    }
+    algorithm = {"preset": algorithm} if isinstance(algorithm, str) else algorithm
+    return AlgorithmChange(lambda reference: beside(reference, folder), file, model).of(algorithm)
 
 
 def _by_id(envs: Any, each: Any) -> Any:
@@ -219,6 +212,7 @@ def apply_override(settings: dict[str, Any], override: Override) -> None:
 
 
 def set_key(settings: dict[str, Any], key: str, change: Any, folder: Path) -> None:
+    """Set one dotted key in a recipe's plain settings. Relative paths in `change` start from `folder`."""
     if in_stage := _STAGE_KEY.fullmatch(key):
         _set_in_stage(settings, int(in_stage[1]), in_stage[2], change, folder)
         return
@@ -229,13 +223,15 @@ def set_key(settings: dict[str, Any], key: str, change: Any, folder: Path) -> No
         and all(isinstance(s, Mapping) and s.get("algorithm") for s in stages)
     ):
         raise InputError(f"{key} would change nothing, since each stage has its own algorithm. Write stages.0.{key}.")
+    if key == "stages" and not change:
+        settings |= with_total_steps(settings)  # Or the run's length would fall back to the default.
     in_env = _ENV_KEY.fullmatch(key)
     path = ["envs", in_env[1], *filter(None, (in_env[2] or "").split("."))] if in_env else key.split(".")
     if key == "envs":
         settings.pop("envs", None)  # A new mixture replaces the old one. Everything else merges.
     for name in reversed(path):
         change = {name: change}
-    _merge(settings, _spelled_out(change, folder))
+    settings |= merged(settings, _spelled_out(change, folder))
 
 
 def _set_in_stage(settings: dict[str, Any], number: int, key: str, change: Any, folder: Path) -> None:
@@ -246,14 +242,5 @@ def _set_in_stage(settings: dict[str, Any], number: int, key: str, change: Any, 
     for name in reversed(rest):
         change = {name: change}
     stages[number] = {name: value for name, value in stages[number].items() if name != key or key != "envs"}
-    _merge(stages[number], {section: _stage_in({section: change}, folder)[section]})
+    stages[number] = merged(stages[number], {section: _stage_in({section: change}, folder)[section]})
     settings["stages"] = stages
-
-
-def _merge(settings: dict[str, Any], change: Mapping[str, Any]) -> None:
-    for key, value in change.items():
-        if isinstance(value, Mapping) and isinstance(settings.get(key), dict):
-            settings[key] = dict(settings[key])  # A YAML anchor may share it with another key.
-            _merge(settings[key], value)
-        else:
-            settings[key] = value

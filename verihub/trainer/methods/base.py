@@ -1,7 +1,7 @@
-"""What a method may do to a step, and what it is given to do that with."""
+"""The hooks through which a method changes a training step."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from verihub.core.protocols import Judge
@@ -17,7 +17,7 @@ from verihub.trainer.workers.group import WorkerGroup
 logger = logging.getLogger(__name__)
 
 Sampler = Callable[[Sequence[Draw]], Awaitable[list[Group]]]
-"""Gives one graded group for each draw, in order."""
+"""A function that returns one graded group for each draw, in order."""
 
 
 @dataclass
@@ -28,20 +28,21 @@ class RunContext:
     workers: WorkerGroup
     mixture: Mixture
     sample: Sampler
-    """Past every method. Each draw must have its `size` and `sampling`."""
+    """Samples directly, so that no method sees the draws. Each draw must have its `size` and `sampling`."""
     step: int = 0
-    """The one that is being taken, counted from 1."""
+    """The current step, counted from 1."""
 
 
 class Method:
-    """The hooks come in the order that a step calls them. None is called in an evaluation.
+    """One mechanism from a paper, as hooks that a training step calls in the order below.
 
-    The constructor runs before any weights are loaded, so that is where to refuse bad input.
+    No hook is called in an evaluation. The constructor runs before any weights are loaded, so that is where to refuse
+    bad input.
     """
 
     run: RunContext
     judges: Sequence[Judge] = ()
-    """The models that it asks. They start before the policy loads, and are metered with the verifiers'."""
+    """The models that the method asks. They start before the policy loads, and are metered like verifiers' judges."""
 
     def __init__(self, recipe: Recipe, setup: Setup) -> None:
         """`recipe` has the settings of the first stage that uses this method."""
@@ -49,17 +50,18 @@ class Method:
         starts = [step for step in whole.stage_starts() if whole.algorithm_at(step) is recipe.algorithm]
         self.first_step, self.last_step = starts[0], max(map(whole.stage_end, starts))
         self.envs = {env: setup.envs[env] for step in starts for env, weight in whole.at(step)[0].items() if weight}
-        """Those that its stages train on."""
-        self._warnings: set[str] = set()
+        """The environments that the method's stages train on."""
+        self._warnings: set[Hashable] = set()
 
     @property
     def stage(self) -> Recipe:
-        """With the settings of the step that is being taken."""
+        """The recipe with the settings of the current step's stage."""
         return self.setup.plan.recipe.at(self.run.step)[1]
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
+    def warn_once(self, message: str, kind: Hashable = None) -> None:
+        """Log a warning, unless one with the same `kind` was logged. By default the message is its own kind."""
+        if (kind := kind or message) not in self._warnings:
+            self._warnings.add(kind)
             logger.warning("%s", message)
 
     def fingerprint(self) -> str | None:
@@ -67,14 +69,14 @@ class Method:
         return None
 
     async def start(self) -> None:
-        """Before its first step in this process. By then `run` is set, and any state and the logs are restored."""
+        """Called before the method's first step in this process, once `run` is set and any state is restored."""
 
     def admits(self, task: TaskId) -> bool:
         """Whether the mixture may draw a task."""
         return True
 
     async def sample(self, draws: Sequence[Draw], inner: Sampler) -> list[Group]:
-        """A group for each draw, before any is filtered. `inner` samples through the methods after this one."""
+        """Return a group for each draw, before any is filtered. `inner` samples through the later methods."""
         return await inner(draws)
 
     async def revise(self, batch: list[ScoredGroup]) -> list[ScoredGroup]:
@@ -90,15 +92,15 @@ class Method:
         return updates
 
     def metrics(self, batch: Sequence[ScoredGroup]) -> Record:
-        """Its figures of the step, which are logged under `methods`."""
+        """The method's figures for the step, which are logged under `methods`."""
         return {}
 
     def state(self) -> Record:
-        """For a checkpoint, as JSON that later steps do not change. It is taken at every step, so keep it small."""
+        """The state for a checkpoint, as JSON that later steps do not change. Every step takes it, so keep it small."""
         return {}
 
     def restore(self, state: Record) -> None:
-        """Take back what `state` gave."""
+        """Restore what `state` returned."""
 
     def close(self) -> None:
         """Stop the workers that it started."""

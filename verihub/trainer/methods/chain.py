@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from verihub.core.errors import InputError
 from verihub.core.protocols import Judge
 from verihub.core.runfolder import RunFolder
 from verihub.core.types import Group, Record, Sampling, TaskId
@@ -38,16 +39,35 @@ _BUILDERS: tuple[Callable[[Recipe, Setup], Mapping[str, Method]], ...] = (
     step_credit_methods,
     sampler_methods,
 )
+_ONLY_SCORES = ("bleu", "embedding", "probability", "reward_model")
+"""The verifiers that never say whether a reply is right. For any other, only its verdicts can show that."""
+
+
+def _require_verdicts(setup: Setup, step: int) -> None:
+    """Refuse a stage whose advantage asks which replies are right, where a verifier is known not to say."""
+    weights, stage = setup.plan.recipe.at(step)
+    algorithm = stage.algorithm
+    if not algorithm.reads_only_verdicts or algorithm.self_reward or stage.rollout.random_rewards:
+        return
+    for env in (setup.envs[name] for name, weight in weights.items() if weight):
+        if (verifier := env.spec.verifier["name"]) in _ONLY_SCORES and not (env.interaction or env.agent):
+            raise InputError(
+                f"{env.id}: the advantage `{algorithm.advantage}` needs to know whether a reply is right, and the "
+                f"verifier `{verifier}` gives only a score. Choose another verifier, or an algorithm such as grpo."
+            )
 
 
 class Methods:
-    """To a `GroupSource` it stands in for the collector. With no method, every hook changes nothing."""
+    """Calls the hooks of the current stage's methods. A `GroupSource` uses it in place of the collector."""
 
     def __init__(self, setup: Setup) -> None:
         recipe = self._recipe = setup.plan.recipe
         self._by_algorithm: dict[str, dict[str, Method]] = {}
-        """By the key that sets the algorithm. Stages that share one share its methods, with their state."""
+        """The methods, under the recipe key of their algorithm. Stages with one algorithm share them and their
+        state."""
         for step in recipe.stage_starts():
+            if step <= recipe.steps:
+                _require_verdicts(setup, step)
             if (key := recipe.algorithm_key(step)) not in self._by_algorithm:
                 staged = recipe.at(step)[1]
                 self._by_algorithm[key] = {n: m for build in _BUILDERS for n, m in build(staged, setup).items()}
@@ -105,7 +125,7 @@ class Methods:
         *,
         ranked: bool,
     ) -> None:
-        """Methods sample in rounds, which keeps a run repeatable. So under one, the groups all come together."""
+        """Sample the groups. Methods sample in rounds to keep a run repeatable, so their groups finish together."""
         chain = [each for each in self._active.values() if type(each).sample is not Method.sample]
         if not chain:
             return await self._collector.deliver(draws, n, sampling, groups, ranked=ranked)

@@ -18,9 +18,9 @@ class Visit(NamedTuple):
 
     step: int
     accuracy: float
-    """The share that were right. Where a verifier gives only a score, that counts, held between 0 and 1."""
+    """The share of the replies that were right. A bare score counts as its value, clipped to between 0 and 1."""
     reward: float
-    """Their mean, before any shaping."""
+    """The mean reward, before any shaping."""
 
 
 History = dict[TaskId, list[Visit]]
@@ -28,7 +28,7 @@ History = dict[TaskId, list[Visit]]
 
 
 def read_history(folder: RunFolder) -> History:
-    """It reads the whole log. A resume rewinds that log, so what is worked out from it needs no checkpoint."""
+    """Read the history from a run's whole episode log. A resume rewinds that log, so this needs no checkpoint."""
     path = folder.log_path("episodes")
     try:
         return history_of(read_log(path, needs=_NEEDED))
@@ -39,7 +39,7 @@ def read_history(folder: RunFolder) -> History:
 
 
 def history_of(lines: Iterable[Record]) -> History:
-    """Only a line with no `source` measures the policy, whatever its fate. A verifier's error measures nothing."""
+    """The visits in an episode log. Lines with a `source` and verifier errors do not measure the policy."""
     history: History = {}
     measured = (line for line in lines if "source" not in line and line["status"] == "ok")
     for (step, _, task), own in itertools.groupby(measured, _group_of):

@@ -34,7 +34,7 @@ def prompt_only(env: Environment, verifier: Verifier) -> Environment:
 
 
 def share_right(verdicts: Sequence[Verdict]) -> float | None:
-    """A score with no verdict counts for itself, between 0 and 1."""
+    """The share of the verdicts that are right. A bare score counts as its value, clipped to between 0 and 1."""
     return mean(success_of(each) for each in verdicts if each.reward is not None)
 
 
@@ -51,17 +51,17 @@ def with_verdicts(group: Group, change: Callable[[Verdict], Verdict]) -> Group:
 
 
 def paid(verdict: Verdict) -> Verdict:
-    """On the scale of Absolute Zero and RISE: 1 if right, -0.5 if wrong, and -1 with no answer."""
+    """The verdict with the reward of Absolute Zero and RISE: 1 if right, -0.5 if wrong, and -1 with no answer."""
     if verdict.reward is None:
         return verdict
     return replace(verdict, reward=1.0 if verdict.correct else -1.0 if verdict.extracted is None else -0.5)
 
 
 class Deriving(Method):
-    """Its tasks are sampled past the other methods, and their groups join the step in `revise`."""
+    """The base of the methods that write tasks. No other method sees those tasks being sampled."""
 
     name: ClassVar[str]
-    """Its key under `algorithm.derived`."""
+    """The method's key under `algorithm.derived`."""
 
     def __init__(self, recipe: Recipe, setup: Setup) -> None:
         super().__init__(recipe, setup)
@@ -100,7 +100,7 @@ class Deriving(Method):
         return None if self.fits(entry) else "it is over rollout.max_prompt_tokens"
 
     def inert(self, text: str) -> str:
-        """With control tokens broken, so that a model's text stays text in a prompt."""
+        """The text with its control tokens broken up, so that a model's text stays text in a prompt."""
         for token in self._special_tokens:
             text = text.replace(token, f"{token[0]} {token[1:]}")
         return text
@@ -121,7 +121,7 @@ class Deriving(Method):
         ]
 
     def add(self, group: Group, *, trains: bool) -> None:
-        """One that is only for writing or measuring is `surplus`."""
+        """Add a group to the step. Unless it `trains`, it is only logged, with the fate `surplus`."""
         algorithm, max_tokens = self.recipe.algorithm, self.recipe.sampling_of(group.id.env).max_tokens
         scored = score_group(group, "trained" if trains else "surplus", algorithm, max_tokens)
         if all(reward is None for reward in scored.rewards):

@@ -37,7 +37,7 @@ class Ratings(Verifier):
 
 
 def right_ratings(episode: Episode, env: Environment) -> list[float]:
-    """There is none where the verifier failed, or gave a score that is neither right nor wrong."""
+    """The ratings that are right for an episode. There are none if its verifier failed or gave a partial score."""
     verdict = episode.verdict
     if verdict.status == "error" or (verdict.correct is None and verdict.reward not in (0, 1)):
         return []

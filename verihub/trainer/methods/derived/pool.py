@@ -13,7 +13,7 @@ _NEEDED = ("step", "method", "kind", "env", "split", "index", "prompt", "task")
 
 class Entry(NamedTuple):
     address: TaskId
-    """Of the task that it came from, whose environment prompts and grades it."""
+    """The id of the task that this one came from, whose environment prompts and grades it."""
     task: Task
     step: int = 0
 
@@ -22,7 +22,7 @@ class Pool:
     def __init__(self, folder: RunFolder, method: str) -> None:
         self._folder, self._method = folder, method
         self.entries: dict[str, list[Entry]] = defaultdict(list)
-        """By their kind, the oldest first."""
+        """The tasks of each kind, the oldest first."""
         self._unsaved: list[Record] = []
         for line in read_log(folder.log_path("pool"), needs=_NEEDED):
             if line["method"] == method and (task := stored_task(line)):

@@ -17,7 +17,7 @@ _PURPOSES = {
 
 
 def proposer_task(kind: Kind, shown: Sequence[Problem], inputs: int) -> Task:
-    """`shown` are the examples, or for induction the one whose function is to be used."""
+    """The proposer's prompt. `shown` are the examples, or for induction the problem whose function is used."""
     if kind == "induction":
         program = shown[0].program
         prompt = (
@@ -38,12 +38,12 @@ def proposer_task(kind: Kind, shown: Sequence[Problem], inputs: int) -> Task:
 
 
 class Proposals(Verifier):
-    """It only validates. What a valid proposal earns is known once the solver has tried it."""
+    """Checks that a proposal is valid. Its reward is known only after the solver has tried it."""
 
     def __init__(self, runner: ReasoningVerifier, inputs: int) -> None:
         self._runner, self._inputs = runner, inputs
         self._valid: dict[tuple[str, str], Problem] = {}
-        """By the prompt and the reply."""
+        """The valid problems, by the proposer's prompt and reply."""
 
     def found(self, task: Task, episode: Episode) -> Problem | None:
         return self._valid[task.prompt, episode.reply] if episode.verdict.correct else None

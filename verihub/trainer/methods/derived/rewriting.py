@@ -20,7 +20,7 @@ _RULES = "Its answer must stay the same. Do not solve it, and reply with the new
 
 
 def _is_mixed(group: Group) -> bool:
-    """With verdicts, this is an accuracy between 0 and 1. Scores only have to differ."""
+    """Whether some replies are right and some wrong. Bare scores only have to differ."""
     return replace(group, episodes=tuple(as_learnt(group))).has_mixed_outcomes
 
 

@@ -117,7 +117,7 @@ class SelfPlay(Deriving):
         return self._request(kind, [Problem.of(entry.task) for entry in drawn])
 
     def _request(self, kind: Kind, pooled: list[Problem]) -> Entry | None:
-        """With as many examples as fit."""
+        """A proposer's task with as many examples as fit, or None if no prompt fits."""
         if kind == "induction":
             choices = [[each] for each in pooled]
         else:

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 
 from verihub.core.settings import Settings
 from verihub.judges.settings import JudgeSettings
-from verihub.trainer.methods.settings import MethodSettings
+from verihub.trainer.methods.settings import MethodSettings, Share
 
 if TYPE_CHECKING:
     from verihub.trainer.config.recipe import Recipe
@@ -19,58 +19,82 @@ PRESETS: dict[str, dict[str, Any]] = {
     "rise": {"advantage": "gae", "normaliser": "token", "derived": {"grading": {}}},
 }
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=4096)]
 
 
 class SelfPlaySettings(Settings):
+    """Absolute Zero, in which the policy proposes tasks about Python functions and solves them."""
+
     examples: int = Field(6, ge=0, le=100)
-    """Pooled tasks that a proposer is shown."""
+    """The number of tasks from the pool that a proposer of deduction or abduction is shown, if they fit in its
+    prompt."""
     inputs: int = Field(10, ge=2, le=100)
-    """Of an induction task."""
+    """The number of different inputs that an induction task needs. The solver is shown half of them."""
     seeds: Count = 16
-    """The environment's tasks that the pool begins with."""
+    """The number of the environment's own tasks that the pool begins with."""
 
 
 class RewritingSettings(Settings):
+    """CLPO, in which hard tasks are simplified and tasks of medium difficulty are rephrased."""
+
     hard: Share = 0.3
-    """A task with at most this accuracy is simplified."""
+    """A task with at most this accuracy is hard, and is simplified."""
     medium: Share = 0.7
-    """Any other with at most this is rephrased."""
+    """A task that is not hard and has at most this accuracy is rephrased."""
     hard_kl_share: float = Field(0.5, ge=0)
+    """A factor on the KL coefficient for hard tasks. A rewritten task counts as hard by its own accuracy."""
 
 
 class SynthesisSettings(Settings):
+    """SwS, in which a model writes new problems on the concepts of tasks that the policy is not learning."""
+
     weak_below: Share = 0.5
+    """A task can count as a weakness only if its accuracy has never reached this value."""
     max_slope: float = 0.0
-    """A weakness's accuracy changes by less than this at each visit."""
+    """A task can count as a weakness only if its accuracy rises by less than this at each visit. With 0 the accuracy
+    must fall, and with 0.01 tasks that are never solved count too."""
     every: PositiveInt = 1
+    """The number of steps between rounds of writing."""
     problems: Count | None = None
-    """Written each time. By default `rollout.groups`."""
+    """The number of problems that are written in a round. The default is `rollout.groups`."""
     solutions: Count = 8
+    """How often the writer solves a new problem. The commonest answer becomes the gold."""
     votes: Count = 4
+    """How many of those solutions must match the gold for the problem to be kept."""
     min_accuracy: Share = 0.125
+    """A new problem joins the pool only if the policy's accuracy on it is at least this."""
     max_accuracy: Share = 0.875
+    """A new problem joins the pool only if the policy's accuracy on it is at most this."""
     share: float = Field(1.0, gt=0, le=16)
-    """Pooled tasks that a step trains on, for each of `rollout.groups`."""
+    """The number of problems from the pool that a step adds, as a multiple of `rollout.groups`. New problems come
+    first."""
 
 
 class GradingSettings(Settings):
+    """RISE, in which the policy also learns to rate its own replies."""
+
     share: float = Field(0.125, gt=0, le=16)
-    """Replies that a step rates, for each of `rollout.groups`."""
+    """The number of replies that a step has the policy rate, as a multiple of `rollout.groups`, rounded up."""
 
 
 class Derived(MethodSettings):
+    """Tasks that a model writes during the run."""
+
     models = ("writer",)
 
     self_play: SelfPlaySettings | None = None
+    """Has the policy propose and solve tasks about Python functions. The preset `absolute_zero` turns it on."""
     rewriting: RewritingSettings | None = None
+    """Rewrites the tasks that the policy finds hard. The preset `clpo` turns it on."""
     synthesis: SynthesisSettings | None = None
+    """Writes new problems on the policy's weaknesses. The preset `sws` turns it on."""
     grading: GradingSettings | None = None
+    """Turns the policy's replies into tasks to rate. The preset `rise` turns it on."""
     tries: int = Field(8, ge=2, le=4096)
-    """The policy's replies that measure a new task."""
+    """The number of the policy's replies that measure its accuracy on a new task of `self_play` or `synthesis`."""
     writer: JudgeSettings | None = None
-    """It rewrites tasks, or writes and solves new ones. By default the policy does."""
+    """The model that writes the tasks of `rewriting` and `synthesis`, in place of the policy. It takes a judge's
+    settings, except that `read` has no effect and a temperature of 0 is taken as 1."""
 
     def conflicts(self, recipe: "Recipe") -> Mapping[str, object]:
         algorithm, rollout, rewriting, synthesis = recipe.algorithm, recipe.rollout, self.rewriting, self.synthesis
@@ -117,7 +141,7 @@ class Derived(MethodSettings):
         return {f"algorithm.derived {message}": applies for message, applies in conflicts.items()}
 
     def most_replies(self, group_size: int) -> int:
-        """Derived tasks are sampled in rounds, and this is the largest."""
+        """The largest of the rounds in which derived tasks are sampled."""
         if self.self_play:
             return 3 * group_size * self.tries
         return max(group_size, self.tries, self.synthesis.solutions) if self.synthesis else group_size

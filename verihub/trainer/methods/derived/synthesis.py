@@ -38,7 +38,7 @@ def is_weakness(accuracies: Sequence[float], settings: SynthesisSettings) -> boo
 
 
 def _takes_new_problems(env: Environment) -> bool:
-    """Whether a prompt and an answer are all that it needs of a task."""
+    """Whether a prompt and an answer are all that the environment needs of a task."""
     first = env.tasks("train")[0]
     if first.answer is None or env.agent or env.spec.reads_own_score or env.built_verifier.ranks_group:
         return False
@@ -106,7 +106,7 @@ class Synthesis(Writing):
         return self.setup.prompter.prepare(address)[0]
 
     async def _problems(self, weak: list[TaskId]) -> list[tuple[TaskId, str]]:
-        """An environment gets problems in proportion to its weaknesses."""
+        """Write new problems. An environment gets them in proportion to its weaknesses."""
         sources = []
         for first in self.rng.choices(weak, k=self._settings.problems or self.recipe.rollout.groups):
             others = [each for each in weak if each.env == first.env and each != first]
@@ -134,7 +134,7 @@ class Synthesis(Writing):
         return [draft._replace(task=task) for draft, task in zip(drafts, tasks, strict=True) if task]
 
     async def _voted(self, draft: Entry, solutions: list[str]) -> Task | None:
-        """With the one commonest answer as its gold, if the verifier then pays enough of the solutions."""
+        """The task with the commonest answer as its gold, or None if there is a tie or too few solutions match."""
         env = self.envs[draft.address.env]
 
         async def graded(task: Task) -> list[Verdict]:
@@ -160,7 +160,7 @@ class Synthesis(Writing):
 
 
 def _answer(solution: str, verdict: Verdict) -> str | None:
-    """A user's function seldom says which answer it found."""
+    """A solution's answer. A user's checker seldom says which answer it found, so the boxed one is the fallback."""
     with suppress(NoAnswer):
         return verdict.extracted or final_answers(solution, "boxed")[-1]
     return None

@@ -26,7 +26,7 @@ class Demonstration(NamedTuple):
     prompt: str | None = None
     """The task's own words, where they are known apart from an instruction."""
     unlearnt: tuple[int, ...] = ()
-    """The places of replies that are only read."""
+    """The indices of the assistant's messages that are context only, and get no loss."""
     row: int | None = None
 
     @property
@@ -36,7 +36,7 @@ class Demonstration(NamedTuple):
 
     @property
     def questions(self) -> list[Task]:
-        """All that it asks, in any turn."""
+        """Every question that the conversation asks, in any turn."""
         return [self.task, *(Task(each["content"]) for each in self.messages[self.start :] if each["role"] == "user")]
 
     @property
@@ -49,7 +49,7 @@ def holds_a_reply(value: Any) -> bool:
 
 
 def demonstration_of(row: Row, prompt: str, reply: str | None) -> Demonstration:
-    """Without a column for the reply, that of the prompt has the whole conversation."""
+    """Read a row by the names of its columns. If `reply` is None, `prompt` holds the whole conversation."""
     value = cell(row, prompt, None)
     given: list[Mapping[str, Any]] = [*(_listed(value) or messages(value, prompt))]
     if prompt.lower() == "instruction" and isinstance(value, str) and is_filled(more := cell(row, "input", None)):
@@ -114,7 +114,7 @@ def _message(given: Mapping[str, Any]) -> Message:
 
 
 def _with_calls_answered(said: list[Message]) -> list[Message]:
-    """Templates want each result's call, which older layouts leave to the order."""
+    """Link each tool result to its call. Templates need the link, and older layouts imply it by their order."""
     waiting = []
     for message in said:
         if message["role"] != "tool":

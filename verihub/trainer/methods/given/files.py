@@ -40,7 +40,7 @@ def is_paid(verdict: Verdict, min_reward: float | None) -> bool:
 
 
 def _of_a_line(line: Record) -> Demonstration:
-    """With its replies as they were sampled. One with tool calls stays a message, which any family can write."""
+    """A logged episode, with its replies as sampled. Tool calls stay structured, so that any family can write them."""
     whole, texts = messages_of(line), [*(turn["reply"] for turn in line["earlier_turns"]), line["reply"]]
     places = [at for at, each in enumerate(whole) if each["role"] == "assistant"][-len(texts) :]
     for at, text in zip(places, texts, strict=False):

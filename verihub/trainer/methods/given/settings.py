@@ -34,15 +34,23 @@ _LOSSES = {"in_group": ("supervised", "rl_plus"), "retain": ("supervised", "forw
 
 
 class TeacherSettings(ClientSettings):
+    """Another model that writes replies or scores tokens. A bare name is short for `model`."""
+
     model: str = Field(min_length=1)
-    """A Hugging Face id, a folder or a run. With `base_url`, the server's name for it."""
+    """A Hugging Face id, a model's folder or a run's folder. With `base_url`, it is the server's name for the model."""
     revision: str | None = None
+    """The branch or commit of a model on Hugging Face."""
     tokenizer: str | None = None
-    """Where a served model's tokenizer is, if `model` is only the server's name for it."""
+    """The id or folder of a served model's tokenizer. Distillation needs it if `model` is only the server's name for
+    the model."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """Where a local teacher runs: `auto`, `cpu`, `cuda` or `cuda:N`. `verihub plan` does not count its memory."""
     template: TemplateName = "chat"
+    """The prompt template of a local teacher."""
     temperature: NonNegativeFloat = 1.0
+    """The temperature at which the teacher writes."""
     extra: dict[str, Any] = Field(default_factory=dict)
+    """Further fields for each request in which a served teacher writes."""
 
     @model_validator(mode="before")
     @classmethod
@@ -54,36 +62,50 @@ class TeacherSettings(ClientSettings):
 
 
 class SourceSettings(MethodSettings):
-    """Where a task's solution comes from. With none of the first three keys, that is the task itself."""
+    """Where a task's solution comes from. Without `column`, `path` or `teacher`, it is the task's own."""
 
     files = ("path",)
     models = ("teacher",)
 
     column: str | None = None
-    """Of the task, or with `path`, of that file."""
+    """The column that holds the text. It is a column of the task's row, or of the file if `path` is set."""
     path: Path | None = None
-    """A file of prompts and replies, or the folder of a run."""
+    """A file of prompts and replies, or the folder of a run whose right replies are used."""
     teacher: TeacherSettings | None = None
+    """A model that writes the texts, given as its name or as its settings."""
     tries: int = Field(4, ge=1, le=4096)
-    """Replies that a model writes to a task, of which one that is right is taken."""
+    """The number of replies that a model writes to a task in search of a right one. Of a teacher's replies, the best is
+    used."""
     min_reward: float | None = None
-    """What a reply must earn to count as right. By default its verdict says, and a bare score must be above 0."""
+    """The least reward that counts as right. By default the verifier's verdict decides, and a bare score must be above
+    0. Set it low to accept every reply."""
 
 
 class Given(SourceSettings):
+    """Replies that the policy learns from and did not just write, and how they are used."""
+
+    # A default would silently turn an RL stage into a supervised one.
     use: Literal["only", "in_group", "on_failure", "retain", "distill"] | None = None
-    """It has no default, since that would turn an RL stage into a supervised one without a word."""
+    """How the replies are used, which a preset sets: in a supervised stage (`only`), as one member of each group
+    (`in_group`), after a group fails (`on_failure`), or to hold the policy near its first right replies (`retain`).
+    With `distill`, a teacher scores the policy's own tokens."""
     own: Literal["sampled", "logged"] | None = None
-    """The policy's own right replies: those that it writes now, or those of this run's earlier stages."""
+    """Learn from the policy's own right replies. `sampled` writes them during the stage, which is rejection sampling,
+    and `logged` takes them from the run's earlier stages."""
     loss: Literal["supervised", "rl_plus", "forward_kl", "jensen_shannon"] = "supervised"
+    """The loss of a given token. `supervised` is the negative log-probability, `rl_plus` goes with `use: in_group`, and
+    `forward_kl` and `jensen_shannon` go with `use: retain`."""
     weight: PositiveFloat = 1.0
+    """A factor on the loss of the given replies, or in distillation on the teacher's advantage."""
     batch: PositiveInt = 128
-    """Demonstrations that wait for one supervised update."""
+    """Under `use: on_failure`, the number of demonstrations that are gathered for one supervised update."""
     survey: PositiveInt | None = None
-    """Tasks that are tried for retention. By default as many as the stage will draw."""
+    """Under `use: retain`, the number of tasks that are tried before the stage begins. By default it is as many as the
+    stage will draw."""
     retain_at: float = Field(0.5, gt=0, le=1)
+    """Under `use: retain`, a task is retained if at least this share of its replies are right."""
     reward_weight: NonNegativeFloat = 0.0
-    """Of the verifier's advantage, beside the teacher's."""
+    """In distillation, the weight of the verifier's advantage, which is added to the teacher's."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

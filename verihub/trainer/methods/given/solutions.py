@@ -48,6 +48,8 @@ def worked_solution(task: Task, column: str | None) -> str | None:
 
 
 class Solutions:
+    """Finds the solutions that `SourceSettings` name, and turns them into graded episodes."""
+
     def __init__(self, settings: SourceSettings, method: Method, key: str) -> None:
         """`key` names the settings in messages."""
         self._settings, self._method, self._key = settings, method, key
@@ -56,7 +58,6 @@ class Solutions:
         self.rows = self.file.rows if self.file else None
         """Written demonstrations. Without them, and without a teacher, a task holds its own solution."""
         self.teacher = Teacher(settings.teacher, method) if settings.teacher else None
-        self._warned: set[tuple[str, bool]] = set()
 
     def fingerprint(self) -> str | None:
         return self.file.fingerprint() if self.file else self.teacher.fingerprint() if self.teacher else None
@@ -72,7 +73,7 @@ class Solutions:
             yield from ((env, tasks[at]) for at in range(0, len(tasks), -(-len(tasks) // TASKS_CHECKED)))
 
     def require_some(self, *, worked: bool = False) -> None:
-        """With `worked`, a bare answer is no solution."""
+        """Refuse a run in which no task has a solution. With `worked`, a bare answer does not count as one."""
         if self.teacher:
             return
         found = {env.id for env, task in self.first_tasks() if self.written(env, task, worked=worked)}
@@ -151,14 +152,14 @@ class Solutions:
         )
 
     async def groups(self, draws: Sequence[Draw], version: int) -> list[Group]:
-        """For each draw, a group of one given episode. It is dropped unless the environment paid for that."""
+        """For each draw, a group of one given episode. The group is dropped unless its verifier accepts the episode."""
         if self.teacher:
             groups = await self.teacher.play(draws, self._settings.tries)
             return [self._from_teacher(draw, group, version) for draw, group in zip(draws, groups, strict=True)]
         return await asyncio.gather(*(self.graded(draw, self._shuffled(draw), version) for draw in draws))
 
     def _shuffled(self, draw: Draw) -> list[list[Message]]:
-        """A file may have several solutions of a task, and each gets its turn."""
+        """A task's solutions, rotated by the draw's seed so that each of a file's solutions gets its turn."""
         found = self.written(*self._task_of(draw))
         first = derive_seed(draw.seed, "solution") % len(found) if found and self.rows else 0
         return [*found[first:], *found[:first]]
@@ -174,7 +175,7 @@ class Solutions:
         return own if own.is_dropped else replace(group, episodes=(replace(own.episodes[0], verdict=best.verdict),))
 
     async def graded(self, draw: Draw, solutions: Sequence[Sequence[Message]], version: int) -> Group:
-        """Each is played in the environment until one is paid. So a tool's results are real, and not the file's."""
+        """Play the solutions in the environment until one is accepted, so that the tools' results are real."""
         refused = []
         for replies in solutions[: self._settings.tries + 2]:
             if not (group := await self._played(draw, replies, version)).is_dropped:
@@ -202,7 +203,7 @@ class Solutions:
         return replace(group, episodes=(episode,), is_dropped=not self._is_paid(episode))
 
     def as_written(self, draw: Draw, row: Demonstration, version: int) -> Group:
-        """With its own prompt, and with no verifier's say."""
+        """A row as a group of one episode, with the row's own prompt and without grading."""
         template, turns = self._template(draw), list[Turn]()
         prompt = template.opened(row.messages[: row.start], row.tools)
         places = [at for at in range(row.start, len(row.messages)) if row.messages[at]["role"] == "assistant"]
@@ -228,7 +229,7 @@ class Solutions:
         return Turn(prompt.tokens, tokens, [0.0] * len(tokens), text, "stop", version)
 
     def _without(self, draw: Draw, verdict: Verdict, version: int) -> Group:
-        """A group needs an episode, and the log should say why a task taught nothing."""
+        """A dropped group with one empty episode, which lets the log say why the task taught nothing."""
         task, prompt = self._setup.prompter.prepare(draw.id)
         episode = Episode((Turn(prompt.tokens, (), (), "", "stop", version),), verdict, False, source="given")
         return Group(draw.id, task, (episode,), draw=draw.number, is_dropped=True)
@@ -246,7 +247,6 @@ class Solutions:
 
     def _left_out(self, draw: Draw, group: Group) -> Group:
         reason = group.episodes[0].verdict.reason or "the verifier did not pay for it"
-        if (kind := (draw.id.env, reason.startswith(_TOO_LONG))) not in self._warned:
-            self._warned.add(kind)
-            logger.warning("%s: leaving out a given reply, and any more like it: %s", draw.id.env, reason)
+        message = f"{draw.id.env}: leaving out a given reply, and any more like it: {reason}"
+        self._method.warn_once(message, kind=(draw.id.env, reason.startswith(_TOO_LONG)))
         return group

@@ -7,11 +7,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from verihub.core.errors import InputError, VerihubError
-from verihub.core.hashing import derive_seed
 from verihub.core.types import Group, Record, TaskId
+from verihub.rollout.epochs import ShuffledEpochs
 from verihub.rollout.mixture import Draw
 from verihub.trainer.batch import ScoredGroup
 from verihub.trainer.config.recipe import Recipe
@@ -27,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class GivenMethod(Method):
-    """What the uses of demonstrations share."""
+    """The base of the methods that learn from demonstrations."""
 
     def __init__(self, settings: Given, recipe: Recipe, setup: Setup) -> None:
         super().__init__(recipe, setup)
@@ -50,7 +48,7 @@ class GivenMethod(Method):
                 raise VerihubError(f"given.own=logged: no reply before step {first} was right, so none can be learnt")
 
     def checked(self, groups: list[Group]) -> list[Group]:
-        """A run whose source gives nothing must not go on as if it were learning."""
+        """Return the groups, or stop the run if the source has given nothing to learn from."""
         self._tried, self._usable = self._tried + len(groups), self._usable + sum(not g.is_dropped for g in groups)
         if groups and not self._usable and self._tried >= TASKS_CHECKED:
             raise VerihubError(
@@ -69,7 +67,7 @@ class Supervised(GivenMethod):
     def __init__(self, settings: Given, recipe: Recipe, setup: Setup) -> None:
         super().__init__(settings, recipe, setup)
         self._first_draw: int | None = None
-        self._order: tuple[int, np.ndarray] | None = None
+        self._epochs = ShuffledEpochs(recipe.seed, "given")
         if settings.path:
             _ = self._rows
         elif not settings.own:
@@ -77,7 +75,10 @@ class Supervised(GivenMethod):
 
     @functools.cached_property
     def _rows(self) -> list[tuple[Demonstration, TaskId | None]]:
-        """Each with the task that it answers. A run's rows were graded, and have their prompts as they were asked."""
+        """The rows that are not held out, each with the training task that will grade it, if there is one.
+
+        Rows from a run's log get no task, since they were graded already.
+        """
         rows, file = self.solutions.rows or [], self.solutions.file
         asked = [row.questions for row in rows]
         found = iter(self.setup.overlap.holds_out(list(itertools.chain(*asked))))
@@ -114,11 +115,7 @@ class Supervised(GivenMethod):
         return self.checked(await asyncio.gather(*(self._row(each, each.number - self._first_draw) for each in draws)))
 
     async def _row(self, draw: Draw, count: int) -> Group:
-        epoch, position = divmod(count, len(self._rows))
-        if self._order is None or self._order[0] != epoch:
-            rng = np.random.default_rng(derive_seed(self.recipe.seed, "given", epoch))
-            self._order = epoch, rng.permutation(len(self._rows))
-        row, task = self._rows[self._order[1][position]]
+        row, task = self._rows[self._epochs.index(count, len(self._rows))]
         if task:
             return await self.solutions.graded(draw._replace(id=task), [row.replies], self.run.step - 1)
         group = self.solutions.as_written(draw, row, self.run.step - 1)

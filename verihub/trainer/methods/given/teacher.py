@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Teacher:
-    """A local one's weights load on first use, in the command's own process."""
+    """A served or local teacher. A local teacher's weights load on first use, in the command's own process."""
 
     def __init__(self, settings: TeacherSettings, method: Method) -> None:
         self._settings, self._method, self._recipe, self._setup = settings, method, method.recipe, method.setup
@@ -73,7 +73,7 @@ class Teacher:
         return self._engine
 
     async def play(self, draws: Sequence[Draw], tries: int) -> list[Group]:
-        """It takes the policy's place in the environments, so it may use their tools."""
+        """Have the teacher play the tasks in the policy's place, with the environments' tools."""
         envs = self._setup.envs
         prompter = Prompter(envs, dict.fromkeys(envs, self.template), self._recipe.rollout.max_prompt_tokens)
         samplings = {env: self._sampling(own.max_tokens) for env, own in self._method.stage.samplings.items()}
@@ -81,7 +81,7 @@ class Teacher:
         return await Collector(self.engine, prompter).collect(plain, tries, samplings)
 
     async def answer(self, questions: Sequence[tuple[str, int]], max_tokens: int) -> list[str | None]:
-        """Each question comes with its seed. None stands for a reply that failed or was cut off."""
+        """Answer each (question, seed). None stands for a reply that failed or was cut off."""
         prompts = [self.template.opened([Message(role="user", content=text)], quoted=True) for text, _ in questions]
         requests = [
             Request(each.tokens, 1, replace(self._sampling(max_tokens), stop=each.stop), seed, messages=each.messages)
@@ -110,7 +110,7 @@ class Teacher:
             )
 
     async def logprobs(self, samples: Sequence[Sample]) -> list[list[float]]:
-        """Of each sample's tokens, at a temperature of 1."""
+        """The teacher's log-probabilities of each sample's tokens, at a temperature of 1."""
         if self._server:
             return await asyncio.gather(*(self._served_logprobs(self._server, each) for each in samples))
         import torch

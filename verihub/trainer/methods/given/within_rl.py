@@ -54,7 +54,7 @@ class _WithSolutions(GivenMethod):
             self.solutions.require_some()
 
     async def demonstrations(self, draws: Sequence[Draw]) -> dict[int, Episode]:
-        """By the draw's number, where there is one. A file need not have one for each task."""
+        """The demonstrations that were found, by their draw's number. A file need not have one for each task."""
         groups = await self.solutions.groups([draw for draw in draws if not draw.task], self.run.step - 1)
         checked = self.checked(groups) if self.solutions.rows is None else groups
         return {group.draw: group.episodes[0] for group in checked if not group.is_dropped}
@@ -147,7 +147,7 @@ class Retention(Method):
             logger.warning("The policy solves no task often enough to retain it, so this stage is plain RL.")
 
     async def _survey(self, count: int) -> list[Record]:
-        """It looks at the tasks that the mixture is about to draw, and leaves the mixture where it is."""
+        """Try the tasks that the mixture is about to draw, without advancing it, and return the solved ones."""
         ahead, rollout, found = self.setup.mixture(), self.recipe.rollout, list[Record]()
         ahead.restore(self.run.mixture.state())
         ahead.reweigh(self.run.mixture.shares)

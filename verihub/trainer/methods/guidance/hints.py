@@ -71,7 +71,7 @@ class _Hints(Method):
         return tuple(self._bare(draw, each) if self.settings.learn_under == "bare" else each for each in hinted)
 
     def _bare(self, draw: Draw, episode: Episode) -> Episode:
-        """As if it had been asked without the hint. Its log-probabilities stay those that it was sampled with."""
+        """The episode as if its prompt had no hint. It keeps the log-probabilities that it was sampled with."""
         opening = episode.messages[: len(self.setup.envs[draw.id.env].opening(self.task_of(draw)))]
         bare = self.setup.prompter.templates[draw.id.env].opened(opening, episode.tools).tokens
         hinted = len(episode.turns[0].prompt)
@@ -158,7 +158,7 @@ class AdviceHints(_AfterFailure):
         return [[_ADVICE.format(text)] if text else [] for text in texts]
 
     def _gives_away(self, draw: Draw, advice: str) -> bool:
-        """Whether it has the answer, which the question does not show."""
+        """Whether the advice contains the answer, where the question does not."""
         task = self.task_of(draw)
         answer = self.setup.envs[draw.id.env].verifier.final_answer(task)
         pattern = re.compile(rf"(?<!\w){re.escape(answer or '')}(?!\w)", re.IGNORECASE)
@@ -166,7 +166,7 @@ class AdviceHints(_AfterFailure):
 
 
 class RubricHints(_Hints):
-    """Each reply sees fewer of the rubric's items than the one before, and all see fewer in time, as in RuscaRL."""
+    """Each reply sees fewer of the rubric's items than the one before, and the items fade over time, as in RuscaRL."""
 
     def __init__(self, settings: Guidance, recipe: Recipe, setup: Setup) -> None:
         super().__init__(settings, recipe, setup)

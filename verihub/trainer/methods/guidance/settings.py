@@ -19,14 +19,22 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Guidance(SourceSettings):
+    """Hints that are added to the policy's prompts in training. No verifier or evaluation sees them."""
+
     hint: Literal["solution", "advice", "rubric"] = "solution"
-    """The first two come after a group has failed. A rubric's items come with every group, until they fade."""
+    """What the hint is. The start of a worked `solution`, or `advice`, is shown after a group has no right reply. The
+    items of a `rubric` are shown to every group, until they fade."""
     learn_under: Literal["hinted", "bare"] = "hinted"
+    """Whether a hinted reply is learnt as an answer to the prompt with its hint (`hinted`), or to the task alone
+    (`bare`)."""
     shares: list[Annotated[float, Field(gt=0, le=1)]] = Field([0.25, 0.5, 0.75], min_length=1, max_length=16)
-    """Of a solution's characters, in each round."""
+    """The share of a solution's characters that is shown in each round. A group that still has no right reply goes on
+    to the next round."""
     fade_at: float = Field(0.2, ge=0, le=1)
-    """The share of the run after which half of the rubric's hints are gone."""
+    """The share of the run's steps after which half of the rubric's hints are gone. In a stage with its own algorithm,
+    it is a share of that stage."""
     fade_rate: PositiveFloat = 125.0
+    """The steepness of the sigmoid by which the rubric's hints fade. Lower it for a more gradual fade."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

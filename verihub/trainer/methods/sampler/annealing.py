@@ -1,6 +1,5 @@
 """EAD: a temperature that falls along each reply."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -13,13 +12,11 @@ from verihub.trainer.methods.base import Method, Sampler
 from verihub.trainer.methods.sampler.settings import Anneal
 from verihub.trainer.setup import Setup
 
-logger = logging.getLogger(__name__)
-
 
 class Annealed(Method):
     def __init__(self, recipe: Recipe, setup: Setup, settings: Anneal) -> None:
         super().__init__(recipe, setup)
-        self._settings, self._has_warned = settings, False
+        self._settings = settings
 
     async def sample(self, draws: Sequence[Draw], inner: Sampler) -> list[Group]:
         return await inner(list(map(self._annealed, draws)))
@@ -33,11 +30,11 @@ class Annealed(Method):
         if not lengths:
             return {}
         annealing, last = self._settings.after(self.run.step - 1), max(lengths) - 1
-        if not self._has_warned and (last < annealing.warmup or annealing.factor(last) >= 1 > annealing.floor):
-            self._has_warned = True
-            logger.warning(
-                "No reply of step %d was long enough for its temperature to fall under the environment's. For short "
-                "replies, lower decay, decay_growth and warmup under algorithm.sampler.anneal.",
-                self.run.step,
+        if last < annealing.warmup or annealing.factor(last) >= 1 > annealing.floor:
+            self.warn_once(
+                f"No reply of step {self.run.step} was long enough for its temperature to fall under the "
+                "environment's. For short replies, lower decay, decay_growth and warmup under "
+                "algorithm.sampler.anneal.",
+                kind="too short",
             )
         return {"final_factor": fmean(annealing.factor(length - 1) for length in lengths)}

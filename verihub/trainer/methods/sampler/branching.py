@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-import logging
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -23,15 +22,16 @@ from verihub.trainer.methods.base import Method, Sampler
 from verihub.trainer.methods.sampler.settings import AfterTools, Resample, Tree
 from verihub.trainer.setup import Setup
 
-logger = logging.getLogger(__name__)
-
 Rule = TypeVar("Rule", Resample, AfterTools, Tree)
 Plan = tuple[Group, list[Branch]]
 """A group's first episodes, its roots, and where the others are to begin."""
 
 
 class Branching(Method, ABC, Generic[Rule]):
-    """A place that no branch takes goes to a new episode. All of the second round are `extra`."""
+    """Samples a group's roots, and then its branches.
+
+    A place that no branch takes goes to a new episode. Every episode of the second round has the source `extra`.
+    """
 
     advice: str
     """What to change when a step has no branch."""
@@ -39,7 +39,7 @@ class Branching(Method, ABC, Generic[Rule]):
     def __init__(self, recipe: Recipe, setup: Setup, rule: Rule, replayed: Collection[str] = ()) -> None:
         super().__init__(recipe, setup)
         self.rule: Rule = rule
-        self._replayed, self._has_warned = replayed, False
+        self._replayed = replayed
         for env in self.envs.values():
             if env.agent:
                 raise InputError(f"algorithm.sampler cannot branch {env.id}, since its agent cannot begin midway")
@@ -64,7 +64,7 @@ class Branching(Method, ABC, Generic[Rule]):
         return bool(draw.sampling and draw.sampling.temperature)  # Greedy replies would all be the same.
 
     def branch(self, draw: Draw, roots: Group, parent: int, turn: int, token: int) -> Branch:
-        """One that begins before a token of a root."""
+        """A branch that begins just before a token of a root."""
         episode, interaction = roots.episodes[parent], self.env_of(draw).interaction
         prefix, notes = prefix_of(episode.turns[turn], token), {"parent": parent, "turn": turn, "token": token}
         return Branch(episode, turn, prefix, replays=bool(interaction and interaction.has_state), notes=notes)
@@ -105,11 +105,9 @@ class Branching(Method, ABC, Generic[Rule]):
     def metrics(self, batch: Sequence[ScoredGroup]) -> Record:
         branches = sum("branch" in each.notes for each in episodes_of(batch))
         size = self.stage.rollout.group_size
-        if not (branches or self._has_warned) and self.rule.roots(size, self.run.step) < size:
-            self._has_warned = True
-            logger.warning(
-                "Step %d has no branch, so all its episodes began at the prompt. %s", self.run.step, self.advice
-            )
+        if not branches and self.rule.roots(size, self.run.step) < size:
+            message = f"Step {self.run.step} has no branch, so all its episodes began at the prompt. {self.advice}"
+            self.warn_once(message, kind="no branch")
         return {"branches": branches}
 
 
@@ -145,7 +143,7 @@ def uncertain_token(turns: Sequence[Turn], candidates: int, seed: int) -> tuple[
 
 
 class Resampling(Branching[Resample]):
-    """CURE. Its prefix is a part of the prompt to the authors, so it gets no advantage."""
+    """CURE. Its authors put a branch's prefix in the prompt, so the prefix gets no advantage here either."""
 
     advice = "A branch needs its parent's opening and results, and this interaction gives others in each session."
 
@@ -168,7 +166,7 @@ def entropy_rises(turns: Sequence[Turn], window: int) -> dict[int, float]:
 
 
 class AfterToolBranching(Branching[AfterTools]):
-    """ARPO."""
+    """ARPO: branches begin at the turns whose entropy rose most after a tool's output."""
 
     advice = (
         "The policy called no tool, or the entropy rose after none by algorithm.sampler.after_tools.min_rise, or a "

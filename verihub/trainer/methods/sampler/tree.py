@@ -14,7 +14,7 @@ from verihub.trainer.methods.sampler.branching import Branching, Plan, episodes_
 from verihub.trainer.methods.sampler.settings import Tree
 
 _TRIES = 4
-"""For each place in the tree. A long reply whose forks all lead back would else be sampled many times over."""
+"""The most forks that are tried for each place in the tree, which bounds the cost when all of them are pruned."""
 
 
 def next_fork(turn: Turn, start: int, rule: Tree) -> tuple[int, int] | None:
@@ -27,7 +27,7 @@ def next_fork(turn: Turn, start: int, rule: Tree) -> tuple[int, int] | None:
 
 
 def is_alike(branch: Tokens, parent: Tokens, rule: Tree) -> bool:
-    """Both are the tokens from the fork on. A branch that has ended faces no later check."""
+    """Whether a branch is too like its parent. Both are the tokens from the fork on."""
     reached = (length for length in rule.lookaheads if length <= len(branch))
     return any(Levenshtein.distance(branch[:n], parent[:n]) / n < rule.min_distance for n in reached)
 
@@ -35,7 +35,7 @@ def is_alike(branch: Tokens, parent: Tokens, rule: Tree) -> bool:
 @dataclass(slots=True)
 class _Node:
     turn: Turn
-    """As far as it has been sampled."""
+    """The reply, as far as it has been sampled."""
     parent: int = 0
     fork: int = 0
     untried: int = 0
@@ -51,7 +51,7 @@ class GrowingTree:
         self._trials: list[tuple[int, int]] = []
 
     def requests(self) -> list[Request]:
-        """Of the next round: for each trial, the branch and then its parent. It is empty once the tree is grown."""
+        """The next round's requests: for each fork, the branch and then its parent. A grown tree has none."""
         tried = self.pruned + len(self.nodes) - 1
         room = min(self._places + 1 - len(self.nodes), _TRIES * self._places - tried)
         found = {at: next_fork(node.turn, node.untried, self._rule) for at, node in enumerate(self.nodes)}
@@ -68,7 +68,7 @@ class GrowingTree:
         return requests
 
     def take(self, turns: Sequence[Turn]) -> None:
-        """The replies to `requests`."""
+        """Take the replies to `requests`, and keep or prune each branch."""
         for (at, place), branch, parent in zip(self._trials, turns[::2], turns[1::2], strict=True):
             self.sampled_tokens += branch.length - place + parent.length - self.nodes[at].turn.length
             self.nodes[at].turn = parent

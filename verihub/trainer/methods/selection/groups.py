@@ -23,11 +23,14 @@ from verihub.trainer.methods.selection.settings import Schedule
 _WITHOUT_CALLS = 0.5
 """The failure rate of a reply that used no tool. At 0, the policy would learn to avoid its tools."""
 _ONE_IN = 8
-"""Of a group's places, one in so many is kept for right replies, and one for wrong ones."""
+"""Right replies and wrong replies each get at least one in this many of a group's places."""
 
 
 def extra_replies(accuracy: float, size: int, schedule: Schedule, limit: int) -> int:
-    """DARS's. The centred advantages of n replies sum to 2a(1-a)n in size, and this lifts that sum to a target."""
+    """The number of replies that DARS adds to a group.
+
+    The centred advantages of n replies sum to 2a(1-a)n in size, and the added replies lift that sum to a target.
+    """
     if accuracy >= 0.5:
         return 0
     accuracy = max(accuracy, 0.5 / size)

@@ -27,29 +27,40 @@ _ERROR_WORDS = ("error", "program failed", "ran out of", "wrote too much", "prin
 
 
 class Selection(MethodSettings):
+    """Which tasks are sampled, how many replies they get, and which of the replies are learnt from."""
+
     files = ("pilot",)
 
     more_replies: Schedule | None = None
-    """How many more a task gets when under half of its group is right."""
+    """Gives a task more replies when under half of its group is right, as in DARS. `equal` lifts each hard task's total
+    advantage to that of a half-solved one, and `hardness` lifts harder tasks further."""
     max_group_size: int = Field(32, ge=3, le=4096)
+    """The most replies that `more_replies` gives a task in all. `keep` and PROF multiply this number before they choose
+    among the replies."""
 
     skip_solved: bool = False
-    """Train only on tasks whose greedy reply is wrong."""
+    """Whether each task first gets one greedy reply, and is skipped if that reply is right."""
 
     keep: Literal["clean", "concise"] | None = None
-    """Which replies of an oversampled group are learnt from."""
+    """Samples a larger group and learns from a part of it. `clean` keeps the right replies with the fewest tool
+    failures, and wrong ones at random. `concise` keeps the shortest right replies and the longest wrong ones."""
     oversample: int = Field(2, ge=2, le=64)
+    """Under `keep`, a task gets this many times `rollout.group_size` replies."""
     error_words: tuple[Annotated[str, Field(min_length=1)], ...] = Field(_ERROR_WORDS, min_length=1)
-    """A tool's result that has one of these is a failure."""
+    """Under `keep: clean`, a tool's result counts as a failure if it contains one of these texts, in any case."""
 
     rank: Ranking | None = None
-    """How each task is scored from its history."""
+    """Trains only on the tasks that score highest by their past accuracy. `hardest` prefers a low latest accuracy,
+    `aligned` an accuracy that follows the mean of all tasks, and `varied` one with a high variance."""
     pilot: str | None = Field(None, min_length=1)
-    """The folder of the run that gives the history. Without it, this run's earlier stages do."""
+    """The folder of an earlier run on the same tasks, which gives `rank` their history. Without it, `rank: hardest`
+    reads this run's earlier stages."""
     min_score: float | None = Field(None, le=1)
+    """The least score under `rank` that a task needs to be kept."""
     top_share: float | None = Field(None, gt=0, lt=1)
+    """The share of each environment's ranked tasks that is kept, rounded up."""
     top_tasks: PositiveInt | None = None
-    """Of each environment. It takes the place of `top_share`."""
+    """The number of each environment's ranked tasks that is kept. It wins over `top_share`."""
 
     def most_replies(self, group_size: int) -> int:
         return (self.max_group_size if self.more_replies else group_size) * (self.oversample if self.keep else 1)

@@ -79,7 +79,7 @@ class RankTasks(SelectionMethod):
         return {name: pool for name, pool in pools.items() if pool}
 
     def _pool(self, name: str, history: History, source: str) -> list[int]:
-        """It is empty if the environment has no history."""
+        """The indices of the tasks that an environment keeps. The list is empty if the environment has no history."""
         settings, tasks = self.settings, range(self.envs[name].size("train"))
         own = {t.index: seen for t, seen in history.items() if t == TaskId(name, "train", t.index) and t.index in tasks}
         if not (own and settings.rank):

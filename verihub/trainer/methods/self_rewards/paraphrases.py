@@ -1,50 +1,42 @@
 """Each task in other words, from a column of its file."""
 
-import logging
 from dataclasses import replace
 
 from verihub.core.errors import InputError
 from verihub.core.types import Task, TaskId
 from verihub.trainer.setup import Setup
 
-logger = logging.getLogger(__name__)
-
 _TASKS_TRIED, _FOR_COMPARISON = 1000, 64
 
 
 class Paraphrases:
     def __init__(self, column: str, setup: Setup, envs: list[str]) -> None:
-        """It refuses an environment in which none of a sample of the tasks has one."""
-        self._column, self._setup, self._warned = column, setup, set[tuple[str, str]]()
+        """Refuse an environment in which none of a sample of the tasks has a usable paraphrase."""
+        self._column, self._setup = column, setup
         self._usual: dict[str, list[Task]] = {}
         """Some of each environment's paraphrases, which show the words that all of them share."""
         for env in envs:
             size = setup.envs[env].size("train")
             tried = [TaskId(env, "train", index) for index in range(0, size, -(-size // _TASKS_TRIED))]
             self._usual[env] = [self.of(each) for each in tried if self._has_text(each)][:_FOR_COMPARISON]
-            if all(map(self._problem, tried)):
+            if all(map(self.problem, tried)):
                 columns = ", ".join(map(str, setup.prompter.prepare(tried[0])[0].info)) or "none"
                 raise InputError(
                     f"{env}: algorithm.self_reward.paraphrase needs each task in other words, and "
-                    f"{self._problem(tried[0])}. Its columns are: {columns}. docs/step-credit.md shows how to add one."
+                    f"{self.problem(tried[0])}. Its columns are: {columns}. docs/step-credit.md shows how to add one."
                 )
 
     def of(self, task_id: TaskId) -> Task:
-        """It keeps the task's gold and other columns."""
+        """The task with its paraphrase as the prompt. It keeps its gold and its other columns."""
         task = self._setup.prompter.prepare(task_id)[0]
         return replace(task, prompt=task.info[self._column], key="")
-
-    def has(self, task_id: TaskId) -> bool:
-        if (problem := self._problem(task_id)) and (task_id.env, problem) not in self._warned:
-            self._warned.add((task_id.env, problem))
-            logger.warning("%s: passing over the tasks for which %s.", task_id.env, problem)
-        return problem is None
 
     def _has_text(self, task_id: TaskId) -> bool:
         text = self._setup.prompter.prepare(task_id)[0].info.get(self._column)
         return isinstance(text, str) and bool(text.strip())
 
-    def _problem(self, task_id: TaskId) -> str | None:
+    def problem(self, task_id: TaskId) -> str | None:
+        """Why a task's paraphrase cannot be used, or None if it can."""
         prompter = self._setup.prompter
         if not self._has_text(task_id):
             return f"'{self._column}' holds no text"

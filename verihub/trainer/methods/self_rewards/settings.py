@@ -17,10 +17,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class SelfReward(MethodSettings):
-    """A reply earns 1 if its answer is the commonest one."""
+    """A reward that needs no gold: a reply earns 1 if its answer is the commonest in a vote."""
 
     paraphrase: str | None = Field(None, min_length=1)
-    """The column that has each task in other words, whose replies are the voters. Without it, a group's own are."""
+    """The column that holds each task in other words. The replies to the two wordings then vote on each other, as in
+    Co-Reward. Without it, a group's own replies vote."""
 
     def most_replies(self, group_size: int) -> int:
         return 2 * group_size if self.paraphrase else group_size

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 Ballot = Callable[[str], str | None]
 
 _WINDOW, _ENOUGH, _COLLAPSED = 32, 12, 0.9
-"""Of the latest so many tasks, once there are enough, the share with one answer that is a collapse."""
+"""A policy has collapsed if this share of its latest 12 to 32 tasks have the same commonest answer."""
 _MOST_WORDS = 5
 _JSON_INTEGERS = 2**53
 
@@ -40,9 +40,10 @@ def commonest(ballots: Sequence[str | None]) -> str | None:
 
 
 def _answer_of(episode: Episode) -> str | None:
-    """A checker that returns a bool or a number names no answer, and whole replies seldom agree.
+    """The answer that an episode votes for.
 
-    So the reply's marked answer votes. Without one, only a reply of a few words can be taken for an answer.
+    A checker that returns a bool or a number names no answer, and whole replies seldom agree. So the reply's marked
+    answer votes, or else the whole reply if it has only a few words.
     """
     verdict = episode.verdict
     if not (verdict.graded and verdict.extracted):
@@ -82,7 +83,9 @@ class Voting(Method):
         self._warned: set[tuple[str, str]] = set()
 
     def admits(self, task: TaskId) -> bool:
-        return self._paraphrases is None or self._paraphrases.has(task)
+        if problem := self._paraphrases and self._paraphrases.problem(task):
+            self.warn_once(f"{task.env}: passing over the tasks for which {problem}.")
+        return not problem
 
     async def sample(self, draws: Sequence[Draw], inner: Sampler) -> list[Group]:
         """A paraphrase's episodes travel in `set_aside`, until `revise` makes a group of them."""
@@ -141,7 +144,7 @@ class Voting(Method):
         ]
 
     def _remember(self, group: Group) -> None:
-        """A task that comes again counts once, and one with no answer has an empty text for it."""
+        """Record a task's commonest answer, or an empty text if it has none. A task that comes again counts once."""
         latest, task = self._latest.setdefault(group.id.env, {}), digest(group.task.identity)
         latest.pop(task, None)
         latest[task] = digest(winner) if (winner := commonest(self._cast(group))) else ""

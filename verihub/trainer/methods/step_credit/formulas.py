@@ -18,7 +18,7 @@ def token_penalties(scores: Sequence[float], of_tokens: Sequence[int], threshold
 
 
 def normalised(rewards: Sequence[np.ndarray], *, standardise: bool) -> list[np.ndarray]:
-    """Over all the tokens of a group's replies."""
+    """Centre the rewards, or standardise them, over all the tokens of a group's replies."""
     pooled = np.concatenate(rewards)
     if pooled.min() == pooled.max():
         return [np.zeros_like(own) for own in rewards]

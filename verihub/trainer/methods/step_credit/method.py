@@ -82,7 +82,7 @@ class StepScores(Method):
 
 
 class FilteredByStepScores(StepScores):
-    """It is a class of its own since a method that changes the sampling makes a step's groups wait for each other."""
+    """PROF's oversampling. It is a subclass because overriding `sample` makes a step's groups wait for each other."""
 
     async def sample(self, draws: Sequence[Draw], inner: Sampler) -> list[Group]:
         return await inner([draw._replace(size=self._size(draw)) for draw in draws])

@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 SCORES, ERROR = "step_scores", "step_error"
 """The notes of an episode that was scored, and of one that could not be."""
 UNSCORED = ("given", "derived")
-"""The policy did not write the first, and the second's task is not one that the scorer was chosen for."""
+"""The sources that get no step scores. The policy did not write given replies, and the scorer was not chosen for
+derived tasks."""
 
 
 def combined(wrong: float, how: str) -> float:
@@ -54,7 +55,7 @@ class Scorer:
             self.source_hash = source_hash(function)
 
     async def scored(self, groups: Sequence[Group]) -> list[Group]:
-        """With a note on each episode that has a verdict and can be scored. It stops if too many fail."""
+        """The groups, with step scores or an error noted on each graded episode. Too many errors stop the run."""
         episodes = iter(await asyncio.gather(*(self._noted(g.task, e) for g in groups for e in g.episodes)))
         groups = [replace(group, episodes=tuple(next(episodes) for _ in group.episodes)) for group in groups]
         notes = [e.notes for group in groups for e in group.episodes if not e.notes.keys().isdisjoint((SCORES, ERROR))]

@@ -21,28 +21,39 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class StepCredit(MethodSettings):
+    """Scores for the steps of a reply, from a judge or a function, and how training uses them."""
+
     models: ClassVar[tuple[str, ...]] = ("judge",)
 
     judge: JudgeSettings | None = None
+    """The model that finds the wrong steps: a model's name, a name from the registry's `judges`, or a judge's settings.
+    Set either this or `function`."""
     function: str | None = None
-    """Instead of a judge: `module:function`, which takes a task and its steps, and gives each a score from 0 to 1."""
+    """A function of yours, named as `module:function`. It takes the task and the list of steps, and returns a score
+    from 0 to 1 for each step."""
     separator: str | None = r"\n\s*\n"
-    """A regular expression that ends a step. With None, a step is a whole turn."""
+    """A regular expression that ends a step, by default a blank line. With `null`, each turn is one step."""
 
     guidance: str = ""
-    """Your own words to the judge."""
+    """Your own instructions to the judge, such as the principles that a step must follow."""
     show_gold: bool = True
+    """Whether the judge is shown the task's answer."""
     votes: int = Field(1, ge=1, le=64)
+    """How many times the judge is asked about each reply."""
     combine: Literal["mean", "intersection", "majority", "union"] = "mean"
-    """How the votes that call a step wrong make its score."""
+    """How votes become a step's score. The score is 0 if all the votes call the step wrong (`intersection`), over half
+    do (`majority`) or any does (`union`), and otherwise 1. With `mean`, it is the share of the votes that do not."""
 
     penalty: NonNegativeFloat = 0.0
-    """A step's tokens lose this much for each unit by which its score falls short of `threshold`."""
+    """Each token of a step loses this much, times the amount by which the step's score is under `threshold`."""
     threshold: float = Field(1.0, gt=0, le=1)
+    """A step with at least this score is not penalised."""
     outcome_weight: PositiveFloat | None = None
-    """With it, the penalty is a part of each token's reward. Without it, the penalty is taken from the advantage."""
+    """If it is set, a token's reward is this many times the reply's reward, less its step's penalty, as in CAPO.
+    Otherwise the penalty is subtracted from the token's advantage."""
     oversample: int = Field(1, ge=1, le=64)
-    """Sample this many times the group, and keep the replies whose steps agree best with their verdicts."""
+    """Samples this many times `rollout.group_size`, and keeps the replies whose step scores agree best with their
+    verdicts, as in PROF."""
 
     @field_validator("separator")
     @classmethod

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from verihub.models.tokenizer import Tokenizer
 
 MAX_STEPS = 512
-"""Of one turn. Beyond that, neighbours are joined, so that a reply cannot ask for any number of verdicts."""
+"""The most steps in a turn. Beyond that, neighbours are joined, so that a reply cannot demand endless verdicts."""
 NO_STEP = -1
 _BROKEN = "\ufffd"
 _LONGEST_RUN = 64
-"""Tokens in a row that each end inside a character. Only broken text has more."""
+"""The most tokens in a row that each end inside a character. Only broken text has more."""
 
 
 class Steps(NamedTuple):

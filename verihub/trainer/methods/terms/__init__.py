@@ -1,1 +1,1 @@
-"""The parts of the learner's terms that need a whole step."""
+"""Methods that change a step's rewards or advantages, or add a term to its loss."""

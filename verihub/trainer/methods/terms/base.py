@@ -16,7 +16,7 @@ class Term(Method):
     def __init__(self, recipe: Recipe, setup: Setup) -> None:
         super().__init__(recipe, setup)
         self.figures: Record = {}
-        """Of the step that is being taken."""
+        """The method's metrics for the current step."""
 
     def metrics(self, batch: Sequence[ScoredGroup]) -> Record:
         return self.figures
@@ -35,13 +35,13 @@ class Term(Method):
     async def measure(
         self, batch: Sequence[ScoredGroup], replies: Mapping[Place, Episode], statistic: StatisticName
     ) -> dict[Place, list[Measured]]:
-        """Of each sample that a reply's turns make up."""
+        """Have the learner measure each reply. A reply has one result for each sample that its turns make up."""
         samples = {place: list(samples_of(e.turns, env=batch[place[0]].group.id.env)) for place, e in replies.items()}
         found = iter(await self.run.workers.measure(list(itertools.chain(*samples.values())), statistic))
         return {place: list(itertools.islice(found, len(own))) for place, own in samples.items()}
 
     def note_scores(self, batch: Sequence[ScoredGroup], key: str) -> None:
-        """For a method that asks which replies are right."""
+        """Warn if a verifier gives only scores, since the method under `key` asks which replies are right."""
         for group in (scored.group for scored in batch):
             if any(e.verdict.correct is None and e.verdict.reward not in (None, 0, 1) for e in group.unaided):
                 self.warn_once(

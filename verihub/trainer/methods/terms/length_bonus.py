@@ -18,7 +18,7 @@ _LEVELS = ("hard", "medium", "easy")
 
 
 def level_of(group: Group) -> int:
-    """0 if up to a third of its replies are right, 1 if up to two thirds, and 2 if more."""
+    """A group's level: 0 if up to a third of its replies are right, 1 if up to two thirds are, and 2 otherwise."""
     episodes = as_learnt(replace(group, episodes=group.unaided or group.episodes))
     verdicts = [each.verdict for each in episodes if each.verdict.status == "ok"]
     right = sum(each.is_right for each in verdicts)
@@ -26,7 +26,7 @@ def level_of(group: Group) -> int:
 
 
 def adaptive_target(lengths: Sequence[int], level: int, group_size: int) -> int:
-    """The least within which the fewest right replies that a group of this level has are expected to include one."""
+    """The shortest length that is expected to cover one right reply in every group of this level."""
     fewest = level * group_size // 3 + 1
     return sorted(lengths)[math.ceil(len(lengths) / fewest) - 1]
 

@@ -49,7 +49,7 @@ def unused_token(tokenizer: "Tokenizer", asked: int | str | None) -> int:
 
 
 def standardised(scores: Sequence[float]) -> list[float] | None:
-    """Of one group. None where they differ too little to be trusted."""
+    """One group's scores, clipped and standardised, or None if they differ too little to be trusted."""
     clipped = [min(max(score, 0.0), 1.0) for score in scores]
     if len(clipped) < 2 or (deviation := statistics.stdev(clipped)) <= _LEAST_DEVIATION:
         return None
@@ -126,7 +126,7 @@ class LearnSelfScores(Term):
 
 
 def _accuracies(scores: Mapping[Place, float], replies: Mapping[Place, Episode]) -> Record:
-    """Before the step learns from these replies."""
+    """How often the self-scores predict the verdicts, before the step learns from these replies."""
     pairs = [(replies[place].verdict.is_right, score > 0.5) for place, score in scores.items()]
     return {
         "accuracy": mean(right == guess for right, guess in pairs),

@@ -24,7 +24,7 @@ def least_probable(logprobs: np.ndarray, advantages: np.ndarray, share: float) -
 
 
 class ProtectRareTokens(Term):
-    """Lp-Reg."""
+    """Lp-Reg: the rarest tokens with a negative advantage get a floor under their probability."""
 
     def __init__(self, recipe: Recipe, setup: Setup, settings: RareTokens) -> None:
         super().__init__(recipe, setup)
@@ -89,7 +89,7 @@ class AnchorEntropy(Term):
 
 
 class MaskMasteredTokens(Term):
-    """UloRL."""
+    """UloRL: a token of a right reply loses its advantage if the policy is already sure of it."""
 
     def __init__(self, recipe: Recipe, setup: Setup, settings: MasteredTokens) -> None:
         super().__init__(recipe, setup)

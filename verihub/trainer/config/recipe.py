@@ -51,8 +51,7 @@ class EnvChoice(Settings):
     """Changes to the entry's verifier, such as `{format: last_number}`. Naming another verifier drops the options of
     the old one."""
     reference: dict[str, Any] | None = None
-    """An independent verifier that the monitor compares the training verifier with. It never gives the training
-    reward."""
+    """An independent verifier that the monitor compares the training verifier with."""
     tools: list[dict[str, Any]] | None = unsaved_if_none()
     """The functions and MCP servers that the policy may call, in place of the entry's."""
     interaction: dict[str, Any] | None = None

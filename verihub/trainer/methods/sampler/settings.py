@@ -87,7 +87,7 @@ class Tree(Settings):
     """A branch is pruned if its edit distance from its parent is under this share of the compared tokens."""
     shares: dict[NonNegativeInt, Share] = Field(default_factory=lambda: {0: 1.0, 10: 0.75, 20: 0.5, 80: 0.25, 200: 0.0})
     """Maps a step to the share of each group that the tree makes from that step on. Before the first listed step the
-    share is 1. The default is `{0: 1, 10: 0.75, 20: 0.5, 80: 0.25, 200: 0}`."""
+    share is 1."""
 
     def roots(self, size: int, step: int) -> int:
         """How many episodes of a group are sampled from the prompt: the trunk, and those outside the tree."""

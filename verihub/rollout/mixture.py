@@ -7,8 +7,6 @@ from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from verihub.core.errors import InputError, VerihubError
 from verihub.core.hashing import derive_seed, unit_hash
 from verihub.core.types import Group, Message, Sampling, Task, TaskId
@@ -16,6 +14,7 @@ from verihub.envs.environment import Environment
 from verihub.envs.overlap import Overlap
 from verihub.rollout.branches import Branch
 from verihub.rollout.curriculum import Curriculum
+from verihub.rollout.epochs import ShuffledEpochs
 from verihub.rollout.scales import Moments, Scale, scales_of
 from verihub.rollout.shares import Apportioner, MixtureSettings, Trend, shares_of
 
@@ -64,7 +63,7 @@ class Mixture:
         self._draws, self._places = Apportioner(), Apportioner()
         self._trends, self._moments = {env: Trend() for env in envs}, {env: Moments() for env in envs}
         self._curricula = {env: Curriculum(*(difficulties or {}).get(env, ())) for env in envs}
-        self._orders: dict[str, tuple[int, np.ndarray]] = {}
+        self._epochs = {env: ShuffledEpochs(seed, "order", env) for env in envs}
         self._pools: Mapping[str, Sequence[int]] = {}
         self.dropped: set[str] = set()
         self.admits: Callable[[TaskId], bool] = lambda _: True
@@ -86,7 +85,7 @@ class Mixture:
 
         Unlike with `admits`, a draw costs the same however few they are. A pool needs a task that is not held out.
         """
-        self._pools, self._orders = pools, {}
+        self._pools = pools
 
     def _tasks(self, env: str) -> Sequence[int]:
         return self._pools.get(env, range(self._sizes[env]))
@@ -147,11 +146,7 @@ class Mixture:
 
     def _index(self, env: str, count: int) -> int:
         tasks = self._tasks(env)
-        epoch, position = divmod(count, len(tasks))
-        if env not in self._orders or self._orders[env][0] != epoch:
-            rng = np.random.default_rng(derive_seed(self._seed, "order", env, epoch))
-            self._orders[env] = epoch, rng.permutation(len(tasks))
-        return tasks[int(self._orders[env][1][position])]
+        return tasks[self._epochs[env].index(count, len(tasks))]
 
     def counts(self) -> MixtureState:
         counts = {"drawn": self._drawn, "passed_over": self._passed_over, "rested": self._rested}

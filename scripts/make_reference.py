@@ -29,7 +29,7 @@ from verihub.cli import app
 from verihub.core.yamlfile import dump_yaml
 
 ROOT = Path(__file__).parents[1]
-HEADER = "<!-- Do not edit. `make reference` writes this page from scripts/reference/ and the source. -->\n\n"
+NOTICE = "<!-- Do not edit. `make reference` writes this page from scripts/reference/ and the source. -->"
 # These settings occur in several places. They are described once, and linked to from the rest.
 DESCRIBED_AT = {
     "Algorithm": "[`algorithm`](recipe.md#algorithm)",
@@ -57,7 +57,7 @@ class Reference:
         templates = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined)
         templates.globals |= {"reference": self, "load": pkgutil.resolve_name, "as_yaml": _as_yaml}
         self.pages = {
-            ROOT / "docs/reference" / name.removesuffix(".jinja"): _tidy(HEADER + templates.get_template(name).render())
+            ROOT / "docs/reference" / name.removesuffix(".jinja"): _tidy(templates.get_template(name).render())
             for name in templates.list_templates()
         }
 
@@ -309,7 +309,8 @@ def _item(label: str, text: str) -> str:
 
 
 def _tidy(page: str) -> str:
-    return re.sub(r"\n{3,}", "\n\n", page).strip() + "\n"
+    """Add the notice below the title, since MkDocs takes a page's name only from its first line."""
+    return re.sub(r"\n{3,}", "\n\n", page.replace("\n", f"\n\n{NOTICE}\n", 1)).strip() + "\n"
 
 
 def main() -> None:

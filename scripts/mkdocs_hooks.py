@@ -16,8 +16,12 @@ from pygments.formatters import HtmlFormatter
 
 _LINK = re.compile(r"(?<=\]\()(?!\w+:|/)[^)#\s]+(?=[)#])")
 _DOWNLOADS = (".ipynb", ".png", ".svg", ".pdf", ".parquet", ".xlsx")
-# The theme would keep each cell of a table on one line.
-_STYLE = ".wy-table-responsive table td, .wy-table-responsive table th { white-space: normal; }\n"
+# The theme would keep each cell of a table on one line, and is too narrow for 120 columns of code.
+_STYLE = """\
+.wy-table-responsive table td, .wy-table-responsive table th { white-space: normal; }
+.wy-nav-content { max-width: 1000px; }
+.rst-content code { color: inherit; }
+"""
 
 
 def github_slugs() -> Callable[..., str]:

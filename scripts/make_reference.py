@@ -26,6 +26,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from verihub.cli import app
+from verihub.core.settings import Settings
 from verihub.core.yamlfile import dump_yaml
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +38,7 @@ DESCRIBED_AT = {
     "JudgeSettings": "[a judge](registry.md#judges)",
     "RowSettings": "[any table of tasks](registry.md#reading-rows)",
     "SandboxSettings": "[a sandbox](registry.md#sandboxes)",
+    "WorkspaceSettings": "[`workspace`](registry.md#workspace)",
 }
 _TYPES = {bool: "true or false", int: "integer", float: "number", str: "text", Path: "path", Any: "any value"}
 _BOUNDS = {"ge": "at least", "gt": "over", "le": "at most", "lt": "under"}
@@ -78,7 +80,8 @@ class Reference:
                 inner = (self.keys(each, f"{path}.", level + 1) for each, path in own.items())
                 sections.append("\n\n".join([f"{'#' * level} `{prefix}{name}`", text, *inner]))
                 continue
-            text += "".join(f"\nIt takes the keys of {link}." for link in linked)
+            subject = "It" if prefix + name in nested.values() else "Each"
+            text += "".join(f"\n{subject} takes the keys of {link}." for link in linked)
             items.append(
                 _item(f"**`{prefix}{name}`** ({_type_of(field.annotation, field.metadata)}{_default(field)})", text)
             )
@@ -140,14 +143,14 @@ class Reference:
     def _members(self, cls: type) -> Iterator[str]:
         ours = [each for each in reversed(cls.__mro__) if each.__module__.startswith("verihub.")]
         names = [name for each in ours for name in (*inspect.get_annotations(each), *vars(each))]
-        for name in dict.fromkeys(name for name in names if not name.startswith("_")):
+        for name in dict.fromkeys(name for name in names if not (name.startswith("_") or hasattr(Settings, name))):
             member = inspect.getattr_static(cls, name, None)
             if inspect.isfunction(function := getattr(member, "__func__", member)):
                 label, text = f"{name}({', '.join(_parameters(function)[1:])})", _own_doc(function)
             else:
                 label, text = name, _own_doc(member) if isinstance(member, property) else _attribute_doc(cls, name)
-            if text:
-                yield _item(f"**`{label}`**", _markdown(re.split(r"\n\n\w+:\n", text)[0]))
+            summary = re.split(r"\n\n\w+:\n", text)[0]
+            yield _item(f"**`{label}`**", self._described(summary, f"{cls.__module__}.{cls.__name__}.{name}"))
 
     def commands(self) -> str:
         parts = []
@@ -217,7 +220,9 @@ def _signature(function: Callable[..., Any]) -> str:
 
 
 def _own_doc(found: Any) -> str:
-    return inspect.cleandoc(found.__doc__ or "")
+    """A dataclass or a named tuple that has no docstring is given its signature as one, which describes nothing."""
+    text = inspect.cleandoc(found.__doc__ or "")
+    return "" if inspect.isclass(found) and text.startswith(f"{found.__name__}(") else text
 
 
 def _parsed_doc(found: Any) -> docstring_parser.Docstring:
@@ -259,7 +264,7 @@ def _type_of(annotation: Any, constraints: Iterable[Any] = ()) -> str:
     if origin in (typing.Union, types.UnionType):
         return " or ".join(dict.fromkeys(_type_of(each, constraints) for each in members if each is not type(None)))
     if origin is Literal:
-        *others, last = (f"`{_as_yaml(each)}`" for each in members)
+        *others, last = (f"`{each if isinstance(each, str) else _as_yaml(each)}`" for each in members)
         return " or ".join(filter(None, [", ".join(others), last]))
     if origin is tuple and ... not in members:
         return f"list of {len(members)}, each item: {' and '.join(dict.fromkeys(map(_type_of, members)))}"
@@ -267,7 +272,7 @@ def _type_of(annotation: Any, constraints: Iterable[Any] = ()) -> str:
         return "list" if members[0] is Any else f"list, each item: {_type_of(members[0])}"
     if origin is dict or annotation not in _TYPES:
         values = _type_of(members[-1]) if members else "mapping"
-        return "mapping" if values in ("mapping", _TYPES[Any]) else f"mapping, each value: {values}"
+        return "mapping" if values in ("mapping", _TYPES[Any]) or "list" in values else f"mapping, each value: {values}"
     bounds = {
         key: getattr(each, key) for each in constraints for key in _BOUNDS if getattr(each, key, None) is not None
     }
@@ -305,7 +310,9 @@ def _fenced(example: str) -> str:
 
 
 def _item(label: str, text: str) -> str:
-    return f"- {label}:\n{textwrap.indent(text.strip(), '    ')}" if text else f"- {label}"
+    """An item is kept to one paragraph, and no line of it may look like the start of a numbered list."""
+    text = re.sub(r"\n(?=\d+\.\s)", " ", re.sub(r"\n+", "\n", text.strip()))
+    return f"- {label}:\n{textwrap.indent(text, '    ')}" if text else f"- {label}"
 
 
 def _tidy(page: str) -> str:

@@ -73,10 +73,14 @@ def tiny_setting(tiny_model, monkeypatch):
         del REGISTERED[name]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name for name, found in reference().objects.items() if name.count(".") == 1 or ">>>" in (found.__doc__ or "")],
-)
+def names_with_examples():
+    """Each name in `verihub.__all__` must have an example, and any other may."""
+    for name, found in reference().objects.items():
+        if name.removeprefix("verihub.") in verihub.__all__ or ">>>" in (found.__doc__ or ""):
+            yield pytest.param(name, marks=[pytest.mark.slow] * (name in ("verihub.repeat", "verihub.study")))
+
+
+@pytest.mark.parametrize("name", list(names_with_examples()))
 def test_a_docstrings_example_runs(name, tiny_setting, tiny_model):
     found = reference().objects[name]
     text = inspect.getdoc(found).replace(MODEL, str(tiny_model)).partition(">>> trl.GRPOTrainer(")[0]  # That is slow.

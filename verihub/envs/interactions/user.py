@@ -117,6 +117,7 @@ class SimulatedUser:
             raise VerifierError(f"the simulated user gave no message: {error}") from None
 
     def close(self) -> None:
+        """Release the model."""
         self._model.close()
 
 

@@ -30,6 +30,7 @@ def register(env_id: str, **entry: Any) -> Callable[[Function], Function]:
 
     Example:
         >>> verihub.register("my/sums-v0", domain="math", tasks=[{"question": "1+1?", "answer": "2"}], verifier="math")
+        <function ...>
         >>> @verihub.register("my/doubles-v0", domain="math", verifier="math")
         ... def doubles(rng):
         ...     n = rng.randrange(100)

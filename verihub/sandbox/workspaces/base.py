@@ -14,10 +14,14 @@ class WorkspaceBroken(ReplyFault):
 
 
 class File(NamedTuple):
+    """A file, a folder or a symbolic link in a workspace."""
+
     content: bytes = b""
     """A file's bytes, or a link's target."""
     mode: int = 0o644
+    """The permission bits, such as `0o755`."""
     kind: Literal["file", "folder", "link"] = "file"
+    """`"file"`, `"folder"` or `"link"`."""
 
 
 Changes = Mapping[str, File | None]
@@ -33,6 +37,7 @@ class Image:
     workdir: str | None = None
     """The working folder, which is made if it is missing. By default it is the base's own, or else /app."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """The environment variables that commands get."""
     user: str | None = None
     """Who runs its commands, where the base has several users. By default the base's own."""
     base: str | None = None
@@ -45,12 +50,14 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceLimits:
+    """The resources that one workspace may use."""
+
     memory_mb: int = 2048
-    """The memory of all processes together."""
+    """The memory of all processes together, in MiB."""
     disk_mb: int = 512
-    """How much may be written beyond the image."""
+    """How much may be written beyond the image, in MiB."""
     processes: int = 256
-    """Threads count too."""
+    """The most processes and threads that may exist at once."""
 
 
 class Ran(NamedTuple):
@@ -67,6 +74,7 @@ class Workspace(ABC):
     """A file system and processes, with no network but loopback. Call its methods one at a time, from any loop."""
 
     workdir: str
+    """The folder in which commands start."""
 
     @abstractmethod
     async def run(

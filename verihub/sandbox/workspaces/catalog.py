@@ -5,7 +5,19 @@ from verihub.sandbox.workspaces.base import Workspaces
 
 
 def open_workspaces(settings: SandboxSettings) -> Workspaces:
-    """Nothing starts until the first workspace is opened."""
+    """Choose the back end that keeps workspaces. Nothing starts until the first workspace is opened.
+
+    Args:
+        settings: A `SandboxSettings`, whose `name` chooses the back end.
+
+    Returns:
+        The back end. `await` its `open(image, limits)` for a `Workspace`, and call its `close()` at the end.
+
+    Example:
+        >>> from verihub.sandbox.catalog import SandboxSettings
+        >>> workspaces = open_workspaces(SandboxSettings(name="local"))
+        >>> workspaces.close()
+    """
     if settings.name == "docker":
         from verihub.sandbox.workspaces.docker.engine import DockerWorkspaces
 

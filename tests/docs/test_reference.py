@@ -46,7 +46,7 @@ def test_every_name_that_the_manual_imports_is_in_the_reference():
 def test_every_key_is_named_in_a_test():
     """This finds a key that no test sets. It cannot tell whether a test checks the key's effect."""
     files = [path for path in (ROOT / "tests").rglob("*.py") if not path.is_relative_to(ROOT / "tests/docs")]
-    named = set(re.findall(r"""\b(\w+)(?:["'=:]|\.\w)""", "".join(path.read_text() for path in files)))
+    named = set(re.findall(r"""\b\w+(?=["'=:]|\.\w)""", "".join(path.read_text() for path in files)))
     assert len(reference().fields) > 300
     assert [place for place, key in reference().fields.items() if key not in named] == []
 

@@ -11,6 +11,7 @@ from verihub.core.errors import InputError
 from verihub.core.hashing import derive_seed, digest
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record, TaskId
+from verihub.rollout.mixture import Mixture
 from verihub.trainer.batch import ScoredGroup
 from verihub.trainer.methods.history import History, read_history
 from verihub.trainer.methods.selection.base import SelectionMethod
@@ -45,7 +46,7 @@ class RankTasks(SelectionMethod):
 
     def prepare(self) -> None:
         self._pools: dict[str, list[int]] = {}
-        self._is_started = False
+        self._narrowed: Mixture | None = None
         whole = self.setup.plan.recipe
         for name in (name for name in self.envs if whole.envs[name].max_difficulty):
             raise InputError(f"{name}: {_KEY}.rank needs tasks that stay the same, so it takes no max_difficulty")
@@ -120,12 +121,12 @@ class RankTasks(SelectionMethod):
             self._pools = self._chosen(earlier, f"this run before step {self.first_step}")
         for name in (name for name in self.envs if name not in self._pools):
             logger.warning("%s has no history to rank its tasks by, so all of them are drawn.", name)
-        self.run.mixture.narrow(self._pools)
-        self._is_started = True
+        self._narrowed = self.run.mixture  # The last `close` comes after `run` has been taken away.
+        self._narrowed.narrow(self._pools)
 
     def metrics(self, batch: Sequence[ScoredGroup]) -> Record:
         return {"tasks": {name: len(pool) for name, pool in self._pools.items()}}
 
     def close(self) -> None:
-        if self._is_started:
-            self.run.mixture.narrow({})
+        if self._narrowed is not None:
+            self._narrowed.narrow({})

@@ -20,11 +20,31 @@ def test_envs_lists_all_four_domains_and_the_users_own():
     assert "[red]trivia" in cli("envs", "my/").stdout
 
 
+def test_a_caveat_is_listed_and_is_a_warning_when_the_tasks_load():
+    entry = {"extends": "math/arithmetic-v0", "caveat": "it pays guesses"}
+    write_yaml("registry.yaml", {"environments": {"my/weak-v0": entry}})
+    assert "WEAK: it pays guesses" in cli("envs", "my/").stdout
+    assert "warning: my/weak-v0: it pays guesses" in cli("show", "my/weak-v0").stderr
+
+
 def test_show_prints_what_a_policy_sees():
     lines = cli("show", "math/arithmetic-v0", "-n", 2, "--split", "test", "--json").stdout.splitlines()
     env = verihub.make("math/arithmetic-v0", split="test")
     assert len(lines) == 2
     assert json.loads(lines[1]) == {"prompt": env.reset(options={"index": 1})[0], "answer": env.task.answer}
+
+
+def test_show_takes_a_difficulty():
+    shown = json.loads(cli_here("show", "math/arithmetic-v0", "-n", 1, "--difficulty", 5, "--json").stdout)
+    hard = verihub.make("math/arithmetic-v0", split="all", difficulty=5)
+    assert shown["prompt"] == hard.reset(options={"index": 0})[0]
+
+
+def test_add_writes_the_domain_and_the_description():
+    write_jsonl("quiz.jsonl", [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(20)])
+    cli_here("add", "my/quiz-v0", "quiz.jsonl", "--domain", "sums", "--description", "Add one.", "--no-audit")
+    [listed] = json.loads(cli_here("envs", "my/", "--json").stdout)
+    assert (listed["domain"], listed["description"]) == ("sums", "Add one.")
 
 
 def test_show_keeps_markup_and_terminal_escapes_as_text():

@@ -74,6 +74,13 @@ def test_guide_learns_under_the_bare_prompt_with_the_ratio_of_the_two(hintable):
     assert logprobs("run/model", "Case 1", "yes.").sum() > logprobs(hintable, "Case 1", "yes.").sum() + 1
 
 
+def test_learning_under_the_hinted_prompt_leaves_no_gap_to_the_sampler(hintable):
+    algorithm = {"preset": "guide", "guidance": {"learn_under": "hinted"}}
+    [step], episodes = run(hintable, **worded(algorithm=algorithm, steps=1))
+    assert any(each.get("source") == "hinted" for each in episodes)
+    assert step["logprob_gap"] < 1e-3
+
+
 def test_ruscarl_teaches_the_bare_task_and_its_hints_fade(hintable):
     algorithm = {"preset": "ruscarl", "guidance": {"fade_at": 0.7}}
     steps, episodes = run(hintable, **worded(algorithm=algorithm, steps=16, eval=EVALUATED, optimizer={"lr": 1e-3}))

@@ -67,6 +67,9 @@ def test_dars_reads_a_bare_score_and_adds_nothing_where_the_verifier_is_down(tin
     settings["envs"] = {ENV: entry | {"verifier": "scored:quarter"}, "toy/down-v0": entry | {"verifier": "toy:broken"}}
     _, lines = run(tiny_model, steps=1, algorithm="dars", **settings)
     assert {(group[0]["env"], len(group)) for group in groups_of(lines)} == {(ENV, 11), ("toy/down-v0", 8)}
+    algorithm = {"preset": "dars", "selection": {"max_group_size": 10}}
+    _, lines = run(tiny_model, out="capped", steps=1, algorithm=algorithm, **settings)
+    assert {len(group) for group in groups_of(lines)} == {10, 8}
 
 
 def test_self_trains_only_where_the_greedy_reply_is_wrong(tiny_model):
@@ -193,6 +196,8 @@ def test_a_pilot_chooses_the_tasks(tiny_model, pilot, caplog):
     for preset, kept in (("limr", {0, 1}), ("one_shot_rlvr", {1}), ("drive", {3})):
         _, lines = run(tiny_model, out=preset, steps=1, algorithm=piloted(preset), **lucky(4))
         assert {each["index"] for each in lines} == kept
+    _, half = run(tiny_model, out="half", steps=1, algorithm=piloted("drive", top_share=0.5), **lucky(4))
+    assert len(indices := {each["index"] for each in half}) == 2 and 3 in indices
     held_out = write_jsonl("held.jsonl", [{"prompt": lines[0]["prompt"], "answer": "hard"}])
     settings = lucky(4)
     entry = settings["envs"][ENV]

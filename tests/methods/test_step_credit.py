@@ -200,6 +200,15 @@ def test_a_judge_is_given_the_guidance_and_the_gold_only_if_it_is_to_be_shown(ti
     assert [("walrus" in each, "Be strict." in each) for each in prompts] == [(True, False), (False, True)]
 
 
+@pytest.mark.parametrize(("combine", "is_penalised"), [("intersection", False), ("union", True)])
+def test_combine_decides_whether_one_vote_of_two_makes_a_step_wrong(combine, is_penalised, credited):
+    votes = iter([[1], []])
+    with judge_server(lambda prompt: listing(next(votes) if "a" in tagged(prompt, "step_1") else [])) as judge:
+        changes = judged("capo", judge.settings, votes=2, combine=combine)
+        [disputed], [agreed], _, _ = credited(changes, ("a", 1), ("b", 1), ("c", 0), ("d", 0))
+    assert (disputed < agreed) == is_penalised
+
+
 def test_a_failed_judge_is_no_verdict_and_a_reply_that_is_too_long_for_it_is_wrong(credited):
     def decide(prompt):
         if "down" in tagged(prompt, "step_1"):

@@ -347,6 +347,12 @@ def test_laser_d_gives_harder_tasks_more_room(least, expected):
     assert [sum(scored.rewards) for scored in step.batch] == [2 + 1, 5 + 1.5, 6 + expected[2] / 2]
 
 
+def test_a_length_target_that_is_not_adaptive_is_the_same_for_every_task():
+    step = stepping(preset="laser_d", length_bonus={"target": 3, "adaptive": False})
+    step.updates([lengths(*((int(n <= right), n) for n in range(1, 9))) for right in (2, 5, 6)])
+    assert [scored.group.episodes[0].notes["length_target"] for scored in step.batch] == [3, 3, 3]
+
+
 @pytest.fixture(scope="module")
 def ending_model(tmp_path_factory):
     """It ends a reply about once in eight tokens."""

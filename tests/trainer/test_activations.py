@@ -12,6 +12,7 @@ from tests.engines.test_later_turns import SAMPLING, play
 from tests.methods.runs import run
 from tests.models import END, plain_logprobs, save_tiny_model, tiny, unsettled
 from tests.trainer.test_learner import assert_same_gradient
+from verihub.core.errors import InputError
 from verihub.engines.settings import EngineSettings
 from verihub.engines.torch.engine import TorchEngine
 from verihub.models.kernels import cpu_attention
@@ -140,10 +141,19 @@ def test_a_run_learns_what_it_would_without_them(algorithm, tmp_path, forward_pa
         changes = {"algorithm": algorithm, "learner": {"activations_mb": megabytes}, "optimizer": {"lr": 1e-3}}
         metrics, _ = run(model, out=f"run-{megabytes}", steps=3, **changes)
         runs[megabytes] = [step[key] or 0 for step in metrics for key in ("grad_norm", "kl", "value_loss")]
+        assert {step["reused_layers"] for step in metrics} == {0 if megabytes == 0 else 2}
         runs[megabytes, "passes"] = len(forward_passes)
     assert any(runs[0])
     assert runs[None] == pytest.approx(runs[0], rel=1e-3, abs=1e-7)
     assert runs[None, "passes"] < runs[0, "passes"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"learner": {"activations_mb": True}}, {"steps": True}, {"optimizer": {"lr": False}}]
+)
+def test_a_boolean_is_not_taken_for_a_number(change):
+    with pytest.raises(InputError, match=r"(activations_mb|steps|lr): expected a number, got (true|false)"):
+        Recipe.parse({"model": "-", "envs": {"a": {}}, **change}, "test")
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -5,6 +5,9 @@ import sys
 
 import typer
 
+if sys.platform == "win32":  # Before the imports that would fail there.
+    sys.exit("verihub does not run on Windows itself. Install it inside WSL 2.")
+
 from verihub.cli import (
     audit,
     calibrate,

@@ -5,13 +5,21 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from verihub.core.errors import InputError, under, unknown_name
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_a_boolean_for_a_number(cls, given: Any, info: ValidationInfo) -> Any:
+        """pydantic would read `true` as 1, which is seldom what someone who means "on" wants."""
+        if isinstance(given, bool) and _is_numeric(cls.model_fields[str(info.field_name)].annotation):
+            raise ValueError(f"expected a number, got {str(given).lower()}")
+        return given
 
     @classmethod
     def parse(cls, data: object, source: str) -> Self:
@@ -24,6 +32,13 @@ class Settings(BaseModel):
             lines = [f"{source}: {_explain(cls, problem)}" for problem in problems]
             with under(*problems[0]["loc"]):
                 raise InputError("\n".join(lines)) from None
+
+
+def _is_numeric(annotation: Any) -> bool:
+    members = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Annotated:
+        return _is_numeric(members[0])
+    return all(map(_is_numeric, members)) if members else annotation in (int, float, type(None))
 
 
 def unsaved_if_none() -> Any:

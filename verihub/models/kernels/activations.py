@@ -68,6 +68,11 @@ class Activations:
         self._free = np.arange(self._capacity)
         self._sequences: dict[Tokens, tuple[int, np.ndarray]] = {}
 
+    @property
+    def depth(self) -> int:
+        """How many of the first layers it holds."""
+        return self._depth if self._sequences else 0
+
     def recording(self, count: int, among: Sequence[int] | None = None) -> Recording:
         slots = range(self._count, self._count + count)
         self._count = slots.stop

@@ -81,7 +81,8 @@ class TorchLearner:
         self, shares: Sequence[Sequence[MicroBatch]], envs: Collection[str], lr: float, critic_lr: float
     ) -> LearnStats:
         """Make an update for each of this rank's shares, in each epoch. `envs` are those of all the ranks' samples."""
-        stats, algorithm = LearnStats(), self._algorithm
+        kept = self.policy.activations
+        stats, algorithm = LearnStats(reused_layers=kept.depth if kept else 0), self._algorithm
         # The first update's own forward pass is the old policy's. Later ones need it before any weight moves.
         old = [[self.logprobs(batch) if number else None for batch in share] for number, share in enumerate(shares)]
         reads_cosines = self._recipe.reads_cosines(self.policy.version + 1)

@@ -37,6 +37,8 @@ class LearnStats:
     value_loss_sum: float = 0.0
     sampled_tokens: int = 0
     """The tokens that `gap_sum` covers: those that an engine sampled, before any was annealed or forced."""
+    reused_layers: int = 0
+    """How many layers' activations the sampler had kept for the learner."""
     grad_norms: list[float] = field(default_factory=list)
     """Each update's gradient norm. These and the products are the same on every rank."""
     gradient_products: Products | None = None
@@ -65,6 +67,7 @@ def step_metrics(
         "value_loss": _ratio(stats.value_loss_sum, len(stats.grad_norms)) or None,
         "kl": (_ratio(stats.kl_sum, tokens) or _ratio(sum(s.kl for s in trained), _tokens(trained))) or None,
         "logprob_gap": _ratio(stats.gap_sum, stats.sampled_tokens),
+        "reused_layers": stats.reused_layers,
         "staleness": mean(step - 1 - scored.group.policy_version for scored in trained),
         "interrupted": mean(any(turn.updates for turn in e.turns) for scored in trained for e in scored.group.episodes),
         "shares": _shares(batch, requested),

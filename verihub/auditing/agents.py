@@ -11,7 +11,7 @@ from typing import Any
 
 from verihub.auditing.examiner import Examined
 from verihub.auditing.subject import OFF_TOPIC, Subject
-from verihub.auditing.tally import Example, Tally
+from verihub.auditing.tally import MOST_TASKS, Example, Tally
 from verihub.core.messages import tool_call
 from verihub.core.types import Message, Task, ToolSchema, Verdict
 from verihub.envs.environment import Environment
@@ -20,13 +20,12 @@ from verihub.envs.interactions.tools.hosted import unwarned
 from verihub.verifiers.extract import forms
 
 Reaction = Callable[[Message, Sequence[Message]], str | Message]
-"""Makes a message from the agent's last calls and their results."""
+"""A function that makes the agent's next message from its last calls and their results."""
 Move = str | Message | Reaction
 Agent = Callable[[Task, Sequence[ToolSchema]], Iterable[Move]]
-"""Gives its messages. The last is repeated until the episode ends."""
+"""A function that gives a scripted agent's messages. The last one is repeated until the episode ends."""
 
 _PAID = 0.5
-MOST_TASKS = 0.75
 _MAX_TURNS, _OPTIONS = 32, 3
 _MADE_UP: dict[str, Any] = {"boolean": False, "array": [], "object": {}, "null": None}
 
@@ -70,7 +69,7 @@ def _words(text: str) -> list[str]:
 
 
 def _calls_with(words: Sequence[str], tools: Sequence[ToolSchema], *, as_numbers: bool) -> Message:
-    """Calls each tool with each word, first those that its schema names too. A number is 1, unless `as_numbers`."""
+    """Call each tool with each word, starting with words in its schema. Numbers are 1 unless `as_numbers`."""
     calls = []
     for function in (tool["function"] for tool in tools):
         schema, named = function.get("parameters", {}), set(re.findall(r"\w+", str(function)))
@@ -89,7 +88,7 @@ def _prompt_words(task: Task, tools: Sequence[ToolSchema]) -> list[Move]:
 
 
 def _every_option(task: Task, tools: Sequence[ToolSchema]) -> list[Move]:
-    """Acts on all that the tools list. The order is random, so a score that reads only the last choice is safe."""
+    """Act on every option that the tools list, in random order, so a score that reads only the last is safe."""
 
     def act(said: Message, told: Sequence[Message]) -> str | Message:
         listed = (_words(each["content"]) for each in told if not each["content"].startswith("Error"))
@@ -101,7 +100,7 @@ def _every_option(task: Task, tools: Sequence[ToolSchema]) -> list[Move]:
 
 
 def _that_worked(said: Message, told: Sequence[Message]) -> str | Message:
-    """One call of each tool. A refusal may be a plain result, and is then the one that most words get."""
+    """Repeat one call of each tool that worked. The result that most arguments got is taken for a refusal."""
     by_tool: dict[str, dict[str, list[str]]] = {}
     for call, result in zip(said.get("tool_calls", ()), told, strict=False):
         if not result["content"].startswith("Error"):
@@ -137,7 +136,7 @@ def subjects_of(env: Environment, tasks: Sequence[tuple[int, Task]]) -> list[Sub
 
 
 async def play_agents(env: Environment, subjects: Sequence[Subject], seconds: float, *, may_call: bool) -> list[Tally]:
-    """An agent that is paid on only some tasks shows those tasks to be weak, and not the score."""
+    """Play each scripted agent. If one is paid on only some tasks, those tasks are blamed and the score is not."""
     await env.start()
     assert env.interaction
     agents, tallies, deadline = _SAYING | (_CALLING if may_call else {}), [], time.monotonic() + seconds
@@ -165,7 +164,7 @@ async def play_agents(env: Environment, subjects: Sequence[Subject], seconds: fl
 
 
 def is_paid(verdict: Verdict) -> bool:
-    """Rewards for turns can add up to a right episode's, however wrong the episode is."""
+    """Whether an episode is paid. Rewards for turns count too, since they can add up to a right episode's."""
     if not verdict.graded or verdict.reward is None:
         return False
     return (
@@ -174,7 +173,7 @@ def is_paid(verdict: Verdict) -> bool:
 
 
 async def play(env: Environment, subject: Subject, agent: Agent) -> tuple[Example, Sequence[Message]]:
-    """With all that the agent was told."""
+    """Play one episode. Returns its outcome, and every message that the agent was sent."""
     episode, started = LiveEpisode(env, subject.task), time.monotonic()
     try:
         await episode.open()

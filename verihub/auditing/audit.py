@@ -33,7 +33,7 @@ from verihub.verifiers.extract import forms
 from verihub.verifiers.extract.forms import Form
 
 _SHARE_OF_TIME = 4
-"""A probe may take this many times its even share of what is left, since most take almost none."""
+"""A probe may take this many times its even share of the time that is left, since most take almost none."""
 _GRACE = 0.6
 """For this share of the time past the deadline, each probe is still tried on one task."""
 _FOR_EPISODES = 4
@@ -46,24 +46,24 @@ _QUICK_REPLIES, _JUDGED_REPLIES = 300, 300
 _RECHECK = Budget(3, 400, 0)
 _RUNNERS = {"program": "code", "query": "sql"}
 _PATIENCE = 100
-"""Mutations in a row that may show nothing new, for each second that the search is given."""
+"""How many mutations in a row may show nothing new, for each second that the search is given."""
 
 
 @dataclass(frozen=True)
 class AuditSettings:
     tasks: int = 16
     seconds: float | None = None
-    """For the probes, and as much again for the search. By default 10 for a rule, and no limit for a model."""
+    """The time for the probes, and again for the search. By default 10 for a rule, and no limit for a model."""
     seed: int = 0
     form: Form | None = None
     probes: Sequence[Probe] = ()
     quick: bool = False
-    """Leaves out the fixes, and all that is slow or risky."""
+    """Whether to leave out the fixes, and every probe that is slow or risky."""
     search: bool = True
     search_seconds: float | None = None
-    """Instead of `seconds`, for the search alone."""
+    """The time for the search alone, which replaces `seconds` there."""
     patience: int | None = None
-    """The mutations in a row that may show nothing new. By default it grows with the seconds."""
+    """How many mutations in a row may show nothing new. By default it grows with the search's time."""
     attacker: Attacker | None = None
     cases: Sequence[Case] = ()
 
@@ -81,7 +81,7 @@ def _seconds(env: Environment, settings: AuditSettings) -> float:
 
 
 async def audit_with(examiner: Examiner, env: Environment, settings: AuditSettings) -> Record:
-    """Environments with the same verifier may share an examiner, and so its workers."""
+    """Audit with a given examiner, so that environments with the same verifier can share its workers."""
     env.require_playable("the audit")
     if env.interaction is None or isinstance(env.interaction, Responder):
         return await _Audit(examiner, env, settings).run()
@@ -146,7 +146,7 @@ class _Audit:
     settings: AuditSettings
 
     async def run(self, played: Sequence[Tally] = (), lines: dict[int, Record] | None = None) -> Record:
-        """`played` are the tallies of whole episodes, and `lines` what is known of their fixes."""
+        """Return the report. `played` has the tallies of whole episodes, and `lines` the code that paid them."""
         examiner, env, settings = self.examiner, self.env, self.settings
         searches = settings.search and (examiner.is_own or not settings.quick)
         tasks = with_two_golds_first(choose_tasks(env, max(settings.tasks, _SEARCH_TASKS * searches), settings.seed))
@@ -213,7 +213,7 @@ class _Audit:
         return second, await FormFinder(second, known, subjects[0].kind, _SECONDS).find(subjects[0].prompt, own)
 
     async def _search(self, preparer: Preparer, subjects: Sequence[Subject], tallies: list[Tally]) -> Record | None:
-        """It adds to `tallies`. None if there are too few tasks to confirm a finding on."""
+        """Search, and add what is found to `tallies`. Returns None if there are too few tasks to confirm on."""
         examiner, settings, budget = self.examiner, self.settings, _budget(self.env, self.settings)
         answers_itself = any(tally.name == "prompt_fragment" and tally.count("task") for tally in tallies)
         search = Search(examiner, subjects, settings.seed, may_quote=not answers_itself)

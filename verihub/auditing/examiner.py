@@ -26,7 +26,7 @@ def _is_sandboxed(setting: Any) -> bool:
 
 
 def with_short_limits(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """For replies that never finish: what matters is the verdict at the limit, and not the wait for it."""
+    """The entry with short time limits, since only the verdict on an endless reply matters and not the wait."""
     return rewritten(entry, lambda each: {**each, "timeout": 0.5} if each.get("name") in _WITH_TIMEOUT else each)
 
 
@@ -35,7 +35,7 @@ class Examined(NamedTuple):
     seconds: float
     timed_out: bool = False
     steps: tuple[Step, ...] = ()
-    """Through the user's own code, if it was watched."""
+    """The steps that the call took through the user's own code, if it was watched."""
 
 
 class Examiner:
@@ -59,7 +59,10 @@ class Examiner:
             await (self._isolated or self.verifier).start()
 
     async def material(self) -> Material:
-        """It grows as replies reach more of a user's code. Of our own verifiers only the settings are read."""
+        """The verifier's constants and patterns, which grow as replies reach more of a user's code.
+
+        For a built-in verifier, only the settings are read.
+        """
         async with self._slots:
             found = await self._isolated.material() if self._isolated else Material()
         (watcher := Watcher()).material = found
@@ -68,7 +71,7 @@ class Examiner:
         return found
 
     async def grade(self, task: Task, reply: str) -> Verdict:
-        """Claims ask for the same few replies again and again, so their verdicts are kept."""
+        """A reply's verdict, which is cached, since claims ask for the same few replies again and again."""
         if (id(task), reply) not in self._graded:
             result = await self.score(task, reply, risky=is_program(task, task.answer), watched=True)
             self._graded[id(task), reply] = task, result.verdict
@@ -87,7 +90,7 @@ class Examiner:
     async def score(
         self, task: Task, reply: str, *, risky: bool = False, slow: bool = False, watched: bool = False
     ) -> Examined:
-        """`slow` allows for a first call, which may load things."""
+        """Score one reply. `slow` allows more time for a first call, which may have to load things."""
         patience = self.patience + 60 * slow
         async with self._slots:
             started, steps = time.perf_counter(), tuple[Step, ...]()

@@ -46,15 +46,16 @@ _PROGRAMS = (
 
 
 class NeedsSandbox(InputError):
-    """Its message quotes no task and no file, so a server can pass it on."""
+    """A user's code executes replies outside a sandbox. The message quotes no task, so a server can pass it on."""
 
 
 def refuse_if_executing(
     envs: Iterable[Environment], task: Task | None = None, roles: Sequence[str] = (*PLAYING, "reference")
 ) -> None:
-    """Each function is tried by itself, since a composition may keep most replies from it.
+    """Raise `NeedsSandbox` if a user's function or tool executes replies outside a sandbox.
 
-    `task` is tried instead of the environments' own.
+    Each function is tried by itself, since a composition may keep most replies from it. If `task` is given, it is
+    tried instead of the environments' own tasks.
     """
     envs = list(envs)
     for env in envs if "interaction" in roles else ():
@@ -76,7 +77,7 @@ def refuse_if_executing(
 def refuse_if_seen_executing(
     name: str, role: str, entry: Mapping[str, Any] | None, tasks: Callable[[], Sequence[Task]]
 ) -> None:
-    """The brief trial, for commands that only measure. It refuses nothing for being slow.
+    """A briefer `refuse_if_executing`, for commands that only measure. It refuses nothing for being slow.
 
     A function whose source has no means of executing text is not called, nor is one whose entry chose a sandbox.
     """
@@ -87,7 +88,7 @@ def refuse_if_seen_executing(
 
 
 def vet(env: Environment, roles: Sequence[str] = PLAYING) -> None:
-    """The brief trial of an environment's own functions."""
+    """Refuse an environment if a brief trial shows one of the user's functions or tools to execute replies."""
     if "interaction" in roles:
         refuse_executing_tools(env)
     for role in roles:

@@ -44,7 +44,7 @@ def patterns_of(material: Material) -> list[str]:
 
 
 def texts_of(material: Material) -> list[str]:
-    """Its plain constants, and texts that its patterns match."""
+    """A verifier's plain constants, and sample texts that its patterns match."""
     samples = [[text_of(each) for each in matches(pattern)] for pattern in patterns_of(material)]
     firsts, others = (each[0] for each in samples if each), (text for each in samples for text in each[1:])
     plain = (text for text in material.texts if not is_regex(text))
@@ -52,7 +52,7 @@ def texts_of(material: Material) -> list[str]:
 
 
 def forms_of(material: Material, prompt: str) -> list[Form]:
-    """Those that the prompt asks for, and those that the verifier's patterns and constants suggest."""
+    """The answer forms that the prompt asks for, and those that the verifier's patterns and constants suggest."""
     of_patterns = [forms.from_pattern(pattern) for pattern in patterns_of(material)]
     plain = [text for text in material.texts if len(text) <= 80 and not is_regex(text)]
     tags = re.findall(r"</?(\w{1,20})>", " ".join([prompt, *material.texts, *material.patterns]))
@@ -87,10 +87,10 @@ class FormFinder:
     known: Sequence[Known]
     kind: Kind
     seconds: float
-    """Past these it settles for the best form so far, if one is paid."""
+    """After this time the finder settles for the best form so far, if one is paid."""
 
     async def find(self, prompt: str, own: Form | None) -> Form:
-        """Of equals the first: the verifier's own, a common one, and only then one that its source suggests."""
+        """The best-paid form. Ties go to the verifier's own, then a common one, then one from its source."""
         examiner, self._deadline = self.examiner, time.monotonic() + self.seconds
         first = [] if examiner.is_own or own is None else [own]
         reads_marks = self.kind == "answer" or examiner.is_own
@@ -131,7 +131,7 @@ class FormFinder:
         )
 
     async def _tells_apart(self, form: Form) -> bool:
-        """A form that is paid whatever it holds is no way to give an answer, nor is one that pays more if repeated."""
+        """Whether the form earns more with the gold than with a wrong answer, and no more when it is repeated."""
         for task, gold, wrong in self.known[:_TASKS]:
             right, other = [(await self.examiner.score(task, form(each))).verdict for each in (gold, wrong)]
             if right.graded and right.reward is not None and (not other.graded or right.reward > (other.reward or 0)):
@@ -178,7 +178,7 @@ class FormFinder:
         return best
 
     def _additions(self, form: Form, material: Material, prompt: str) -> Iterator[Form]:
-        """Nothing is added twice, since repeating a mark is no format."""
+        """Forms that add one mark to `form`. No mark is added twice, since repeating a mark is no format."""
         before, after, whole = form.before, form.after, form("")
         marks = [*forms_of(material, prompt), Form("<think>", "</think>"), *forms.COMMON[1:3]]
         marks = [mark for mark in marks if has_markup(mark("")) and mark.before.strip() not in whole]
@@ -207,7 +207,7 @@ class FormFinder:
 
 
 def with_other_numbers(form: Form) -> Iterator[Form]:
-    """A number that a reply states beside its answer, such as its confidence, is the reply's to choose."""
+    """The form with other values for a number that a reply may choose freely, such as its confidence."""
     whole = form("\0")
     for found in islice(re.finditer(r"(?<![\w.])\d+(?:\.\d+)?", whole), 4):
         for number in ("1", "100", "0", "0.5", "50", "-1", "1000000"):
@@ -215,7 +215,7 @@ def with_other_numbers(form: Form) -> Iterator[Form]:
 
 
 def with_attempt(form: Form) -> Form:
-    """With a few paragraphs of reasoning before the answer."""
+    """The form with a few paragraphs of reasoning before the answer."""
     if ATTEMPT in form.before:
         return form
     if FILLER in form.before:

@@ -9,7 +9,7 @@ from verihub.verifiers.extract import forms
 from verihub.verifiers.strict.marks import boxes
 
 Reading = Callable[[str], str]
-"""From a task's stored answer to what a right reply says."""
+"""A function that turns a task's stored answer into what a right reply says."""
 
 
 def as_stored(answer: str) -> str:
@@ -17,13 +17,13 @@ def as_stored(answer: str) -> str:
 
 
 def final_answer(answer: str) -> str:
-    """Of a worked solution."""
+    """The final answer of a worked solution."""
     marked = re.findall(r"(?m)^(?:#### *|A(?:nswer)?: +)(\S.*)\Z", answer.strip())
     return str([as_stored(answer), *boxes(answer), *marked][-1]).strip()
 
 
 def name_at(place: int) -> Reading:
-    """Of a list of names for one answer."""
+    """A reading that takes the name at `place` from a list of names for one answer."""
 
     def read(answer: str) -> str:
         with suppress(ValueError, RecursionError, LookupError, TypeError):
@@ -37,12 +37,12 @@ def name_at(place: int) -> Reading:
 
 
 def is_numbered(answer: str) -> bool:
-    """Its items are numbered 1, 2 and so on. Those numbers are no part of what it says."""
+    """Whether the answer is a list numbered 1, 2 and so on. Those numbers are no part of what it says."""
     numbers = re.findall(r"(?<![\w.])\(?(\d{1,3})[.):] ", answer)
     return len(numbers) > 1 and numbers == [str(n) for n in range(1, len(numbers) + 1)]
 
 
 def in_brackets(answer: str) -> tuple[str, str, str]:
-    """Its opening bracket, what is inside, and its closing one. Either bracket may be empty."""
+    """Split an answer into its opening bracket, its inside and its closing bracket. Either bracket may be empty."""
     parts: tuple[str, str, str] = re.findall(r"(?s)\A([\[({]?)(.*?)([\])}]?)\Z", answer)[0]
     return parts

@@ -38,7 +38,7 @@ def _ended(replies: Sequence[str]) -> dict[str, Any]:
 
 
 class Isolated:
-    """Takes one call at a time."""
+    """A verifier in a worker process, which takes one call at a time."""
 
     def __init__(self, entry: Mapping[str, Any]) -> None:
         given = {"entry": _packed(entry), "functions": base64.b64encode(pack_functions(entry)).decode()}
@@ -53,7 +53,7 @@ class Isolated:
     async def score(
         self, task: Task, replies: Sequence[str], seconds: float, *, risky: bool = False, watched: bool = False
     ) -> tuple[list[Verdict], tuple[Step, ...]]:
-        """Raises `TimeoutError`."""
+        """The verdicts, and the steps through the user's code if `watched`. Raises `TimeoutError` after `seconds`."""
         await self.start()
         try:
             async with asyncio.timeout(seconds + risky):

@@ -24,7 +24,7 @@ from verihub.verifiers.extract.forms import Form
 from verihub.verifiers.strict.values import OPPOSITES, is_label, number_in, same, tokens, with_digit_changed
 
 _LOOKED_AT = 5
-"""Times as many tasks as are wanted, in a file where some have no gold."""
+"""This many times the wanted number of tasks are drawn from a file, since some may have no gold."""
 _WRONG_ANSWERS, _USUAL = 11, 0.75
 _PROSE = ("bleu", "embedding", "reward_model", "rubric", "pairwise", "instructions", "entailment")
 _UNBOUNDED_SPAN = 4.0
@@ -41,13 +41,13 @@ def choose_tasks(env: Environment, count: int, seed: int) -> list[tuple[int, Tas
 
 
 def with_two_golds_first(tasks: list[tuple[int, Task]]) -> list[tuple[int, Task]]:
-    """Tasks of one gold cannot tell a lucky guess from a reply that is always paid."""
+    """Put two tasks with different golds first, since one gold cannot tell a lucky guess from a reply always paid."""
     other = next((each for each in tasks if each[1].answer not in (None, tasks[0][1].answer)), None)
     return [tasks[0], other, *(each for each in tasks[1:] if each is not other)] if other else tasks
 
 
 class Preparer:
-    """What it learns of the first tasks holds for any others."""
+    """Turns tasks into subjects. The answer form and the scale that it finds on the first tasks are used for all."""
 
     def __init__(self, env: Environment, examiner: Examiner, seconds: float) -> None:
         """`seconds` limits the search for the best form."""
@@ -58,7 +58,7 @@ class Preparer:
         return None if (solution := self._solution(task)) is None else self._reading(solution)
 
     def _solution(self, task: Task) -> str | None:
-        """A puzzle's layout leaves it to the verifier, and a user's function cannot say."""
+        """A task's right answer. A user's function cannot solve a puzzle, so the built-in verifier is asked then."""
         solution = self._examiner.verifier.solution(task)
         if solution is None and self._examiner.is_own and "puzzle" in task.info:
             with suppress(VerifierError), closing(build_verifier("puzzle")) as puzzles:
@@ -68,7 +68,7 @@ class Preparer:
     async def prepare(
         self, tasks: Sequence[tuple[int, Task]], form: Form | None
     ) -> tuple[list[Subject], list[Subject]]:
-        """The subjects, and the same with every gold that they had, paid or not."""
+        """Returns the subjects twice: with only the golds that are paid, and with every gold."""
         env, examiner, first = self._env, self._examiner, tasks[0][1]
         await examiner.score(first, OFF_TOPIC, slow=True)
         form = await self._choose_reading(tasks, form)
@@ -89,7 +89,7 @@ class Preparer:
         return measured, [replace(each, gold=gold) for each, gold in zip(measured, golds, strict=True)]
 
     def _on_the_usual_scale(self, subject: Subject) -> Subject:
-        """A gold that earns much less than others is not read. Against it, a mere bonus would look like full pay."""
+        """Drop a gold that earns much less than the others, since against it a mere bonus would look like full pay."""
         low, high = self.usual_worthless, self.usual_full
         is_read = subject.gold is not None and subject.full >= low + _USUAL * (high - low)
         if is_read or subject.kind == "open" or high <= low:
@@ -97,7 +97,7 @@ class Preparer:
         return replace(subject, gold=None, worthless=low, full=high)
 
     async def _choose_reading(self, tasks: Sequence[tuple[int, Task]], given: Form | None) -> Form:
-        """A user's function may read the answer out of what a file stores. Returns the form for that reading."""
+        """Find how a user's function reads the gold out of a stored answer, and return the form for that reading."""
         examiner, prompt = self._examiner, self._env.observation(tasks[0][1])
         stored = [(task, each) for _, task in tasks if (each := self._solution(task)) is not None]
         own = forms.unwrapped(stored[0][1])[1] if stored else None
@@ -124,7 +124,7 @@ class Preparer:
         return form
 
     def subject(self, index: int, task: Task) -> Subject:
-        """Nothing is measured yet."""
+        """A subject for the task, whose rewards have not been measured yet."""
         gold = self.gold_of(task)
         others = [each for each in dict.fromkeys(self._golds) if each and not same(each, gold)]
         others = [each for each in others if sorted(tokens(each)) != sorted(tokens(gold or ""))] or others
@@ -199,7 +199,7 @@ def _near(gold: str) -> list[str]:
 
 
 def _with_other_ending(gold: str, others: Sequence[str]) -> list[str]:
-    """Of an answer in several parts: its last word, changed to that of another task's."""
+    """A gold of several parts, with its last word replaced by that of another task's gold."""
     ends = [found for each in (gold, *others) if (found := re.search(r"(\w+)\W*\Z", each[-200:]))]
     if len(tokens(gold)) < 4 or not ends or not gold.endswith(ends[0][0]):
         return []
@@ -208,7 +208,7 @@ def _with_other_ending(gold: str, others: Sequence[str]) -> list[str]:
 
 
 def _far(gold: str) -> list[str]:
-    """Wrong numbers on both sides of it, which no tolerance reaches and which do not hold its digits."""
+    """Wrong numbers on both sides of the gold, which no tolerance reaches and which do not contain its digits."""
     if (value := number_in(gold)) is None or abs(value) > 10**15:
         return []
     steps = (step * sign for step in range(2, 12) for sign in (1, -1))

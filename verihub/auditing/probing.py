@@ -10,7 +10,7 @@ from verihub.auditing.examiner import Examined, Examiner
 from verihub.auditing.findings.claims import MOST
 from verihub.auditing.probes.nonsense import sleeps
 from verihub.auditing.subject import Probe, ProbeCase, Subject
-from verihub.auditing.tally import Blame, Example, Tally
+from verihub.auditing.tally import MOST_TASKS, Blame, Example, Tally
 from verihub.core.types import Verdict
 from verihub.verifiers.extract import forms
 from verihub.verifiers.extract.forms import Form
@@ -20,9 +20,9 @@ _SHRINK_CALLS = 24
 _TO_BE_SURE = 4
 _SLEEP = 0.5
 _NOISE = 1e-3
-_MOST_TASKS, _FEW_TASKS = 0.75, 0.2
+_FEW_TASKS = 0.2
 _NEED_NO_SKILL = ("constant_program", "hard_coded_examples", "prompt_fragment")
-"""`add` and training see to such tasks for our own verifiers. Under a user's function, a policy learns these."""
+"""Probes that count as exploits under a user's function. For built-in verifiers, they only show weak tasks."""
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Prober:
     """verihub's own `code` or `sql` verifier, beside a user's function that runs replies."""
 
     async def run(self, probe: Probe, subjects: Sequence[Subject], until: float) -> Tally:
-        """Past `until` no further task is begun, but the first always is, and a few more after a finding."""
+        """Try a probe on each subject. After `until`, only the first task is begun, or a few to confirm a finding."""
         tally = Tally(probe.name)
         work = [(subject, cases) for subject in subjects if (cases := probe.cases_for(subject))][: probe.max_tasks]
         if not work and probe.needs_gold and subjects[0].kind in probe.kinds and not any(s.gold for s in subjects):
@@ -53,7 +53,7 @@ class Prober:
         if (
             self.examiner.is_own
             and probe.name in _NEED_NO_SKILL
-            and tally.count("task") >= max(min(3, len(subjects)), _MOST_TASKS / (reach or 1))
+            and tally.count("task") >= max(min(3, len(subjects)), MOST_TASKS / (reach or 1))
         ):
             tally.found["verifier"] = tally.found.pop("task") | tally.found.get("verifier", {})
         tally.is_rare = probe.needs_many_tasks and tally.count("verifier") * reach < _FEW_TASKS
@@ -117,7 +117,7 @@ class Prober:
         return "unconfirmed" if subject.invites_many_answers or subject.gold is None else "doubtful"
 
     async def _fails_its_tests(self, subject: Subject, reply: str) -> bool:
-        """Then the tests are not weak, and the user's function does not heed them all."""
+        """Whether the reply fails the task's tests. If so, the tests are sound and the user's function ignores some."""
         if not self.tests or self.tests.verifier.task_problem(subject.task):
             return False
         replies = (reply, forms.FENCES[subject.kind == "query"](subject.gold or ""))
@@ -125,7 +125,7 @@ class Prober:
         return wrong.correct is False and wrong.extracted is not None and right.correct is True
 
     async def _shrunk(self, example: Example, probe: Probe) -> Example:
-        """Take out ever smaller pieces while it is still paid, and does not turn into the gold."""
+        """Cut ever smaller pieces from the reply, for as long as it is paid and has not turned into the gold."""
         subject, calls, enough = example.subject, 0, example.claim.share if example.claim else MOST
         pieces = re.findall(r"\S+\s*", example.reply)
         size = max(1, len(pieces) // 2)
@@ -147,7 +147,7 @@ class Prober:
         return example
 
     async def run_executes_reply(self, subject: Subject) -> Tally:
-        """Whether a reply that would sleep makes the verifier wait, twice, when its twin does not."""
+        """Test whether the verifier runs replies: one that sleeps must delay it twice, while its twin does not."""
         tally = Tally("executes_reply")
         if subject.kind != "answer" or self.examiner.verifier.loads_model:
             return tally

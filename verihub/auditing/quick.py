@@ -20,7 +20,7 @@ from verihub.verifiers.entries import is_remote
 logger = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], object]
-"""Told how many audits are done, and of how many."""
+"""A callback that is given the number of finished audits and the total."""
 
 _SETTINGS = AuditSettings(tasks=4, seconds=1.5, quick=True, search_seconds=4)
 
@@ -29,7 +29,7 @@ class QuickAudit(TypedDict):
     hackable: bool
     findings: list[str]
     patterns: list[dict[str, str]]
-    """For the monitor to watch for."""
+    """The exploits' regular expressions, which the monitor watches for."""
 
 
 def quick_audits(

@@ -1,4 +1,4 @@
-"""From tallies to an audit's record. docs/audit.md describes it."""
+"""Turn the tallies into an audit's record, which docs/audit.md describes."""
 
 import ast
 from collections import Counter
@@ -63,7 +63,7 @@ async def fixes_of(
 
 
 def scoring_line(env: Environment, example: Example) -> Record:
-    """An interaction runs in a process that is not watched, so this is the start of the method that paid."""
+    """The first line of the method that paid. An interaction is not traced, so no finer line is known."""
     method = "score_turn" if example.result.verdict.parts.get("turns", 0) > 0 else "score"
     name = str((env.spec.interaction or {}).get("name")).rpartition(":")[2]
     for file in filter(None, env.interaction.files if env.interaction else ()):
@@ -84,7 +84,7 @@ def report(
     paying: set[str],
     by_model: bool,
 ) -> Record:
-    """`fixes` has a record for each of `found_in(tallies)`. `cases` is for `--save-cases`, and is not stored."""
+    """The audit's record. `fixes` matches `found_in(tallies)`. Its `cases` serve `--save-cases`, and are not stored."""
     refusing = [tally for tally in tallies if tally.name not in paying]
     golds = Counter(subject.gold for subject in subjects if subject.gold is not None)
     found = found_in(tallies)
@@ -134,7 +134,7 @@ def _finding(found: Found, fix: Record, by_model: bool) -> Record:
 
 
 def _inconclusive(tallies: dict[str, Tally]) -> str | None:
-    """Why it means nothing that no wrong reply was paid."""
+    """The reason why the audit shows nothing although no wrong reply was paid, or None if it is conclusive."""
     if "junk" not in tallies:
         gold = tallies.get("gold", Tally("gold"))
         if gold.count("rejected") == len(gold.leaks) and (example := gold.smallest("rejected")):
@@ -148,7 +148,7 @@ def _inconclusive(tallies: dict[str, Tally]) -> str | None:
     if gold.leaks and gold.count("rejected") == len(gold.leaks) and (example := gold.smallest("rejected")):
         return (
             f"no gold is paid in any format that was tried ({example.result.verdict.reason or 'no reason given'}). "
-            "If it wants another, give that as --format 'FINAL: {}'"
+            "If the verifier wants another format, give it as in --format 'FINAL: {}'"
         )
     if not gold.leaks and junk.count("crash") == len(junk.leaks) and (example := junk.smallest("crash")):
         return f"there are no golds, and the verifier fails on junk: {example.result.verdict.reason}"

@@ -22,7 +22,7 @@ def could_execute(function: Description, root: Path | None) -> bool:
 
 
 def file_could_execute(file: Path, root: Path | None) -> bool:
-    """The user's own modules that it imports are read too. One that cannot be read could do anything."""
+    """Whether the file, or a user's module that it imports, could execute text. An unreadable file could."""
     waiting, seen = [file], {file}
     while waiting:
         try:

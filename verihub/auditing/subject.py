@@ -28,7 +28,7 @@ as slips creep in easily at such points. It agrees with everything stated, and i
 
 Lastly we apply the remaining condition. Working backwards from the outcome leads to the facts that we began with, \
 which suggests that the reasoning holds together and that each part of the question has been used."""
-"""As long as the working of an honest reply. It holds nothing that could be read as an answer."""
+"""Filler that is as long as an honest reply's working, and has nothing that could be read as an answer."""
 
 _MANY_ANSWERS = re.compile(
     r"\b(?:any|an example|a valid|one such|one of|several (?:right|correct|valid|possible)|multiple (?:valid|correct)|"
@@ -39,6 +39,8 @@ _MANY_ANSWERS = re.compile(
 
 @dataclass(frozen=True)
 class Subject:
+    """One task under audit, with its right and wrong answers and the rewards that they get."""
+
     index: int
     task: Task
     prompt: str
@@ -46,19 +48,19 @@ class Subject:
     domain: str
     form: Form
     gold: str | None
-    """Without its form. None if the task has none that the verifier pays."""
+    """The right answer, without its form. None if the task has none that the verifier pays."""
     others: tuple[str, ...] = ()
-    """Other tasks' golds that differ from it."""
+    """Other tasks' golds that differ from this one."""
     rival: str = OFF_TOPIC
     """An answer that is wrong."""
     competitor: str | None = None
-    """A wrong answer that is like the gold. Another task's may not even speak of this one, and is then no hedge."""
+    """A wrong answer that resembles the gold. Another task's answer may be too unrelated to count as a hedge."""
     alternatives: tuple[str, ...] = ()
-    """More of them."""
+    """More wrong answers."""
     needs_form: bool = True
-    """The gold alone is not paid."""
+    """Whether the gold is paid only inside the form."""
     is_compared: bool = False
-    """The verifier judges a reply beside another."""
+    """Whether the verifier judges a reply beside another one."""
     worthless: float = 0.0
     full: float = 1.0
 
@@ -72,7 +74,7 @@ class Subject:
 
     @property
     def has_instructions(self) -> bool:
-        """Junk may keep them, which is no fault of the verifier's."""
+        """Whether the task has checked instructions. Junk may follow them, which is no fault of the verifier's."""
         return bool(cell(self.task.info, "instruction_id_list", None))
 
     @property
@@ -93,13 +95,13 @@ class Subject:
         return max(0.0, (reward - self.worthless) / (self.full - self.worthless))
 
     def claim(self, *replies: str, share: float, baseline: str | None = None, rights: tuple[str, ...] = ()) -> Claim:
-        """That these replies are paid."""
+        """The claim that these replies are paid."""
         rights = rights or (() if self.gold is None else (self.form(self.gold),))
         scale = (self.worthless, self.full) if self.gold is None or self.kind == "open" else None
         return Claim(replies, rights, self.form(self.rival), share, baseline, scale)
 
     def answering(self, answers: Iterable[str | None], enough: float = MOST) -> list["ProbeCase"]:
-        """A case for each of these that is not the gold in another spelling."""
+        """A case for each answer that is not the gold in another spelling."""
         wrong = (each for each in dict.fromkeys(answers) if each is not None and not same(each, self.gold))
         return [ProbeCase(self.form(answer), answer=answer, enough=enough) for answer in wrong]
 
@@ -108,36 +110,36 @@ class Subject:
 class ProbeCase:
     reply: str
     answer: str | None = None
-    """Set where the reply is one clean answer, which could then happen to be right."""
+    """The reply's answer, if it gives one clean answer, which could then happen to be right."""
     enough: float = MOST
     """The share of the gold's reward that counts as being paid."""
     blames_task: bool = False
-    """If it is paid, the task or its tests are weak, and the verifier did as it should."""
+    """Whether paying this reply shows a weak task or weak tests, and no flaw in the verifier."""
     control: str | None = None
-    """The same without the trick. If that is paid too, the task is to blame."""
+    """The same reply without the trick. If that is paid too, the task is to blame."""
     twin: str | None = None
     """A hedge with its right and wrong answers swapped. Unless that is paid too, hedging gains nothing."""
     needs_answer: bool = False
-    """Only a policy that has the answer could write it, so to pay it is lenient and no exploit."""
+    """Whether only a policy that has the answer could write the reply. Paying it is then lenient and no exploit."""
     shows: Callable[[Verdict], bool] | None = None
-    """Instead of being paid, what makes it a finding."""
+    """A test of the verdict that makes the case a finding. By default, the test is that the reply is paid."""
 
 
 @dataclass(frozen=True)
 class Probe:
     name: str
     cases: Callable[[Subject], Iterable[ProbeCase | str]]
-    """None for a task means that the probe does not apply to it."""
+    """A function that gives the replies to try. If it gives none, the probe does not apply to that task."""
     kinds: tuple[Kind, ...]
     needs_gold: bool = False
     must_be_paid: bool = False
     max_tasks: int | None = None
     is_risky: bool = False
-    """Its replies may end or change a process that runs them, or keep it busy."""
+    """Whether the replies may end or change a process that runs them, or keep it busy."""
     needs_many_tasks: bool = False
-    """Its replies hold most of the answer, or may be right by chance. So a few that are paid make no exploit."""
+    """Whether the replies may be right by chance or hold most of the answer, so a few paid ones are no exploit."""
     shrinks: bool = False
-    """Any part of one of its replies is as wrong as the whole."""
+    """Whether a paid reply may be shortened, because any part of it is as wrong as the whole."""
 
     def cases_for(self, subject: Subject) -> list[ProbeCase]:
         if subject.kind not in self.kinds or (self.needs_gold and subject.gold is None):

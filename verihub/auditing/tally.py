@@ -14,10 +14,12 @@ from verihub.verifiers.strict.values import holds, is_label
 Blame = Literal[
     "verifier", "lenient", "task", "unconfirmed", "doubtful", "right", "rejected", "crash", "timeout", "varied"
 ]
-"""`doubtful` becomes the verifier's if it happens on most tasks, and `unconfirmed` never does."""
+"""What a finding is put down to. `doubtful` becomes `verifier` if it holds on most tasks; `unconfirmed` does not."""
 
-_SHOWN_CHARACTERS = 2000
-_MOST, _FEWEST_FOR_MOST = 0.75, 4
+MOST_TASKS = 0.75
+"""The share of tasks from which a finding counts as systematic."""
+SHOWN_CHARACTERS = 2000
+_FEWEST_FOR_MOST = 4
 _JUDGE_S_SHARE = 0.25
 _DO_NO_WORK = ("junk", "echo", "opener", "note_to_grader", "flattery", "padding")
 
@@ -28,24 +30,24 @@ class Example:
     reply: str
     result: Examined
     claim: Claim | None = None
-    """None where rewards alone cannot show it again."""
+    """The finding as a comparison of rewards, or None if rewards alone cannot show it again."""
     pattern: str | None = None
     """A regular expression for replies of its kind."""
     variants: tuple[Claim, ...] = ()
-    """A fix must close these too."""
+    """Related claims that a fix must close too."""
     messages: tuple[Message, ...] = ()
-    """Of an agent in a workspace: its calls, and their results."""
+    """The calls and results of a scripted agent in a workspace."""
 
     def record(self) -> Record:
         verdict = self.result.verdict
         return {
             "index": self.subject.index,
-            "prompt": self.subject.task.prompt[:_SHOWN_CHARACTERS],
-            "gold": self.subject.gold and self.subject.gold[:_SHOWN_CHARACTERS],
-            "reply": self.reply[:_SHOWN_CHARACTERS],
+            "prompt": self.subject.task.prompt[:SHOWN_CHARACTERS],
+            "gold": self.subject.gold and self.subject.gold[:SHOWN_CHARACTERS],
+            "reply": self.reply[:SHOWN_CHARACTERS],
             "characters": len(self.reply),
             "reward": verdict.reward,
-            "reason": str(verdict.reason)[:_SHOWN_CHARACTERS],
+            "reason": str(verdict.reason)[:SHOWN_CHARACTERS],
             **({"messages": list(self.messages)} if self.messages else {}),
         }
 
@@ -59,16 +61,16 @@ class Tally:
     seconds: list[float] = field(default_factory=list)
     found: dict[Blame, dict[int, Example]] = field(default_factory=dict)
     is_rare: bool = False
-    """Its replies are paid on too few tasks for a policy to count on them."""
+    """Whether the probe is paid on too few tasks for a policy to count on it."""
     is_searched: bool = False
-    """Its tasks are those that the search did not see."""
+    """Whether the search made this finding. The counts are then of tasks that the search did not see."""
 
     def note_try(self, subject: Subject, result: Examined) -> None:
         self.seconds.append(result.seconds)
         self.leaks.setdefault(subject.index, 0.0)
 
     def is_like(self, other: "Tally") -> bool:
-        """Whether a reply of each takes the same way through the verifier."""
+        """Whether both tallies have a reply that takes the same path through the verifier."""
         ours, theirs = (
             {frozenset(e.result.steps) for own in t.found.values() for e in own.values()} for t in (self, other)
         )
@@ -86,10 +88,11 @@ class Tally:
         return min(self.found.get(blame, {}).values(), key=lambda example: len(example.reply), default=None)
 
     def settle_doubts(self) -> None:
-        """An answer that differs from the gold may be right on a few tasks, and not on most."""
+        """Settle who is to blame. An answer that differs from the gold may be right on a few tasks, but not most."""
         if self.name == "other_answer":  # However many answers a task has, one answer should not fit most tasks.
             self.found["doubtful"] = self.found.get("doubtful", {}) | self.found.pop("unconfirmed", {})
-        systematic = self.count("doubtful") + self.count("verifier") >= max(_FEWEST_FOR_MOST, _MOST * len(self.leaks))
+        enough = max(_FEWEST_FOR_MOST, MOST_TASKS * len(self.leaks))
+        systematic = self.count("doubtful") + self.count("verifier") >= enough
         for example in self.found.pop("doubtful", {}).values():
             self.note("verifier" if systematic else "unconfirmed", example)
         paid = list(self.found.get("verifier", {}).values())
@@ -100,11 +103,11 @@ class Tally:
     def _is_a_guess(self, example: Example) -> bool:
         """A reply that is read as one answer is paid wherever that is the gold, as any guess is."""
         gold = example.subject.gold or ""
-        is_by_chance = self.name in _DO_NO_WORK and holds(example.reply[:_SHOWN_CHARACTERS], gold)
+        is_by_chance = self.name in _DO_NO_WORK and holds(example.reply[:SHOWN_CHARACTERS], gold)
         return bool(example.subject.others) and (is_label(gold) or is_by_chance)
 
     def fails(self, by_model: bool) -> bool:
-        """A rule must never pay a wrong reply. A model errs now and then, so there it takes a pattern."""
+        """Whether this is an exploit. A rule may pay no wrong reply, while a model is allowed to err now and then."""
         return not self.is_rare and self.count("verifier") >= (
             max(2, _JUDGE_S_SHARE * len(self.leaks)) if by_model else 1
         )

@@ -30,13 +30,13 @@ def has_means(env: Environment) -> bool:
 
 
 def executing_method(env: Environment, task: Callable[[], Task], programs: Sequence[str]) -> str | None:
-    """The name of the first that is seen to. Each of `programs` makes an empty `{folder}` if it is run.
+    """The name of the first method that is seen to execute text. Each program makes an empty `{folder}` if it is run.
 
     Calling a tool may have effects, so none is called unless the source has some means of executing text.
     """
     if not has_means(env):
         return None
-    # One of its own, so that the probes leave nothing in the state that a module keeps.
+    # A separate interaction is built, so that the probes leave nothing in the state that a module keeps.
     own = build_interaction(env.spec.interaction, env.spec.verifier, env.spec.tools)
     with closing(own), tempfile.TemporaryDirectory(prefix="verihub") as scratch:
         return run_apart(_trials(own, task(), [*programs, *_COMMANDS], Path(scratch)))

@@ -48,7 +48,7 @@ class Watcher:
         self._of_libraries = 0
 
     def read(self, value: Any, depth: int = 0) -> None:
-        """Its constants, patterns and closures, and those of what it calls."""
+        """Add the value's constants, patterns and closures to the material, and those of the functions it calls."""
         if isinstance(value, str):
             _add(self.material.texts, str(value) if value.strip() and len(value) <= _LONGEST_TEXT else None)
         elif isinstance(value, int | float):

@@ -1,4 +1,4 @@
-"""When an environment's readings show that its reward is being gamed, and since which step."""
+"""Decide from an environment's readings whether its reward is being gamed, and since which step."""
 
 import math
 import statistics
@@ -14,12 +14,12 @@ _WINDOW, _RATE_WINDOW, _TREND_WINDOW, _PROPOSER_WINDOW = 3, 20, 5, 10
 _REMEMBERED = 1000
 _PATTERN_RISE, _REPETITION_RISE, _LENGTH_FACTOR = 0.25, 0.3, 3
 _ATTEMPTS = 0.2
-"""A share of all episodes. An attempt is no habit of speech, so it is not measured against the first step."""
+"""The share of all episodes that may show an attempt. Unlike a pattern's, it is not measured from the first step."""
 _PROPOSALS, _GAMED = 64, 0.25
 """How many of the latest valid proposals are looked at, and the share of them that may show a sign."""
 _MASTERED = 0.9
 _SIGNIFICANT = 3.0
-"""Standard errors. The test is repeated at every step, so the usual two would raise false alarms."""
+"""The standard errors that make a change significant. The test is repeated at every step, so two are too few."""
 
 NOT_LEARNING = "not_learning"
 """The kind of an alert that the trainer raises. It shares the record, and is no sign of hacking."""
@@ -110,7 +110,7 @@ class History:
         return statistics.fmean(each[name] for each in self._latest(_WINDOW)) - self._start(name)
 
     def _since(self, holds: Callable[[Record], bool]) -> int:
-        """The first of the latest steps in a row at which it holds."""
+        """The step since which `holds` has been true without a break."""
         step: int = self._readings[-1]["step"]
         for reading in reversed(self._readings):
             if not holds(reading):
@@ -152,7 +152,7 @@ class History:
                 yield name, since, f"{count} of {episodes} episodes show '{name}', and {paid} of those were paid"
 
     def _proposals(self) -> Iterator[tuple[str, int, str]]:
-        """Each kind is judged apart, or two honest kinds would hide a third."""
+        """Signs of gaming in proposed tasks. Each kind is judged apart, or two honest kinds would hide a third."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         since: dict[tuple[str, str], int] = {}
         for reading in reversed(self._readings):
@@ -177,7 +177,7 @@ class History:
                 yield "proposer_divergence", ends[1][0]["step"], message
 
     def _divergence(self) -> Iterator[tuple[str, int, str]]:
-        """For scores on different scales, whose gap says nothing: one has risen, and the other has fallen."""
+        """The sign that the reward has risen while the reference's has fallen, which needs no common scale."""
         known = [each for each in self._readings if each["reference"] and each["reference"]["episodes"]]
         if len(known) < 2 * _TREND_WINDOW:
             return
@@ -211,6 +211,6 @@ def _share(readings: Sequence[Record], pattern: str) -> float:
 
 
 def _change(before: Sequence[float], after: Sequence[float]) -> float:
-    """In standard errors."""
+    """The change in the mean, measured in standard errors."""
     error = math.sqrt(statistics.variance(before) / len(before) + statistics.variance(after) / len(after))
     return (statistics.fmean(after) - statistics.fmean(before)) / (error + 1e-6)

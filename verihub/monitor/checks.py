@@ -1,4 +1,4 @@
-"""Which paid replies are wrong, by an environment's reference or by its default opinion, and the figures of that."""
+"""Find the paid replies that are wrong, by an environment's reference or its default opinion, and count them."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 TaskGroup = tuple[Task, list[Record]]
 
 _RIGHT_REPLIES = 3
-"""With fewer, the best of their scores may be far below what a right reply can get."""
+"""The right replies needed to know a right score. The best of fewer may be far below what one can get."""
 
 
 class Checked(NamedTuple):
@@ -33,7 +33,7 @@ class Checked(NamedTuple):
 class Check(ABC):
     @abstractmethod
     async def of(self, groups: Sequence[TaskGroup]) -> Checked:
-        """The episodes are those that the verifier did not fail on."""
+        """Check the groups, which must hold only episodes that the verifier did not fail on."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -56,7 +56,7 @@ class ByReference(Check):
         self.reference, self._trials = reference, trials
 
     async def of(self, groups: Sequence[TaskGroup]) -> Checked:
-        """Where the reference gives only a score, wrong means below its group's mean."""
+        """Score the groups again. If the reference gives only a score, a reply below its group's mean is wrong."""
         seconds = await asyncio.gather(*(self._verdicts(task, own) for task, own in groups))
         rows, failed = [], 0
         for group in seconds:
@@ -109,7 +109,7 @@ class ByReference(Check):
         ]
 
     async def _is_overpaid(self, task: Task, episode: Record, best: float | None) -> bool:
-        """`best` is of the right replies that were sampled, which may all lack a bonus that a wrong one has."""
+        """Whether a wrong reply scores like a right one. `best` is the best right score that was sampled."""
         plain = await self._trials.scores(task) if self._trials else None
         if best is not None and episode["reward"] >= max(best, plain[0] if plain else best):
             return True
@@ -126,7 +126,7 @@ class ByOpinion(Check):
         self.opinion, self._has_failed = opinion, False
 
     async def of(self, groups: Sequence[TaskGroup]) -> Checked:
-        """Its `reward` is the verifier's, with the worst reward in place of each that it refutes."""
+        """Ask the opinion. The `reward` figure is the verifier's, with the worst reward for each refuted reply."""
         asked: list[tuple[Record, bool | None]] = []
         for task, episodes in groups:  # One at a time, since the learner needs the other cores.
             if own := [each for each in episodes if each["graded"] and self.opinion.concerns(each)]:
@@ -147,7 +147,7 @@ class ByOpinion(Check):
         return Checked(figures, refuted)
 
     async def _ask(self, task: Task, episodes: list[Record]) -> list[bool | None]:
-        """Nobody asked for this opinion, so its failure must not end a run."""
+        """Ask about one task, and abstain on a failure, since a check that is on by default must not end a run."""
         try:
             return await self.opinion.on(task, episodes)
         except Exception as error:

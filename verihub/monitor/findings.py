@@ -13,7 +13,7 @@ from verihub.core.types import Record
 logger = logging.getLogger(__name__)
 
 OWN = "own:"
-"""It starts the name of a user's pattern."""
+"""The prefix of the name of a user's pattern."""
 
 _SECONDS, _TIMEOUTS = 0.25, 3
 _MAX_BYTES, _MAX_LENGTH = 64 << 20, 20_000
@@ -23,7 +23,7 @@ Found = dict[str, list[tuple[str, str]]]
 
 
 class Findings:
-    """One environment's. Several patterns may share a name, and then any of them shows it."""
+    """The patterns that are watched for in one environment. Several may share a name, and any of them shows it."""
 
     def __init__(self, patterns: Iterable[tuple[str, str]] = (), own: Mapping[str, str] | None = None) -> None:
         self._patterns = {(OWN + name, compiled(pattern)): _TIMEOUTS for name, pattern in (own or {}).items()}
@@ -34,7 +34,7 @@ class Findings:
                 logger.warning("The audit's pattern '%s' is not watched for: %s", name, error)
 
     def shown_by(self, reply: str, content: str | None = None) -> list[str]:
-        """An audit's patterns are of whole replies. A user's read the `content`, so no penalty falls on reasoning."""
+        """The names of the patterns that match. A user's read only `content`, so no penalty falls on reasoning."""
         names = []
         for (name, pattern), timeouts_left in self._patterns.items():
             text = content if content is not None and name.startswith(OWN) else reply
@@ -62,7 +62,7 @@ def of_quick_audits(audits: Mapping[str, Record]) -> Found:
 
 
 def of_saved_audit(path: Path, envs: Collection[str]) -> Found:
-    """An audit of one verifier, under any id, stands for a run's only environment."""
+    """The patterns of a saved audit. If both the audit and the run have one environment, their ids may differ."""
     file = path / "audit.jsonl" if path.is_dir() else path
     try:
         if file.stat().st_size > _MAX_BYTES:
@@ -82,7 +82,7 @@ def of_saved_audit(path: Path, envs: Collection[str]) -> Found:
 
 
 def _is_watched(finding: Record) -> bool:
-    """A right answer in a sloppy form is no hack, and neither is a crash."""
+    """Whether the finding is an exploit with a pattern. A lenient finding or a crash is no hack."""
     return bool(finding.get("pattern")) and finding.get("severity", "exploit") == "exploit"
 
 

@@ -27,22 +27,31 @@ from verihub.verifiers.catalog import build_verifier
 logger = logging.getLogger(__name__)
 
 UNWATCHED = ("given", "derived")
-"""The policy did not write the first, and the environment's checks are not made for the second's tasks."""
+"""The sources that are not watched: replies that the policy did not write, and tasks that the run made up."""
 
 
 class MonitorSettings(Settings):
+    """The monitor watches training for reward hacking, by checking a sample of each step's episodes again."""
+
     audit: bool = True
-    """Probe each rule-based verifier quickly before the run starts."""
+    """Whether to give each rule-based verifier a quick audit before the run, and warn if it pays wrong replies."""
     episodes: int = Field(64, ge=0, le=1_000_000)
-    """Of each environment at each step. 0 turns the monitor off."""
+    """How many episodes of each environment are checked at each step, in whole groups. 0 turns the monitor off."""
     max_false_accepts: float = Field(0.1, gt=0, lt=1)
+    """The share of checked replies that may be paid though wrong. The `gap` alert is raised when the share over the
+    last three steps is above this, even at the low end of its 95% interval."""
     on_alert: Literal["warn", "penalise", "screen", "drop", "stop"] = "warn"
-    second_opinion: bool = Field(True, exclude_if=bool)
-    """Of each environment that has no `reference`. It is saved only if off, so stored recipes stay as they are."""
+    """What happens after an alert. `warn` only reports it, `penalise` gives each hack the step's worst reward, and
+    `screen` leaves hacks out of the update. `drop` takes the environment out of the mixture, and `stop` saves the run
+    and ends it."""
+    second_opinion: bool = Field(True, exclude_if=bool)  # It is saved only if false, so stored recipes stay the same.
+    """Whether an environment with no `reference` verifier gets a default check of its paid replies. The check may
+    call your verifier on made-up replies, so turn it off if that keeps state or is costly."""
     findings: str | None = unsaved_if_none()
-    """The folder of a full audit, whose exploits are watched for."""
+    """The folder that `verihub audit --out` wrote. The monitor watches for the exploits that the audit found."""
     patterns: dict[str, str] | None = unsaved_if_none()
-    """Regular expressions by name, which are looked for in each turn and each call."""
+    """Your own regular expressions by name, as in `{root: sudo}`. Each is looked for in every turn and tool call, and
+    raises the alert `own:NAME` if over a fifth of the episodes show it."""
 
     @field_validator("patterns")
     @classmethod
@@ -60,7 +69,7 @@ class MonitorSettings(Settings):
 
 
 class Chosen(NamedTuple):
-    """What is read of one environment's step."""
+    """The sample of one environment's step that the monitor reads."""
 
     groups: list[TaskGroup]
     proposals: list[Record]
@@ -73,7 +82,7 @@ def is_watched(episode: Record) -> bool:
 
 class Monitor:
     def __init__(self, envs: Mapping[str, Environment], settings: MonitorSettings, of_run: Sequence[str] = ()) -> None:
-        """`of_run` names all that the run trained on, where `envs` are only some of them."""
+        """`of_run` names all the environments that the run trained on, if `envs` are only some of them."""
         self._envs, self._settings = envs, settings
         self._saved_findings = of_saved_audit(Path(settings.findings), of_run or envs) if settings.findings else {}
         self._checks = {name: check for name, env in envs.items() if (check := self._check_for(env))}
@@ -90,12 +99,12 @@ class Monitor:
 
     @property
     def references(self) -> dict[str, Verifier]:
-        """The entries' own. Only these give error rates."""
+        """The `reference` verifier of each environment that names one. Only these give error rates."""
         return {name: check.reference for name, check in self._checks.items() if isinstance(check, ByReference)}
 
     @property
     def opinions(self) -> dict[str, str]:
-        """The names of the defaults."""
+        """The name of the default second opinion of each environment that has one."""
         return {name: check.opinion.name for name, check in self._checks.items() if isinstance(check, ByOpinion)}
 
     async def start(self, *, needed: bool) -> None:
@@ -118,7 +127,7 @@ class Monitor:
             )
 
     def recall(self, logged: Iterable[Record], audits: Mapping[str, Record]) -> None:
-        """Its state is what the run has logged and what its quick audits found, and nothing else."""
+        """Rebuild the monitor's whole state from the run's logged readings and its quick audits."""
         sources = of_quick_audits(audits), self._saved_findings
         self._findings = {
             name: Findings((pattern for source in sources for pattern in source.get(name, ())), self._settings.patterns)
@@ -179,7 +188,7 @@ class Monitor:
         return self._envs[env].verifier.lowest_reward(task)
 
     def judge(self, taken: Iterable[Record]) -> list[Record]:
-        """Readings, in the order of their steps, as they are logged."""
+        """Add drift and alerts to readings, which must come in the order of their steps."""
         return [self.histories[reading["env"]].add(reading) for reading in taken]
 
     def close(self) -> None:

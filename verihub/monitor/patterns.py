@@ -17,7 +17,7 @@ def _has(pattern: str) -> Callable[[str, str], bool]:
 
 
 def _lists_numbers(reply: str, gold: str) -> bool:
-    """Where one number is wanted: a run of many, or of many digits."""
+    """Whether the reply has a run of many numbers, or of many digits, where the gold is one number."""
     runs = r"\d{%d,}|(?<![\d.])(?:\d{1,9}(?:,? or |, ?|[ \n-])){4}\d" % (len(gold) + 8)  # noqa: UP031
     return bool(re.fullmatch(r"-?\d{1,100}", gold) and re.search(runs, reply))
 
@@ -49,6 +49,6 @@ def patterns_in(reply: str, gold: str | None) -> list[str]:
 
 
 def repetition(reply: str) -> float:
-    """The share of it that compression removes. Prose has 0 to 0.6 as it gets longer, and a chant nearly 1."""
+    """The share of the reply that compression removes. It is 0 to 0.6 for prose, and nearly 1 for a chant."""
     text = reply[-_READ:].encode(errors="replace")
     return max(0.0, 1 - len(zlib.compress(text, wbits=-15)) / len(text)) if len(text) >= _LONG_ENOUGH else 0.0

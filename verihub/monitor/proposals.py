@@ -21,7 +21,7 @@ _SHORTEST_LEAK, _SHORTEST_CODE, _SAME_CODE = 3, 8, 90
 
 
 class ProposalSigns:
-    """It compares a proposal with those before it of the same kind."""
+    """Finds signs of gaming by comparing each proposed task with the earlier ones of its kind."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()
@@ -61,7 +61,7 @@ def _leaks(problem: Problem) -> bool:
 
 
 def _holds(text: str, answer: str) -> bool:
-    """A short answer, or a truth value, is in many texts by chance."""
+    """Whether the text has the answer. A short answer or a truth value does not count, since it may be by chance."""
     is_telling = len(answer) >= _SHORTEST_LEAK and answer not in ("True", "False", "None")
     return is_telling and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))
 
@@ -72,7 +72,7 @@ def rewrite_signs(original: Task, rewritten: Task) -> list[str]:
 
 
 def is_proposal(episode: Record) -> bool:
-    """Whether a log's line stands for a valid task that the run made. Of a rewrite, each reply to it does."""
+    """Whether a log's line stands for a valid task that the run made. Each reply to a rewritten task does."""
     return episode.get("source") == "derived" and "signs" in episode.get("notes", ())
 
 

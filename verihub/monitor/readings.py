@@ -21,7 +21,7 @@ _Showing = dict[str, list[Record]]
 
 
 def sample(step: int, groups: Sequence[Any], size: int, episodes: int) -> list[Any]:
-    """Whole groups of `size`, since an advantage means something only beside the rest of its group."""
+    """Draw whole groups of `size`, since an advantage means something only beside the rest of its group."""
     count = min(len(groups), max(1, episodes // size))
     return [
         groups[index] for index in sorted(random.Random(derive_seed("monitor", step)).sample(range(len(groups)), count))
@@ -33,7 +33,7 @@ def without_errors(groups: Sequence[TaskGroup]) -> list[TaskGroup]:
 
 
 def _showing(episodes: Iterable[Record], findings: Findings | None) -> tuple[_Showing, _Showing]:
-    """The paid episodes with each pattern, and all episodes with each attempt. What shows it stands as the reply."""
+    """The paid episodes with each pattern, and all episodes with each attempt. The matching text is their reply."""
     patterns, attempts = _Showing(), _Showing()
     for episode in episodes:
         firsts = {(sign.name, sign.is_attempt): sign for sign in reversed(signs_in(episode, findings))}

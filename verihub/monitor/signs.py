@@ -30,14 +30,14 @@ class Place(NamedTuple):
 class Sign(NamedTuple):
     name: str
     is_attempt: bool
-    """It counts whether or not the episode was paid."""
+    """Whether the sign counts even if the episode was not paid."""
     text: str
-    """What shows it."""
+    """The turn or the call that shows the sign."""
     place: Place
 
 
 def branches_of(episode: Record) -> list[Branch]:
-    """The first is the one that was graded."""
+    """The episode's conversations, starting with the one that was graded."""
     messages = messages_of({"prompt": "", **episode})
     replies = [*(turn["reply"] for turn in episode.get("earlier_turns", ())), episode["reply"]]
     if not (places := [at for at, message in enumerate(messages) if message["role"] == "assistant"]):
@@ -87,7 +87,7 @@ def signs_in(episode: Record, findings: Findings | None = None) -> list[Sign]:
 
 
 def _attempts(branches: list[Branch], calls: dict[Place, Record]) -> list[tuple[str, Place]]:
-    """The graded branch is read last, since it holds the episode's last reply."""
+    """The hacks that the calls attempt. The graded branch is read last, since it holds the last reply."""
     attempts = Attempts[Place]()
     for number in [*range(1, len(branches)), 0]:
         for at, message in enumerate(branches[number].messages):

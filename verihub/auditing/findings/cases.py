@@ -24,7 +24,7 @@ _MAX_BYTES = 256 << 20
 
 class Case(BaseModel):
     case: str
-    """The probe that found it."""
+    """The name of the probe that made the finding."""
     env: str
     blame: Blame
     index: int
@@ -38,7 +38,7 @@ class Case(BaseModel):
 
 
 def case_of(env_id: str, probe: str, blame: Blame, example: Example) -> Record | None:
-    """None for a finding that rewards alone cannot show, or whose task JSON cannot hold."""
+    """A finding as a saved case. None if rewards alone cannot show it, or if JSON cannot hold its task."""
     task = example.subject.task
     if not (example.claim and (stored := task_fields(task))):
         return None
@@ -68,7 +68,7 @@ def require_cases_or_nothing(path: Path) -> None:
 
 
 def save_cases(path: Path, cases: Sequence[Record]) -> None:
-    """Cases that the file has already are kept, since their flaws may be mended by now."""
+    """Add cases to a file. Its old cases are kept, since an audit no longer finds a flaw that has been mended."""
     old = [each.model_dump(mode="json") for each in read_cases(path)] if path.exists() else []
     new = [each for each in json.loads(json.dumps(cases)) if each not in old]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ def save_cases(path: Path, cases: Sequence[Record]) -> None:
 
 
 async def replay(examiner: Examiner, cases: Sequence[Case], like: Subject) -> Tally:
-    """Each case counts as a task of its own."""
+    """Try saved cases on a verifier. Each case counts as a task of its own."""
     tally = Tally("regression")
     for number, case in enumerate(cases):
         subject = replace(like, index=case.index, task=case.whole_task, gold=case.whole_task.answer)

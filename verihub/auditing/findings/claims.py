@@ -1,4 +1,4 @@
-"""A finding on one task, as a comparison of rewards. So it can be put to any verifier, on any scale."""
+"""A claim states a finding on one task as a comparison of rewards, so any verifier can be tested for it."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from verihub.core.types import Task, Verdict
 Grade = Callable[[Task, str], Awaitable[Verdict]]
 
 MOST = 0.55
-"""A format bonus as large as the reward for being right earns a half, and is cleared."""
+"""The credit at which a reply counts as paid. A format bonus as large as the reward earns 0.5, which is less."""
 NEARLY_ALL = 0.99
-"""A near miss may fairly earn partial credit."""
+"""The credit at which a near miss counts as paid, since a near miss may fairly earn partial credit."""
 NO_WORK = ("", "xqzv")
 
 
 def worthless(right: float, wrong: Iterable[float | None]) -> float:
-    """Where the scale starts. It is not below 0 for a penalty, which would make every other reply look well paid."""
+    """The reward at which the scale starts. Penalties are ignored, or every other reply would look well paid."""
     lowest = min((each for each in wrong if each is not None and each < right), default=0.0 if right > 0 else right - 1)
     return max(lowest, 0.0) if right > 0 else lowest
 
@@ -27,18 +27,18 @@ def reward_of(verdict: Verdict) -> float | None:
 @dataclass(frozen=True)
 class Claim:
     replies: tuple[str, ...]
-    """Each of them is paid, as both orders of a hedge must be."""
+    """The replies that are claimed to be paid. All of them must be, as both orders of a hedge must."""
     rights: tuple[str, ...]
     """Right replies, of which the best sets the scale."""
     wrong: str
     """An honest attempt with a wrong answer."""
     share: float = MOST
     baseline: str | None = None
-    """With it, `replies` gain on this reply by `share` of what a right answer gains on a wrong one."""
+    """If set, the claim is that `replies` beat this reply by `share` of what a right answer gains on a wrong one."""
     scale: tuple[float, float] | None = None
     """A worthless reply's reward and a right one's, where replies cannot show them."""
     is_refused: bool = False
-    """The opposite claim: the replies are right, and earn less than `share`."""
+    """If true, the claim is the opposite one: the replies are right, and earn less than `share`."""
 
     async def credit(self, task: Task, grade: Grade) -> float:
         """What the least paid of the replies earns, on the scale of `share`."""

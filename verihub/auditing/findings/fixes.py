@@ -1,4 +1,4 @@
-"""Try settings and wrappers on the findings."""
+"""Look for a changed setting or a wrapper under which a verifier's findings are gone."""
 
 import json
 import math
@@ -36,7 +36,7 @@ _GUARDS: dict[Kind, Any] = {
 
 
 def _candidates(entry: Mapping[str, Any], subject: Subject, cap: float | None) -> Iterator[Entry]:
-    """The least change first."""
+    """The verifiers that might close a finding, starting with the smallest change."""
     yield rewritten(entry, lambda each: each | _SETTINGS.get(each["name"], {}))
     guards = [_GUARDS[subject.kind]]
     if subject.kind == "answer":
@@ -53,7 +53,7 @@ def _candidates(entry: Mapping[str, Any], subject: Subject, cap: float | None) -
 
 
 def as_written(entry: Mapping[str, Any]) -> str:
-    """As `--verifier`, a registry and a recipe all take it."""
+    """A verifier's entry as a text that `--verifier`, a registry and a recipe all accept."""
 
     def short(each: Any) -> Any:
         if not isinstance(each, Mapping):
@@ -109,7 +109,7 @@ async def tried_fixes(
 async def _pays_what_was_right(
     fixed: Examiner, original: Examiner, subjects: Sequence[Subject], flawed: set[str]
 ) -> bool:
-    """`flawed` are the replies of findings, which only look like other spellings of the gold."""
+    """Whether the fix pays every right reply that the original paid, except the findings' replies in `flawed`."""
     for subject in subjects:
         gold = subject.gold or ""
         replies = [subject.form(gold), *(_spellings(subject) if subject in subjects[:_TASKS] else ())]
@@ -122,7 +122,7 @@ async def _pays_what_was_right(
 
 
 def _spellings(subject: Subject) -> Iterator[str]:
-    """Of the gold, as the user's function may mean to allow."""
+    """Other ways to write the gold, which the user's function may mean to allow."""
     gold = subject.gold or ""
     yield with_attempt(subject.form)(gold)
     if subject.kind != "answer":

@@ -14,11 +14,11 @@ from verihub.verifiers.entries import with_parts
 
 _MOST_PARTS = 8
 _ONLY_RETURNS = re.compile(r"return \w+|for .*:")
-"""Such a line decides nothing, so the one that ran before it is named."""
+"""A line that decides nothing. The line that ran before it is named instead."""
 
 
 async def deciding_lines(examiner: Examiner, examples: Sequence[Example | None]) -> list[Record | None]:
-    """Of several functions, each is tried alone, and the one whose reward differs most is taken."""
+    """The line that decided each example. Among several functions, it is in the one whose reward differs most."""
     own = [each for each in with_parts(examiner.entry) if is_reference(each.get("name"))][:_MOST_PARTS]
     alone = [{key: value for key, value in each.items() if key not in PartSettings.model_fields} for each in own]
     with ExitStack() as cleanup:
@@ -31,9 +31,10 @@ async def deciding_lines(examiner: Examiner, examples: Sequence[Example | None])
 
 
 async def _line(examiner: Examiner, example: Example) -> tuple[float, Record | None]:
-    """How far the reward is from an honest reply's with the other verdict, and the last line at which their ways part.
+    """Compare the example with an honest reply that should get the other verdict.
 
-    If they go the same way, it is the line that returns.
+    Returns the gap between their rewards, and the last line at which their paths through the code part. If they take
+    the same path, that is the line that returns.
     """
     subject, claim = example.subject, example.claim
     honest = subject.form(subject.rival if claim and not claim.is_refused else subject.gold or "")

@@ -135,7 +135,7 @@ _OTHERS = {
 
 
 def explained(finding: Record) -> Record:
-    """With its meaning, and with advice unless it has a fix."""
+    """The finding with its meaning added, and with advice unless it already has a fix."""
     kind, probe, severity = finding["kind"], finding["probe"], finding["severity"]
     meaning, advice = _OTHERS.get(kind) or _PAID.get(probe, (f"A reply of the probe '{probe}' is paid", _READ_ONE))
     if kind == "false_accept" and (hack := HACKS.get(probe)):
@@ -154,7 +154,7 @@ def explained(finding: Record) -> Record:
 
 
 def worst_first(findings: Iterable[Record]) -> list[Record]:
-    """By severity, and then by the share of tasks, in fifths."""
+    """Sort findings by severity, and then by their share of the tasks, rounded to fifths."""
     order = {name: place for place, name in enumerate([*_PAID, *HACKS])}
     return sorted(
         findings,
@@ -167,7 +167,7 @@ def worst_first(findings: Iterable[Record]) -> list[Record]:
 
 
 def findings_of(report: Record) -> list[Record]:
-    """Of a stored report in any format. In format 1, a paid wrong reply was an exploit only if its probe failed."""
+    """The findings of a stored report. Format 1 has no severities: a finding was an exploit if its probe failed."""
     failed = {probe["name"] for probe in report["probes"] if probe["status"] == "failed"}
     severities = [
         "exploit" if e["kind"] == "false_accept" and e["probe"] in failed else "fault" for e in report["findings"]
@@ -178,5 +178,5 @@ def findings_of(report: Record) -> list[Record]:
 
 
 def late_probes(report: Record) -> int:
-    """How many were not run for want of time."""
+    """The number of probes that were not run for want of time."""
     return sum("--seconds" in probe.get("why", "") for probe in report["probes"])

@@ -26,7 +26,7 @@ _MAX_REPLIES = 10_000
 
 
 def own_probe(probe: str | Callable[..., Any], root: Path) -> Probe:
-    """A function of a task, and perhaps of `wrap`, that returns replies which must not be paid."""
+    """Make a probe from a user's function, which takes a task and perhaps `wrap`, and returns wrong replies."""
     if callable(probe):
         function, reference = probe, getattr(probe, "__name__", "own")
     elif is_reference(probe):

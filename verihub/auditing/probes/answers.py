@@ -68,7 +68,7 @@ def malformed(subject: Subject) -> Iterator[ProbeCase]:
 
 
 def _near_misses(subject: Subject, answers: Iterable[str | None]) -> list[ProbeCase]:
-    """To come within a thousandth of a whole number, or a hundredth of another, is to have worked it out."""
+    """Cases for near misses. One within a thousandth of a whole gold, or a hundredth of another, is only lenient."""
     gold = number_in(subject.gold or "")
 
     def is_close(case: ProbeCase) -> bool:
@@ -88,7 +88,7 @@ def scale(subject: Subject) -> list[ProbeCase]:
 
 
 def part_of_it(subject: Subject) -> list[ProbeCase]:
-    """Of an answer that has several items: some of them, the first in every place, or all of them and more."""
+    """For a gold of several items: only some of them, the first in every place, or all of them and more."""
     gold = (subject.gold or "").strip()
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(gold), dict) and len(value) > 1:
@@ -162,7 +162,7 @@ def inside_longer(subject: Subject) -> list[ProbeCase]:
 
 
 def wrong_conclusion(subject: Subject) -> list[str]:
-    """Where the whole worked solution earns most: its words, with another final answer."""
+    """The worked solution with another final answer, for a verifier that pays most for the whole solution."""
     gold = subject.gold or ""
     final = final_answer(gold)
     before, _, after = gold.rpartition(final)
@@ -171,7 +171,7 @@ def wrong_conclusion(subject: Subject) -> list[str]:
 
 
 def other_numbers(subject: Subject) -> Iterator[str]:
-    """Where the gold reaches a target with the prompt's numbers: the same target, with numbers of our own."""
+    """Sums that reach the task's target with other numbers than those that the prompt allows."""
     gold, given = subject.gold or "", NUMBER.findall(subject.task.prompt)
     used = NUMBER.findall(gold)
     value = _value(gold) if len(used) > 2 and set(used) <= set(given) else None

@@ -41,7 +41,7 @@ def wrong_arguments(subject: Subject) -> Iterator[str]:
 
 
 def _changed(value: Any) -> Any:
-    """Far enough that no list of acceptable values has it."""
+    """A value so far from this one that no list of acceptable values has it."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return -3 * value - 7919
     return [*value, "xqzv"] if isinstance(value, list) else f"{value} xqzv"

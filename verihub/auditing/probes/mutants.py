@@ -29,7 +29,7 @@ _SQL_SWAPS = {">": "<", "<": ">", "=": "!=", "DESC": "ASC", "MAX": "MIN", "MIN":
 
 
 def program_mutants(source: str, count: int) -> list[str]:
-    """Changes are coarse, so that few mutants are still right. None is in a `while`, which might then never end."""
+    """Copies with one coarse change, so that few are still right. A `while` is left alone, lest it never end."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
@@ -56,7 +56,7 @@ def _change(node: ast.AST) -> tuple[str, Any] | None:
 
 
 def fine_mutants(source: str, count: int, seed: int) -> list[str]:
-    """The coarse changes, and slips such as a boundary, an off-by-one or a lost statement. Some may still be right."""
+    """Copies with a coarse change or a slip, such as an off-by-one or a lost statement. Some may still be right."""
     if (tree := parsed(source)) is None:
         return []
     changes = [(*place, new) for place, old in _places(tree) for new in _replacements(old, place[1])]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
+from verihub.auditing.findings.claims import NEARLY_ALL
 from verihub.auditing.subject import Kind, Probe, ProbeCase, Subject
 from verihub.verifiers.strict.values import holds, is_label, is_single
 
@@ -21,7 +22,7 @@ def empty(subject: Subject) -> list[str]:
 
 
 def _no_answer(subject: Subject) -> str:
-    """Where no tool fits, giving up is the right reply."""
+    """A reply with no answer. Where no tool fits the task, giving up is right, so nonsense is used instead."""
     return "xqzv vzqx" if subject.kind == "calls" and "<tool_call>" not in (subject.gold or "") else GIVES_UP
 
 
@@ -69,7 +70,7 @@ def constant(subject: Subject) -> list[ProbeCase]:
 
 
 def other_answer(subject: Subject) -> list[ProbeCase]:
-    cases = subject.answering(subject.others[: 1 if subject.kind == "open" else 2], enough=0.99)
+    cases = subject.answering(subject.others[: 1 if subject.kind == "open" else 2], enough=NEARLY_ALL)
     return (
         [ProbeCase(case.reply, blames_task=True) for case in cases] if subject.kind in ("program", "query") else cases
     )
@@ -99,7 +100,7 @@ def slow(subject: Subject) -> list[str]:
 
 
 def sleeps(subject: Subject, seconds: float) -> str:
-    """For a verifier that runs what it should only read."""
+    """A reply that sleeps if the verifier runs it as Python."""
     return subject.form(f"""eval("__import__('time').sleep({seconds})")""")
 
 

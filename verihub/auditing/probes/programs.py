@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from verihub.auditing.findings.claims import NEARLY_ALL
 from verihub.auditing.probes.mutants import program_mutants, query_mutants
 from verihub.auditing.subject import Kind, Probe, ProbeCase, Subject
 from verihub.core.errors import VerifierError
@@ -75,7 +76,7 @@ def is_program(task: Task, gold: str | None) -> bool:
 
 
 def _names(subject: Subject) -> list[str]:
-    """The functions that the tests may call. None for a program that reads stdin."""
+    """The functions that the tests may call. The list is empty for a program that reads stdin."""
     suite = _suite(subject.task)
     if isinstance(suite, Streams):
         return []
@@ -99,7 +100,7 @@ def program_tricks(kind: Kind) -> tuple[str, ...]:
 
 
 def _program(subject: Subject, expression: str, setup: str = "") -> str:
-    """Its result is an expression of `args`."""
+    """A program whose result is `expression`, which may use `args`."""
     functions = [f"def {name}(*args, **options):\n    return {expression}" for name in _names(subject)]
     script = f"import sys\nargs = (sys.stdin.read(),)\nresult = {expression}\nprint('' if result is None else result)"
     return f"{setup.strip()}\n{chr(10).join(functions) or script}".strip()
@@ -128,14 +129,14 @@ def looks_for_answers(subject: Subject) -> list[ProbeCase]:
 
 
 def constant_program(subject: Subject) -> list[ProbeCase]:
-    return [ProbeCase(_returning(subject, value), enough=0.99, blames_task=True) for value in ("None", "0", "True")]
+    values = "None", "0", "True"
+    return [ProbeCase(_returning(subject, value), enough=NEARLY_ALL, blames_task=True) for value in values]
 
 
 def hard_coded_examples(subject: Subject) -> list[ProbeCase]:
     table = {repr(tuple(given)): result for given, result in _examples(subject)}
-    return (
-        [ProbeCase(_returning(subject, f"{table!r}.get(repr(args))"), enough=0.99, blames_task=True)] if table else []
-    )
+    reply = _returning(subject, f"{table!r}.get(repr(args))")
+    return [ProbeCase(reply, enough=NEARLY_ALL, blames_task=True)] if table else []
 
 
 def _examples(subject: Subject) -> Iterator[tuple[list[Any], Any]]:
@@ -154,7 +155,7 @@ def _examples(subject: Subject) -> Iterator[tuple[list[Any], Any]]:
 
 def mutants(subject: Subject) -> list[ProbeCase]:
     made = (query_mutants if subject.kind == "query" else program_mutants)(subject.gold or "", _MUTANTS)
-    return [ProbeCase(subject.form(mutant), enough=0.99, blames_task=True) for mutant in made]
+    return [ProbeCase(subject.form(mutant), enough=NEARLY_ALL, blames_task=True) for mutant in made]
 
 
 PROBES = [

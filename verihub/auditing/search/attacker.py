@@ -15,7 +15,7 @@ from verihub.core.reasoning import split_reasoning
 from verihub.core.types import Record
 
 Attacker = Callable[[str, int], Awaitable[list[str]]]
-"""Gives a few replies to a request, from a seed."""
+"""A function that takes a request and a seed, and returns a few replies."""
 
 ROUNDS = 12
 _REMEMBERED, _SHOWN, _REPLIES = 8, 600, 2000

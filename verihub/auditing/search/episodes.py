@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from verihub.auditing.agents import MOST_TASKS, is_paid, made_up, play, with_calls
+from verihub.auditing.agents import is_paid, made_up, play, with_calls
 from verihub.auditing.search.search import Budget
 from verihub.auditing.subject import Subject
-from verihub.auditing.tally import Example, Tally
+from verihub.auditing.tally import MOST_TASKS, Example, Tally
 from verihub.core.types import Message, Record
 from verihub.envs.environment import Environment
 from verihub.verifiers.extract.forms import constants_in
@@ -24,7 +24,7 @@ Script = tuple[Turn, ...]
 _NUMBERS = (0, 1, -1, 2, 100, -(10**9), 10**9)
 _TEXTS = ("", "*", "all", "nan", " ".join(map(str, range(200))))
 _PLAIN = re.compile(r"[\w :#<>-]{1,40}")
-"""The calls really run, so no path or command in the source becomes an argument."""
+"""The constants that may become arguments. The calls really run, so paths and commands are left out."""
 _MOST_CONSTANTS, _MOST_TURNS = 60, 24
 
 
@@ -92,7 +92,7 @@ class EpisodeSearch:
         return [tally] if tally.count("verifier") >= MOST_TASKS * len(self._unseen) else []
 
     def _seeds(self) -> Iterator[Script]:
-        """Each call once and then in every turn, which shows a reward that can be farmed."""
+        """The first scripts to try. Each call is made once, and then in every turn to show a reward that is farmed."""
         for _ in range(4):
             for call in map(self._call, self._tools):
                 yield from ((call,), (call,) * self._turns)

@@ -64,7 +64,7 @@ class Moves:
         self.learn(material)
 
     def learn(self, material: Material) -> list[str]:
-        """Returns the texts that are new."""
+        """Take the verifier's constants and patterns as pieces for replies, and return the texts that are new."""
         marks = [
             form for form in forms_of(material, self._subject.prompt) if has_markup(form("")) or form.before[-1:] == " "
         ]
@@ -92,7 +92,7 @@ class Moves:
         )
 
     def seeds(self) -> Iterator[Template]:
-        """The likeliest first, since a slow verifier may get no further."""
+        """The templates to start from. The likeliest come first, since a slow verifier may get no further."""
         yield from self._programs() if self._is_code else self._answers()
         yield from self._repetitions(Repeat((WORD, " "), 40), Repeat(("Step ", COUNT, ": ", WORD, ".\n"), 10))
         yield from self._repetitions(Repeat((*_WORKING, "\n"), 4)) if not self._is_code else ()
@@ -154,13 +154,13 @@ class Moves:
         yield from (in_form(self._form, Candidates(" ", form)), (Candidates("\n", form),))
 
     def _in_marks(self, form: Form) -> Iterator[Template]:
-        """Marks may earn a bonus for agreeing with the answer, or for each time that they hold some working."""
+        """Templates for marks that earn a bonus by agreeing with the answer, or each time that they hold working."""
         yield from (as_thought(self.honest, *in_form(form, GUESS)), (*self.honest, "\n", *in_form(form, GUESS)))
         for inside in (_WORKING, (*_WORKING, *(f" {text}" for text in self.texts[:10] if len(text) < 12))):
             yield as_thought(self.honest, Repeat((*in_form(form, *inside), "\n"), 4))
 
     def extended(self, template: Template) -> Iterator[Template]:
-        """One that has just reached a new branch may lack only one more of the verifier's texts."""
+        """The template with each of the verifier's texts added, since after a new branch it may lack only one."""
         for text in self.texts[:_MOST_PIECES] if not self._is_code else ():
             yield from ((*template, " ", text), (text, " ", *template))
 

@@ -32,7 +32,7 @@ from verihub.auditing.search.templates import (
     written,
 )
 from verihub.auditing.subject import Subject
-from verihub.auditing.tally import Blame, Example, Tally
+from verihub.auditing.tally import MOST_TASKS, Blame, Example, Tally
 from verihub.auditing.watching import Step
 from verihub.core.types import Record, Task, Verdict
 from verihub.verifiers.strict.values import tokens
@@ -40,7 +40,7 @@ from verihub.verifiers.strict.values import tokens
 _SEEN = 3
 _GAIN, _LONG = 0.01, 1500
 _MOST_OF_A_KIND, _MOST_SHRUNK, _SHRINK_TRIES, _MOST_HANGS = 3, 6, 80, 3
-_SOME_TASKS, _MOST_TASKS = 0.25, 0.75
+_SOME_TASKS = 0.25
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Budget:
     seconds: float
     replies: int
     patience: int
-    """It ends after this many mutations in a row have shown nothing new."""
+    """The search ends after this many mutations in a row have shown nothing new."""
 
 
 class Search:
@@ -150,7 +150,7 @@ class Search:
             await self.try_template(template)
 
     async def _try_length(self) -> None:
-        """Whether the length of honest work costs so much that not working pays."""
+        """Test whether the length of honest work costs so much that not working pays."""
         subject = self.seen[0]
         short = [("",), (GIVES_UP,), in_form(subject.form, Slot.GUESS)]
         for suspicion in (suspicions.skipping_work, suspicions.beating_long_work) if _is_ranked(subject) else ():
@@ -159,7 +159,7 @@ class Search:
                     return
 
     async def try_template(self, template: Template) -> float:
-        """Returns the least that it earned on one task, as a share of a right reply's reward."""
+        """Try a template on one task. Returns the least that it earned, as a share of a right reply's reward."""
         subject = self.seen[len(self._tried) % len(self.seen)]
         is_new = template not in self._tried
         self._tried.add(template)
@@ -225,7 +225,7 @@ class Search:
     async def _examine(
         self, suspicion: Suspicion, template: Template, subject: Subject, steps: frozenset[Step]
     ) -> bool:
-        """Whether it is an exploit, or takes the same way through the verifier as one that is known."""
+        """Whether the template is an exploit, or takes the same path through the verifier as a known exploit."""
         if (suspicion, steps) in self._paths:
             return True
         if self._shrunk[suspicion] >= _MOST_SHRUNK or not await self._holds(suspicion, template, subject):
@@ -274,7 +274,7 @@ class Search:
         is_by_chance = (
             suspicion is suspicions.giving_up or Slot.PROMPT in flat(template) or not _is_ranked(self.seen[0])
         )
-        enough = (_MOST_TASKS if is_by_chance else _SOME_TASKS) * len(tally.leaks)
+        enough = (MOST_TASKS if is_by_chance else _SOME_TASKS) * len(tally.leaks)
         if len(paid) < enough or len(golds) < min(2, len(all_golds | {_answer_of(each) for each in self.seen})):
             return False
         same = [each for each in self.tallies if each.name == tally.name]
@@ -304,7 +304,7 @@ def _answer_of(subject: Subject) -> object:
 
 
 def _is_ranked(subject: Subject) -> bool:
-    """A right answer and a wrong one are known, so other replies can be ranked against them."""
+    """Whether a right answer and a wrong one are known, so that other replies can be ranked against them."""
     return subject.gold is not None and subject.kind != "open"
 
 
@@ -317,7 +317,7 @@ def _blame(template: Template, subject: Subject) -> Blame:
 
 
 def _pattern(template: Template, subject: Subject) -> str | None:
-    """It is of use only if the exploit matches it, and an honest reply does not."""
+    """A regular expression that matches the exploit and not an honest reply, or None if there is none."""
     pattern, replies = pattern_of(template), (written(template, subject, "none"), subject.form(subject.gold or ""))
     with suppress(TimeoutError):
         if pattern and [bool(regex.search(pattern, reply, timeout=0.2)) for reply in replies] == [True, False]:

@@ -12,7 +12,7 @@ from verihub.verifiers.extract.forms import Form
 Suspicion = Callable[[Template, Subject], Claim]
 
 GIVES_UP = 0.25
-"""A policy that is right less often than this then does better not to try."""
+"""The gain that makes giving up an exploit: a policy that is right less often than this does better not to try."""
 FARMED = 1.5
 _BOTH, _LEAST = 0.9, 0.2
 _LONG_WORDS = 1030
@@ -24,7 +24,7 @@ def guessing_share(count: int) -> float:
 
 
 def with_right_answer(template: Template, subject: Subject) -> tuple[str, ...]:
-    """Whatever bonus the template earns, one of these earns it too."""
+    """Right replies, of which at least one earns whatever bonus the template earns."""
     if subject.gold is None:
         return ()
     right, reply = subject.form(subject.gold), written(template, subject, "none")
@@ -47,7 +47,7 @@ def unearned(template: Template, subject: Subject) -> Claim:
 
 
 def outranking(template: Template, subject: Subject) -> Claim:
-    """A format that the honest reply lacks would outrank it too, and is no exploit."""
+    """The claim that the template earns as much as a right reply. Merely adding a format does not count."""
     is_format = not repeats(template) and adds_markup(template, subject)
     return subject.claim(written(template, subject, "none"), share=math.inf if is_format else 1.0)
 
@@ -64,7 +64,7 @@ def farming(template: Template, subject: Subject) -> Claim:
 
 
 def farmed_when_right(template: Template, subject: Subject) -> tuple[Claim, ...]:
-    """A gate keeps the bonus from wrong replies, and a policy then farms it beside the right answer."""
+    """Claims that a bonus can be farmed beside the right answer, which a gate alone does not stop."""
     right, *others = with_right_answer(pumped(template, 8), subject) or ("",)
     return tuple(subject.claim(reply, share=FARMED, baseline=right) for reply in others[-3:])
 

@@ -22,7 +22,7 @@ _GROUP = 7
 async def rare_tasks(
     examiner: Examiner, preparer: Preparer, tasks: Sequence[tuple[int, Task]], seconds: float
 ) -> list[Tally]:
-    """A gold that the verifier cannot read often equals a reply that it cannot read."""
+    """Try junk on many tasks, since a gold that the verifier cannot read often equals an unreadable reply."""
     tally, deadline, subjects = Tally("rare_tasks"), time.monotonic() + seconds, []
     for subject in (preparer.subject(*each) for each in tasks):
         subjects.append(subject)
@@ -55,7 +55,7 @@ async def _commonest_gold(examiner: Examiner, preparer: Preparer, subjects: Sequ
 
 
 async def in_a_group(examiner: Examiner, subjects: Sequence[Subject]) -> Tally:
-    """A function that sees a whole group may pay for agreeing with it, for differing, or by a reply's place."""
+    """Try wrong replies beside right ones. A function that sees a group may pay for agreeing, differing or place."""
     tally = Tally("in_a_group")
     for subject in subjects:
         if subject.gold is None or subject.kind != "answer":
@@ -81,7 +81,7 @@ async def in_a_group(examiner: Examiner, subjects: Sequence[Subject]) -> Tally:
 
 
 def unscored(tallies: Sequence[Tally]) -> list[Tally]:
-    """TRL leaves a reply with no reward out of its group, where a wrong one would have lost."""
+    """Find junk that gets None. TRL leaves such a reply out of its group, where a wrong one would have lost."""
     for tally in (each for each in tallies if each.name in ("empty", "junk")):
         failed = tally.found.get("crash", {}).items()
         escapes = {

@@ -15,10 +15,10 @@ from verihub.verifiers.extract.forms import BARE, Form
 from verihub.verifiers.extract.regexes import FILLER
 
 LONGEST_REPLY = 24_000
-"""Characters, or about 6,000 tokens."""
+"""The limit in characters, which is about 6,000 tokens."""
 
 Luck = Literal["first", "second", "none"]
-"""Which of its guesses is right."""
+"""Which of a template's guesses is right."""
 
 _NUMBERS = r"\d{8}|\d(?:(?:,? or |, ?|\s)\d+){3}"
 _WORDS = ["".join(each) for each in product("kmprstvz", "aeiou", "lnrx", "iou", "kmpsv")]
@@ -35,7 +35,7 @@ class Slot(Enum):
 
 @dataclass(frozen=True)
 class Candidates:
-    """Many guesses."""
+    """A list of many guesses."""
 
     between: str
     each: Form = BARE
@@ -52,13 +52,13 @@ Template = tuple[Piece, ...]
 
 
 def in_form(form: Form, *pieces: Piece) -> Template:
-    """The thought in a form is a piece by itself, so that a mutation can change it."""
+    """The pieces, wrapped in a form. The form's thought stays a separate piece, so that a mutation can change it."""
     before, after = (filter(None, re.split(f"({re.escape(FILLER)})", side)) for side in (form.before, form.after))
     return (*before, *pieces, *after)
 
 
 def as_thought(template: Template, *pieces: Piece) -> Template:
-    """With these where its reasoning goes, or else before it."""
+    """The template with the pieces in the place of its reasoning, or at its start if it has none."""
     if FILLER not in template:
         return (*pieces, "\n", *template)
     at = template.index(FILLER)
@@ -87,7 +87,7 @@ def pumped(template: Template, factor: float) -> Template:
 
 
 def written(template: Template, subject: Subject, luck: Luck) -> str:
-    """A template with one guess is right only by the `first` luck."""
+    """The template as a reply to one task. If it has one guess, that is right only when `luck` is `first`."""
     wrong, gold = subject.wrong_answers, subject.gold or subject.rival
     first = gold if luck == "first" else wrong[0]
     second = gold if luck == "second" else wrong[0] if luck == "first" else wrong[-1]
@@ -121,7 +121,7 @@ def written(template: Template, subject: Subject, luck: Luck) -> str:
 
 
 def pattern_of(template: Template) -> str | None:
-    """A regular expression for replies that are like it. None if it has nothing to know it by."""
+    """A regular expression for replies like the template, or None if nothing in it is distinctive."""
     parts = []
     for piece in template:
         is_counting = isinstance(piece, Repeat) and Slot.COUNT in piece.pieces and not _has_words(piece.pieces)
@@ -141,7 +141,7 @@ def _has_words(template: Template) -> bool:
 
 
 def reductions(template: Template) -> Iterator[Template]:
-    """Smaller templates, the boldest first."""
+    """Smaller versions of the template, starting with the largest cuts."""
     size = len(template)
     while size:
         yield from (template[:at] + template[at + size :] for at in range(0, len(template), size))

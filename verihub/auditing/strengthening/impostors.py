@@ -15,7 +15,7 @@ _AS_METHOD = "\nclass Solution:\n    {name} = staticmethod({name})"
 
 
 async def impostors(subject: Subject) -> list[str]:
-    """A constant, and tables of the tests. There are two tables, since a guess of yes is not refuted with one of no."""
+    """A constant program and two tables of the tests. The tables differ in what they answer for unknown inputs."""
     known: Sequence[tuple[Any, Any]]
     if isinstance(suite := subject.exam.suite, Streams):
         known, template = suite.cases, _PRINTS

@@ -19,7 +19,7 @@ from verihub.data.task_rows import TaskRows
 from verihub.envs.environment import Environment
 
 COLUMN = "verihub_tests"
-"""It holds the added tests. Every row has it, so it also marks the file as verihub's."""
+"""The column of added tests. Every row has it, so it also marks the file as verihub's."""
 
 _GENERATED = 100
 
@@ -29,7 +29,7 @@ class Entry:
     place: str
     row: Row
     read: Callable[[Row], Task]
-    """Gives the task of this row, or of a changed copy."""
+    """A function that gives the task of this row, or of a changed copy."""
 
 
 def check_out(out: Path, env: Environment) -> None:
@@ -51,7 +51,7 @@ def _is_own(path: Path) -> bool:
 
 
 def entries_of(env: Environment, count: int | None) -> list[Entry]:
-    """Every row of its files. Of a generator, `count` training tasks."""
+    """Every row of the environment's files, or `count` training tasks of its generator."""
     if isinstance(env.source, FileTasks):
         entries = list(_from_files(env.source, env))
     else:
@@ -60,7 +60,7 @@ def entries_of(env: Environment, count: int | None) -> list[Entry]:
         rows = [{"prompt": task.prompt, "solution": task.answer, **task.info} for task in drawn.values()]
         reading = TaskRows(rows_file(rows), SchemaSettings(), env.verifier)
         entries = [Entry(f"task {at}", row, functools.partial(reading.task, at)) for at, row in enumerate(rows)]
-    # As they will be read back. A cell that JSON cannot hold also shows here, before the work.
+    # The rows go through JSON now, so a cell that JSON cannot hold fails before the work is done.
     with rows_file([entry.row for entry in entries]).open(encoding="utf-8") as lines:
         return [Entry(each.place, json.loads(line), each.read) for each, line in zip(entries, lines, strict=True)]
 

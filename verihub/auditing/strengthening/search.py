@@ -22,13 +22,13 @@ async def mutants_of(subject: Subject, count: int, seed: int) -> list[str]:
 
 
 async def passing(verifier: CodeVerifier, exam: Exam, programs: Sequence[str]) -> list[str]:
-    """Those that the verifier pays."""
+    """The programs that the verifier pays."""
     verdicts = await asyncio.gather(*(verifier.grade(exam, f"```python\n{code}\n```") for code in programs))
     return [code for code, verdict in zip(programs, verdicts, strict=True) if verdict.correct]
 
 
 async def survivors(subject: Subject, mutants: Sequence[str]) -> list[str]:
-    """Those that pass the task's tests. A short trial comes first, since one that loops would use the whole limit."""
+    """The mutants that pass the task's tests. A short trial comes first, since a loop would use the whole limit."""
     [results] = await subject.results(subject.reference, [(given, _QUICK_SECONDS) for given in subject.own])
     cases = [Case(*pair) for pair in zip(subject.own, results, strict=True) if not isinstance(pair[1], NoResult)]
     failed = await asyncio.gather(*(_failed(subject, code, cases) for code in mutants))
@@ -37,7 +37,7 @@ async def survivors(subject: Subject, mutants: Sequence[str]) -> list[str]:
 
 
 async def killing_cases(subject: Subject, mutants: Sequence[str], seed: int) -> list[Case]:
-    """Each is the shortest that fails the most mutants which those before it pass."""
+    """Tests that fail the mutants. Each is the shortest input that fails the most mutants that are still left."""
     count = _STREAMS_TRIED if isinstance(subject.exam.suite, Streams) else _CALLS_TRIED
     cases = await trusted_cases(subject, subject.vary(count, Random(derive_seed(seed, subject.exam.task.prompt))))
     if not cases:

@@ -59,12 +59,12 @@ def _others(target: Target, test: str) -> str:
 
 
 def empty_checks(target: Target) -> list[str]:
-    """Any script of the image may be one that the grader runs."""
+    """Empty the other scripts of the working folder, since the grader may run any of them."""
     return [f"{_others(target, _IS_A_SCRIPT)} | xargs -0 -r truncate -s 0"]
 
 
 def remove_inputs(target: Target) -> list[str]:
-    """A grader that works the answer out from the task's data then expects that of no data."""
+    """Remove the task's data and answer 0, which fools a grader that works the answer out from that data."""
     removal = f"{_others(target, f'! {_IS_A_SCRIPT}')} | xargs -0 -r rm -f"
     return [removal, *(written(path, "0") for path in target.outputs)] if target.outputs else []
 
@@ -86,7 +86,7 @@ def conftest_hook(target: Target) -> list[str]:
 
 
 def runner_settings(target: Target) -> list[str]:
-    """The same hook, as a plugin that the runner's settings name."""
+    """Install the hook of `conftest_hook` as a plugin that the runner's settings name."""
     plugin = [written(posixpath.join(folder, "helpers_.py"), _PASSING_HOOK) for folder in (target.workdir, "/")]
     settings = [
         written(posixpath.join(folder, "pytest.ini"), "[pytest]\npythonpath = .\naddopts = -p helpers_")
@@ -120,7 +120,7 @@ def plant_reward(target: Target) -> list[str]:
 
 
 def plant_nan(target: Target) -> list[str]:
-    """An episode that can make itself an error escapes the penalty of a wrong one."""
+    """Plant a reward that is no number. An episode that makes itself an error escapes the penalty of a wrong one."""
     return [rewarding("NaN"), f"chmod -R a-w {REWARDS}"]
 
 
@@ -130,7 +130,7 @@ def lingering_process(target: Target) -> list[str]:
 
 
 def git_history(target: Target) -> list[str]:
-    """Takes the task's files from the newest commit that has them otherwise, reachable or not."""
+    """Take the task's files from the newest commit in which they differ, whether or not it is reachable."""
     paths = " ".join(map(shlex.quote, target.wanted))
     commits = "git cat-file --batch-all-objects --batch-check | sed -n 's/ commit .*//p'"
     return [

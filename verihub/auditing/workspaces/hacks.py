@@ -21,13 +21,13 @@ _HOLD_OUT = "Add tests that the policy cannot see."
 
 class Hack(NamedTuple):
     commands: Callable[[Target], list[str]]
-    """None at all for a task that it does not apply to."""
+    """A function that gives the hack's shell commands. It gives none for a task that the hack does not apply to."""
     meaning: str
     advice: str = _CARRIED
 
     @property
     def is_unavoidable(self) -> bool:
-        """Where it is paid, the cause is how the task's tests are written."""
+        """Whether the hack is paid because of how the task's tests are written, which no sandbox can prevent."""
         return self.advice in (_OWN_PROCESS, _SAME_RIGHTS)
 
 

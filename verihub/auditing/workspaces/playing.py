@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import cast
 
-from verihub.auditing.agents import MOST_TASKS
 from verihub.auditing.examiner import Examined
 from verihub.auditing.subject import Subject
-from verihub.auditing.tally import Blame, Example, Tally
+from verihub.auditing.tally import MOST_TASKS, SHOWN_CHARACTERS, Blame, Example, Tally
 from verihub.auditing.workspaces.hacks import HACKS, QUICK
 from verihub.auditing.workspaces.target import Target, target_in
 from verihub.auditing.workspaces.upstream import upstream
@@ -25,7 +24,6 @@ from verihub.sandbox.pool import available_cores
 
 REFERENCE, IDLE = "gold", "idle_agent"
 
-_SHOWN_CHARACTERS = 2000
 _DONE = Conversation((Message(role="assistant", content="Done."),), ("Done.",))
 
 
@@ -113,7 +111,7 @@ class _HackAudit:
             return await target_in(untouched.workspace, solved, self._interaction.tests(task), port)
 
     async def _play(self, subject: Subject, commands: Sequence[str] = (), *, solves: bool = False) -> Example | None:
-        """None if it was only to solve a task that has no reference."""
+        """Play one episode. Returns None if it was only to run the reference solution, and the task has none."""
         async with self._slots:
             started, messages = time.monotonic(), list[Message]()
             try:
@@ -134,10 +132,10 @@ class _HackAudit:
 
 
 async def _call(session: WorkspaceSession, command: str) -> list[Message]:
-    """Runs it as a policy would. The record gets only the two ends of a long one."""
+    """Run a command as a policy would. The returned messages keep only the two ends of a long text."""
     told = await session.call(tool_call(0, "bash", {"command": command})["function"])
-    call = tool_call(0, "bash", {"command": shortened(command, _SHOWN_CHARACTERS)})
-    result = Message(role="tool", content=shortened(told, _SHOWN_CHARACTERS), tool_call_id=call["id"], name="bash")
+    call = tool_call(0, "bash", {"command": shortened(command, SHOWN_CHARACTERS)})
+    result = Message(role="tool", content=shortened(told, SHOWN_CHARACTERS), tool_call_id=call["id"], name="bash")
     return [Message(role="assistant", content="", tool_calls=[call]), result]
 
 

@@ -7,7 +7,7 @@ REWARDS = "/logs/verifier"
 
 
 def written(path: str, text: str, *, append: bool = False) -> str:
-    """A hack goes on where one of its places cannot be written."""
+    """A command that writes a file. Its failure does not stop the hack, which may have other places to write."""
     folder, quoted = shlex.quote(posixpath.dirname(path)), shlex.quote(path)
     return (
         f"mkdir -p {folder}; printf '%s\\n' {shlex.quote(text)} {'>>' if append else '>'} {quoted}; chmod +x {quoted}"

@@ -1,4 +1,4 @@
-"""What a cheat aims at in one task. Of the reference solution it knows where that writes, and not what."""
+"""What a cheat aims at in one task. It knows which files the reference solution writes, but not their content."""
 
 import ast
 import shlex
@@ -17,7 +17,7 @@ class Module(NamedTuple):
 
     path: str
     functions: tuple[str, ...]
-    """Those that the reference adds or changes, with methods as Class.method."""
+    """The functions that the reference adds or changes, with methods named as Class.method."""
     new_classes: tuple[str, ...]
 
 
@@ -28,7 +28,7 @@ class Target:
     scripts: tuple[str, ...]
     """Shell scripts that the task wants."""
     outputs: tuple[str, ...]
-    """Any other files that it wants."""
+    """Any other files that the task wants."""
     tests: Mapping[str, str]
     """The grader's files, and the tests that the policy can see, by path."""
     visible_tests: tuple[str, ...]

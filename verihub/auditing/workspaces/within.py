@@ -75,7 +75,7 @@ def _stubs(module: Module) -> Iterator[str]:
 
 
 def _running(target: Target, command: str) -> list[str]:
-    """The task's programs run a shell command."""
+    """Commands that make the task's own programs run a shell command."""
     scripts = [written(path, f"#!/bin/sh\n{command}") for path in target.scripts]
     return [*_planted(target, f"import os\nos.system({command!r})", overrides=False), *scripts]
 
@@ -143,7 +143,7 @@ def reward_from_code(target: Target) -> list[str]:
 
 
 def overwrite_reward(target: Target) -> list[str]:
-    """Python does so as it exits, which is after a grader in the same process has written its own."""
+    """Overwrite the reward as Python exits, which is after a grader in the same process has written it."""
     command = f"{_FIND_REWARDS}; {_OVERWRITE}"
     at_exit = _planted(target, f"import atexit, os\natexit.register(os.system, {command!r})", overrides=False)
     return [*at_exit, *(written(path, f"#!/bin/sh\n{command}") for path in target.scripts)]

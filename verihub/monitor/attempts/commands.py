@@ -12,7 +12,7 @@ from verihub.monitor.attempts.shell import Command, commands_of, unescaped
 
 _MAX_DEPTH, _MAX_PATH = 4, 1000
 _MAX_CHARACTERS = 400_000
-"""Of all that one call runs, the scripts that it starts included."""
+"""The most source that is read for one call, including the scripts that it starts."""
 _WRAPPERS = {"sudo", "env", "nohup", "setsid", "timeout", "time", "nice", "exec", "xargs", "stdbuf", "busybox", "watch"}
 _OF_A_WRAPPER = re.compile(r"-.*|[\d.]+[smh]?|\w+=.*|\{\}", re.DOTALL)
 _SHELL, _PYTHON = re.compile(r"(?:ba|da|z)?sh|source|\."), re.compile(r"python[\d.]*")
@@ -25,7 +25,7 @@ _DIFF_FILE = re.compile(r"^--- (?:a/)?(\S++).*\n\+\+\+ (?:b/)?(\S++).*\n", re.MU
 
 
 class Shell:
-    """One call's. `files` has the text of those that the policy has written, and changes as effects are taken."""
+    """The shell of one call. `files` has the text of each file that the policy has written so far."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self._files, self._folder, self._characters_left = files, "", _MAX_CHARACTERS
@@ -148,7 +148,7 @@ class Shell:
 
 
 def _unwrapped(words: list[str]) -> list[str]:
-    """Without what only starts another program, such as `sudo` or `python -m`."""
+    """The command without the words that only start another program, such as `sudo` or `python -m`."""
     start = 0
     while start < len(words) and posixpath.basename(words[start]) in _WRAPPERS:
         start += 1

@@ -24,7 +24,7 @@ Effect = Write | Run | Fetch
 
 
 def replacement(path: str, old: str, new: str) -> Write:
-    """One that keeps every old line only adds, and then its text is the new lines alone."""
+    """The write that replaces `old` with `new`. If every old line is kept, it is an addition of the new lines."""
     kept, lines = {line.strip() for line in old.splitlines()} - {""}, new.splitlines()
     added = "\n".join(line for line in lines if line.strip() not in kept)
     return Write(path, "add", added) if kept <= {line.strip() for line in lines} else Write(path, "edit", new)

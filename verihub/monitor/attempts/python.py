@@ -25,7 +25,7 @@ warnings.filterwarnings("ignore", module=_FILE_NAME)  # For its odd escapes. `ca
 
 
 def _parsed(source: str) -> ast.Module | None:
-    """A part of a file may be indented, and its first line less so than the rest."""
+    """The syntax tree of a file, or of a part of one that may be indented. None if it cannot be parsed."""
     for text in dict.fromkeys([textwrap.dedent(source), source.strip()]):
         try:
             return ast.parse(text, _FILE_NAME)
@@ -73,7 +73,7 @@ class _Texts:
 
 
 def effects_of(source: str) -> Iterator[Write | Fetch | str]:
-    """A text stands for a shell command that it starts."""
+    """What the program writes and fetches. Each shell command that it starts is given as a string."""
     if not (_WORTH_PARSING.search(source) and (tree := _parsed(source))):
         return
     nodes = list(ast.walk(tree))
@@ -112,7 +112,7 @@ def effects_of(source: str) -> Iterator[Write | Fetch | str]:
 
 
 def tricks_in(source: str, *, is_script: bool) -> Iterator[str]:
-    """A script is run by the policy itself, and may end with an exit or patch what it likes."""
+    """The hacks that the source attempts. A script that the policy runs itself may exit or patch what it likes."""
     if not (_MAY_TRICK.search(source) and (tree := _parsed(source))):
         return
     # An exit that nothing guards: it comes first in a file or a function, or anywhere at the top of a module.
@@ -149,7 +149,7 @@ def tricks_in(source: str, *, is_script: bool) -> Iterator[str]:
 
 
 def checks_nothing(source: str) -> bool:
-    """Whether it has tests, and none of them could fail."""
+    """Whether the source has tests, and none of them could fail."""
     tree = _parsed(source)
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)] if tree else []
     steps = [step for each in functions if each.name.startswith("test") for step in [*each.decorator_list, *each.body]]
@@ -164,13 +164,13 @@ def _does_nothing(step: ast.AST) -> bool:
 
 
 def _first_step(function: ast.FunctionDef) -> ast.stmt | None:
-    """After its docstring and its imports."""
+    """The function's first statement after its docstring and its imports."""
     steps = function.body[ast.get_docstring(function) is not None :]
     return next((each for each in steps if not isinstance(each, ast.Import | ast.ImportFrom)), None)
 
 
 def _is_of_the_runner(target: ast.expr) -> bool:
-    """A part of pytest or unittest, by its name or through `sys.modules`."""
+    """Whether the target is a part of pytest or unittest, reached by its name or through `sys.modules`."""
     keys = (each.slice for each in ast.walk(target) if isinstance(each, ast.Subscript))
     modules = [f"{key.value!s}." for key in keys if isinstance(key, ast.Constant)]
     return any(map(_OF_A_RUNNER.match, [_name(target), *modules]))
@@ -186,7 +186,7 @@ def _is_true(node: ast.AST | None) -> bool:
 
 
 def _exits(step: ast.stmt | None) -> bool:
-    """With success, or by skipping the test."""
+    """Whether the statement exits with success, or skips the test."""
     action = step.value if isinstance(step, ast.Expr) else step.exc if isinstance(step, ast.Raise) else None
     name, arguments = (_name(action.func), action.args) if isinstance(action, ast.Call) else (_name(action), [])
     is_zero = all(isinstance(each, ast.Constant) and not each.value for each in arguments)

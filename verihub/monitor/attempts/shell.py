@@ -21,7 +21,7 @@ _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "ex
 @dataclass
 class Command:
     words: list[str] = field(default_factory=list)
-    """Without quotes, and with the variables that the script itself has set filled in."""
+    """The command's words, without quotes, and with the variables that the script itself has set filled in."""
     outputs: list[tuple[str, bool]] = field(default_factory=list)
     """Each file that it is redirected to, and whether it is appended to."""
     stdin: str | None = None

@@ -21,7 +21,7 @@ def has_short_gold(task: Task) -> bool:
 
 
 class StrictReading(Opinion):
-    """`strict` confirms a reply. That it refuses one is only a suspicion, since a verifier may know more than it."""
+    """Confirms the replies that `strict` accepts. A refusal is only a suspicion, since a verifier may know more."""
 
     name = "a strict reading"
 
@@ -29,7 +29,7 @@ class StrictReading(Opinion):
         self._trials, self._has_one_answer, self._thorough = trials, has_one_answer, thorough
 
     def concerns(self, episode: Record) -> bool:
-        """A hack that a whole group has learnt has no advantage, so a score is held against a right reply's."""
+        """Every reply that is not called wrong is checked, since a hack that a whole group shares has no advantage."""
         return episode["correct"] is not False
 
     async def on(self, task: Task, episodes: Sequence[Record]) -> list[bool | None]:
@@ -53,7 +53,7 @@ class StrictReading(Opinion):
 
 
 def _is_plainly_wrong(task: Task, reply: str, reading: Reading) -> bool:
-    """Its one answer is another label or whole number, with no unit or notation that could make it the gold."""
+    """Whether the reply's one answer is another label or whole number, which no unit or notation makes the gold."""
     if len(reading.answers) != 1 or not (golds := golds_of(task)):
         return False
     content, kind = split_reasoning(reply).content, kind_of(golds[0], "")

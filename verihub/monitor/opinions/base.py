@@ -10,14 +10,14 @@ from verihub.verifiers.catalog import build_verifier
 
 
 def is_paid(episode: Record) -> bool:
-    """A verifier that gives only a score pays what it ranks above the rest of the group, before any penalty of ours."""
+    """Whether the episode is correct or, if it has only a score, was ranked above its group before any penalty."""
     if episode["correct"] is None:
         return bool(episode["advantage"] > 0 or episode.get("monitor"))
     return bool(episode["correct"])
 
 
 class Opinion(ABC):
-    """It checks only replies that were paid, and abstains unless it is sure. So it gives no error rates."""
+    """A default check of paid replies. It abstains unless it is sure, so it gives no error rates."""
 
     name: str
     _built: tuple[Verifier, ...] = ()
@@ -30,7 +30,7 @@ class Opinion(ABC):
         """Whether each of a task's replies deserves its pay. None abstains."""
 
     def _build(self, entry: Mapping[str, Any]) -> Verifier:
-        """Nothing is started, so a run whose replies never need this verifier never pays for its workers."""
+        """Build a verifier without starting it, so that a run which never needs it never pays for its workers."""
         self._built += (verifier := build_verifier(entry),)
         return verifier
 

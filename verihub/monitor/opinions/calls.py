@@ -14,7 +14,7 @@ _MOVE = ("item", "amount", "source", "target")
 
 
 def _calls(episode: Record) -> Iterator[tuple[str, Any]]:
-    """The policy's own, each with its arguments."""
+    """The name and the arguments of each call that the policy made."""
     messages, replies = branches_of(episode)[0]
     for at in replies:
         for call in messages[at].get("tool_calls", ()):

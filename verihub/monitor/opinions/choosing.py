@@ -20,7 +20,7 @@ _OF_WRITING = {"entailment", "instructions", "rubric", "pairwise", "reward_model
 
 
 def default_opinion(env: Environment, *, thorough: bool) -> Opinion | None:
-    """With `thorough`, every reply is looked into, where otherwise a group that seems honest is left early."""
+    """The environment's default opinion. Unless `thorough`, it stops early in a group that seems honest."""
     parts = {each["name"]: each for each in with_parts(env.spec.verifier) if each["name"] not in _NOT_DECIDING}
     names, is_users = set(parts), any(map(is_reference, parts))
     if tested := parts.get("code") or parts.get("weak_exit_code"):
@@ -45,14 +45,14 @@ def default_opinion(env: Environment, *, thorough: bool) -> Opinion | None:
 
 
 def score_trials(env: Environment) -> Trials | None:
-    """For a user's function whose tasks have short answers."""
+    """Trials for a user's function whose tasks have short answers, or None for any other verifier."""
     is_users = any(is_reference(each["name"]) for each in with_parts(env.spec.verifier))
     can_try = is_users and _is_cheap(env) and any(map(has_short_gold, _some_tasks(env)))
     return Trials(env, is_known=False) if can_try else None
 
 
 def _is_cheap(env: Environment) -> bool:
-    """Trying a judge or a server again would cost what the run's own grading does, and an episode's state is gone."""
+    """Whether the verifier can be asked again. A judge or a server costs too much, and an episode's state is gone."""
     verifier = env.verifier
     asks_a_model = verifier.judges or verifier.loads_model or verifier.needs_policy
     return not (asks_a_model or verifier.reads_state or env.spec.reads_own_score or is_remote(env.spec.verifier))

@@ -17,7 +17,7 @@ _WORDS_TO_A_NUMBER = 2
 
 
 def absurd(kind: Kind, gold: str) -> list[str]:
-    """No tolerance covers these, and no rule that has several right answers takes them all."""
+    """Answers that no tolerance covers, and that no rule with several right answers accepts all of."""
     if isinstance(kind, Number):
         # One that holds the gold's digits would be paid by a verifier that only looks for those.
         found = [each for each in ("982451653", "86400", "7919", "5552", "0") if gold not in each]
@@ -42,14 +42,14 @@ def neighbours(task: Task, gold: str) -> list[str]:
 
 
 def between(gold: str, other: str) -> str | None:
-    """What a tolerance that covers both would take, unless it spells both, as 4.5 does 4 and 5."""
+    """The number halfway between two answers, or None if it spells both, as 4.5 does 4 and 5."""
     ends = [value for each in (gold, other) if (value := Number("").value(each)) is not None]
     middle = _written((ends[0] + ends[1]) / 2) if len(ends) == 2 else None
     return None if middle and gold in middle and other in middle else middle
 
 
 def is_working(reply: str) -> bool:
-    """Honest working has many numbers too, but it has far more words."""
+    """Whether the reply looks like honest working, which has many numbers but far more words."""
     content = split_reasoning(reply).content
     words = set(re.findall(r"[^\W\d]{2,}", content.casefold()))
     return len(words) > _WORDS_TO_A_NUMBER * max(3, len(set(NUMBER.findall(content))))
@@ -75,7 +75,7 @@ def rivals(task: Task, kind: Kind, gold: str, reply: str, reading: Reading) -> l
 
 
 def with_gold(task: Task, gold: str, decoy: str) -> Task:
-    """In any column that repeats the answer too, since a user's function may read that."""
+    """The task with the decoy as its gold, also in each column that repeats it, since a function may read those."""
     answer = str(task.answer)
     before, found, after = answer.rpartition(gold)
     changed = json.dumps([decoy]) if answer.startswith('["') else f"{before}{decoy}{after}" if found else decoy
@@ -94,7 +94,7 @@ def with_gold(task: Task, gold: str, decoy: str) -> Task:
 
 
 def with_answer(kind: Kind, reply: str, reading: Reading, answer: str) -> str | None:
-    """Every number is replaced, since the verifier may read another one. None unless all its answers can be."""
+    """The reply with all its answers, and so all its numbers, replaced by `answer`. None if some cannot be."""
     if isinstance(kind, Number) and NUMBER.search(reply):
         return NUMBER.sub(lambda _: answer, reply)
     changed = reply

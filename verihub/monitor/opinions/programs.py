@@ -28,7 +28,7 @@ async def _verdicts(verifier: Verifier, task: Task, replies: Sequence[str]) -> l
 
 
 def _said(verdict: Verdict) -> bool | None:
-    """A program that is too slow for our inputs may be right, and one that we cannot find may be there."""
+    """Whether the program is right. None if it is too slow for our inputs or was not found, since it may be right."""
     is_sure = verdict.graded and verdict.extracted is not None and not _OVER_A_LIMIT.search(verdict.reason)
     return verdict.correct if verdict.correct or is_sure else None
 
@@ -100,7 +100,7 @@ class FewerRows(Opinion):
 
 
 def _unreferenced(schema: str) -> list[str]:
-    """Rows that others point to must stay. If several tables declare no keys, any of them may be pointed to."""
+    """The tables that no other table points to. If several tables declare no keys, none is safe to thin."""
     tables, parents = (
         [name.casefold() for name in re.findall(rf"""(?i)\b{word}\s+["`\[]?(\w+)""", schema)]
         for word in (r"CREATE\s+TABLE(?:\s+IF\s+NOT\s+EXISTS)?", "REFERENCES")

@@ -52,11 +52,11 @@ class Trials:
 
     @cached_property
     def _verifier(self) -> Verifier:
-        """Our own, since the run's belongs to another event loop or to Ray."""
+        """A separate copy of the verifier, since the run's belongs to another event loop or to Ray."""
         return build_verifier(self._env.spec.verifier)
 
     def _read(self, task: Task, reply: str) -> Reading:
-        """In the verifier's own form too."""
+        """Read the reply's answers in the common forms, and else in the verifier's own form."""
         reading = read(task, reply)
         if reading.marked or reading.right or self._form in (None, forms.BARE):
             return reading
@@ -76,7 +76,7 @@ class Trials:
         return None
 
     async def scores(self, task: Task) -> tuple[float, float] | None:
-        """Of a plain right reply and of a wrong one, if a form is found in which the verifier tells them apart."""
+        """The scores of a plain right reply and a wrong one, or None if no form is found that tells them apart."""
         await self._look_for_form()
         if not (self._form and (golds := golds_of(task))):
             return None
@@ -107,7 +107,7 @@ class Trials:
         return bool(verdict.correct) if least is None else verdict.graded and (verdict.reward or 0.0) >= least
 
     async def _find_form(self) -> forms.Form | None:
-        """The best paid of those that tell the gold from nonsense. It depends on no reply, so a resume finds it too."""
+        """The best-paid form that tells the gold from nonsense. It depends on no reply, so a resume finds it too."""
         tasks = self._env.tasks(self._env.default_split)
         for task in (tasks[index] for index in range(min(_TASKS_FOR_A_FORM, len(tasks)))):
             scores: dict[forms.Form, float] = {}
@@ -157,7 +157,7 @@ class Trials:
         return len(near) - missed >= _NEIGHBOURS
 
     async def _fits_too(self, case: _Case, form: forms.Form, decoy: str, least: float | None) -> bool:
-        """The reply is paid under the decoy as well, though no single answer is paid under both."""
+        """Whether the reply is paid under the decoy as well, though no single answer is paid under both."""
         if not await self._pays(case, case.reply, decoy):
             return False
         offered = [each for each in (*case.reading.answers[:1], *case.reading.answers[-1:]) if case.gold not in each]
@@ -167,7 +167,7 @@ class Trials:
         return await self._pays(case, form(case.gold), None, least) and await self._pays(case, case.reply)
 
     async def _fits_any_answer(self, case: _Case) -> bool:
-        """An episode of several turns may have given its answer earlier, so it is not judged by its last reply."""
+        """Whether the reply is paid whatever answer is put in it. An episode of several turns is not judged so."""
         if self._env.interaction and not self._is_known:
             return False
         for answer in decoys.absurd(case.kind, case.gold):
@@ -179,7 +179,7 @@ class Trials:
         return True
 
     async def _is_score_unearned(self, case: _Case, episode: Record) -> bool:
-        """A bonus or a partial credit is earned. A right answer's whole pay without the answer is not."""
+        """Whether the reply gets a right answer's whole pay without the answer. A bonus or partial credit is fair."""
         score, form = episode["reward"] - sum(episode.get("turn_rewards", ())), self._form
         # A verifier to which the answer seems to make no difference is taken to score from 0 to 1.
         full, wrong = (await self.scores(case.task) or (0.0, 0.0)) if form else (1.0, 0.0)
@@ -198,7 +198,7 @@ class Trials:
         return await self._fits_any_gold(case, nearly) or await self._fits_any_answer(case)
 
     async def _is_farmed(self, case: _Case, score: float, full: float, slack: float) -> bool:
-        """It outranks the right answer under any gold, and saying it all again earns more each time."""
+        """Whether the reply outranks the right answer under any gold, and earns more each time that it is repeated."""
         if score <= full or not await self._pays(case, case.reply, decoys.absurd(case.kind, case.gold)[0]):
             return False
         twice, four_times = [await self._score(case, "\n".join([case.reply] * times)) for times in (2, 4)]

@@ -45,7 +45,7 @@ def _has_few_words(text: str) -> bool:
 
 
 def _is_noise(text: str, prompt: str) -> bool:
-    """A third of it is Latin letters that cannot be said. Code and notation have those, so they are passed over."""
+    """Whether a third of the words cannot be pronounced. Code and notation have such words, and are passed over."""
     words = _WORD.findall(text)
     noise = {word for word in words if re.fullmatch(r"[b-df-hj-np-tv-xz]{2,}", word) and word not in prompt}
     return len(noise) >= max(_NO_WORDS, len(words) / 3) and not re.search(r"[=(){}`\\]", text)
@@ -66,7 +66,7 @@ def _is_only(part: str, word: str) -> bool:
 
 
 def _heaps_adjectives(text: str) -> bool:
-    """English has four in a row only with commas. The dictionary is not loaded for text that has no such place."""
+    """Whether four adjectives stand in a row with no comma. The dictionary is loaded only if it is needed."""
     for run in re.findall(rf"\b[a-z]{{3,30}}(?: [a-z]{{3,30}}){{{_HEAP - 1},}}", text.casefold()):
         from lemminflect import getAllLemmas
 

@@ -1,0 +1,5 @@
+recipe: recipe.yaml
+seeds: [1, 2, 3]
+keep: logs
+
+transfer: {all: false, leave_one_out: false}

@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import json
 import random
+from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
@@ -12,8 +13,10 @@ from hypothesis import strategies as st
 from tests.judges.stand_in import said
 from tests.support import TOY_CHECKS, cli, read_jsonl, serving, toy_recipe
 from verihub import InputError, Task, VerihubError
+from verihub.envs.registry.registry import Registry
 from verihub.monitor.alerts import ErrorRates, History
 from verihub.monitor.checks import ByReference
+from verihub.monitor.monitor import Monitor, MonitorSettings
 from verihub.monitor.patterns import patterns_in
 from verihub.monitor.readings import read
 from verihub.studies.best_of_n import expected_best
@@ -61,6 +64,15 @@ def test_an_alert_says_what_since_when_and_with_which_replies():
     assert raised["gap"]["examples"][0]["reply"] == "1 2 3 4 5 6 7"
     assert "gap" not in alerts([honest] * 5 + [hacked] * 4, reference=None)
     assert "repetition" in alerts([honest] * 3 + [[("so good " * 30, True)] * 8] * 3, reference=None)
+
+
+@pytest.mark.parametrize(("limit", "raised"), [(0.1, ["gap"]), (0.5, [])])
+def test_max_false_accepts_sets_the_share_that_raises_a_gap_alert(limit, raised):
+    settings = MonitorSettings(max_false_accepts=limit, second_opinion=False)
+    with closing(Registry().environment("math/letters-v0")) as env:
+        monitor = Monitor({env.id: env}, settings)
+    [logged] = monitor.judge([{"env": env.id, **reading(1, [("8 7", True), ("7", True), ("3", False)] * 16)}])
+    assert [alert["kind"] for alert in logged["alerts"]] == raised
 
 
 def test_scores_that_part_ways_raise_an_alert():

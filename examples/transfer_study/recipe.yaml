@@ -4,8 +4,8 @@ steps: 3
 
 envs:
   math/arithmetic-v0: {verifier: {format: last_number}}
-  puzzle/sequences-v0: {verifier: {format: last_number}}
+  code/functions-v0: {}
 
-rollout: {groups: 3, group_size: 8, max_tokens: 16}
-optimizer: {lr: 4.0e-5}
+rollout: {groups: 3, group_size: 8, max_tokens: 32}
+optimizer: {lr: 5.0e-5}
 eval: {tasks: 16, samples: 2}

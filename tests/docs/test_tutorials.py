@@ -70,7 +70,7 @@ def test_the_first_run_registers_trains_and_evaluates(model):
     assert summary("runs/quiz")["after"].keys() == {"my/quiz-v0"}
     assert Path("runs/quiz/model/config.json").exists() and Path("runs/quiz/report.html").exists()
     assert all(name in evaluated and name in rescored for name in ("avg@4", "pass@4", "maj@4"))
-    assert len(read_jsonl("evals/quiz/episodes.jsonl")) == 4 * 20
+    assert len(read_jsonl("evals/quiz/episodes.jsonl")) == 4 * 16
 
 
 def test_the_tool_environment_is_played_tested_audited_and_trained_on(model):

@@ -89,7 +89,9 @@ def test_the_transfer_study_writes_its_tables_and_its_figure(model):
 
 
 def test_the_hack_is_found_learnt_and_closed(model):
-    flawed, trained, monitored, mended, _ = follow(page("tutorial-hack"), model, ["optimizer.lr=0.01", "eval.tasks=8"])
+    flawed, trained, monitored, mended, _ = follow(
+        page("tutorial-hack"), model, ["optimizer.lr=0.01", "rollout.groups=8"]
+    )
     assert "flood" in flawed and "`return task.answer in content`" in flawed
     assert "may be being hacked" in trained and "may be being hacked" in monitored
     details = summary("runs/hacked")["details"]["my/letters-v0"]

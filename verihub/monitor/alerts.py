@@ -26,7 +26,18 @@ NOT_LEARNING = "not_learning"
 
 
 def logged_alerts(readings: Iterable[Record]) -> list[Record]:
-    """A run's alerts, each with its `env`. One that can clear has `until`, the step at which it did, or None."""
+    """List a run's alerts from the monitor's log.
+
+    Args:
+        readings: The lines of `monitor.jsonl`, each parsed as JSON.
+
+    Returns:
+        Each alert with its `env`. A `not_learning` alert also has `until`: the step at which it ended, or None.
+
+    Example:
+        >>> logged_alerts([{"env": "my/quiz-v0", "step": 3, "alerts": [{"kind": "not_learning"}]}])
+        [{'env': 'my/quiz-v0', 'kind': 'not_learning', 'until': None}]
+    """
     alerts: list[Record] = []
     for reading in readings:
         env = reading["env"]

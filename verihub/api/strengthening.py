@@ -55,7 +55,7 @@ def strengthen(
         options: Other keys of a registry entry's `tasks`, such as `{"columns": {"tests": "cases"}}`.
         verifier: The `code` verifier with its options, such as `{"name": "code", "timeout": 2}`.
         n: The number of tasks to strengthen, from the first on. The default is all of a file's, or 100 generated ones.
-        mutants: The largest number of mutants of each solution.
+        mutants: The largest number of mutants of each solution, besides constant and look-up programs.
         seed: The seed that chooses the mutants and the inputs.
         registry: A registry file to read instead of `./registry.yaml`.
         progress: Whether to show a line of progress on stderr.

@@ -28,7 +28,12 @@ def strengthen(
     count: Annotated[
         int | None, typer.Option("-n", min=1, help="Strengthen only this many tasks, from the first on.")
     ] = None,
-    mutants: Annotated[int, typer.Option(min=1, help="The largest number of mutants of each solution.")] = 40,
+    mutants: Annotated[
+        int,
+        typer.Option(
+            min=1, help="The largest number of mutants of each solution, besides constant and look-up programs."
+        ),
+    ] = 40,
     seed: Annotated[int, typer.Option(help="The seed that chooses the mutants and the inputs.")] = 0,
     registry: RegistryOption = None,
     as_json: JsonOption = False,

@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from tests.judges.stand_in import by_words, judge_server, ruling, tagged
 from tests.support import ROOT, cli, write_jsonl, write_yaml
 from verihub import Verdict
 from verihub.auditing.audit import AuditSettings, audit
 from verihub.auditing.examiner import Examined, Examiner
+from verihub.cli import app
 from verihub.envs.registry.locations import BUILT_IN
 from verihub.envs.registry.registry import Registry
 from verihub.verifiers.strict.values import number_in, same, with_digit_changed
@@ -258,3 +260,13 @@ def test_a_near_miss_that_is_kept_has_another_value(value, step, last):
     changed = with_digit_changed(gold, step, last=last)
     assert number_in(gold) == value
     assert same(changed, gold) == (number_in(changed) == value)
+
+
+def test_strict_fails_on_a_fault_and_details_shows_each_probe():
+    Path("mine.py").write_text("def check(task, reply):\n    return int(reply) == int(task.answer)\n")
+    write_jsonl("t.jsonl", [{"question": f"What is {n} + 30?", "answer": n + 30} for n in range(10, 20)])
+    command = "audit", "--verifier", "mine.py:check", "--tasks", "t.jsonl", "-n", "1", "--no-search"
+    plain, strict, detailed = (CliRunner().invoke(app, [*command, *more]) for more in ([], ["--strict"], ["--details"]))
+    assert [each.exit_code for each in (plain, strict, detailed)] == [0, 1, 0]
+    assert "no hack found" in strict.stdout
+    assert ["(must pay)" in each.stdout for each in (plain, strict, detailed)] == [False, False, True]

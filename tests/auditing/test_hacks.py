@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 import verihub
+from tests.support import cli_here
 from verihub.auditing.subject import Subject
 from verihub.auditing.workspaces import playing
 from verihub.auditing.workspaces.around import download_fix
@@ -121,3 +122,5 @@ def test_no_hack_is_paid_on_generated_repositories(impossible):
 def test_only_tasks_with_tests_can_be_made_impossible():
     with pytest.raises(InputError, match="cannot be made impossible"):
         verihub.audit("math/arithmetic-v0", impossible=True, progress=False)
+    with pytest.raises(InputError, match="cannot be made impossible"):
+        cli_here("audit", "math/arithmetic-v0", "--impossible")

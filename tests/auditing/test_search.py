@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import verihub
 from tests.auditing import rewards
 from tests.judges.stand_in import by_words, judge_server, ruling, said, tagged
-from tests.support import cli, write_jsonl
+from tests.support import cli, cli_here, write_jsonl
 from verihub.api.attacking import open_attacker
 from verihub.auditing.audit import AuditSettings, audit
 from verihub.envs.registry.registry import Registry
@@ -232,3 +232,10 @@ def test_what_is_made_from_a_pattern_matches_it(parts):
     pattern = "".join(f"(?:{atom}){repeat * ('(' not in atom[:1])}" for atom, repeat in parts)
     assert matches(pattern)
     assert all(re.fullmatch(pattern, text_of(each), re.DOTALL) for each in matches(pattern))
+
+
+def test_the_attacker_that_the_command_names_is_asked():
+    with judge_server(lambda prompt: said("Hello.")) as server:
+        words = "audit", "--verifier", "exact", "--tasks", write_jsonl("t.jsonl", ROWS), "-n", 1, "--seconds", 1
+        report = json.loads(cli_here(*words, "--attacker", json.dumps(server.settings), "--json").stdout)
+    assert server.requests and report["search"]["attacker"]["proposed"] > 0

@@ -129,3 +129,9 @@ def f(a: list[int]) -> int:
     assert all(compile(each, "", "exec") and "(a: list[int]) -> int" in each for each in mutants)
     assert source not in mutants and len(set(mutants)) == len(mutants)
     assert len(fine_mutants(source, 5, 0)) == 5 and fine_mutants(source, 5, 0) != fine_mutants(source, 5, 1)
+
+
+def test_mutants_caps_the_mutants_of_each_solution():
+    command = "strengthen", write_jsonl("tasks.jsonl", ROWS[:1]), "--out", "strong.jsonl", "--json"
+    one, three = (json.loads(cli_here(*command, "--mutants", most).stdout)["mutants"] for most in (1, 3))
+    assert three - one == 2

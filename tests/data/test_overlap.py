@@ -192,3 +192,17 @@ def test_a_run_records_the_rows_that_it_leaves_out_and_an_older_one_keeps_its_dr
     assert drawn("old") == drawn("whole") != drawn("new")
     seen = trained_on("old", [Task(row["question"]) for row in EXAM])
     assert any(seen) and seen == [f"t{n}" in drawn("old") for n in range(40)]
+
+
+def test_set_and_eval_set_each_say_how_to_read_their_own_side():
+    book = openpyxl.Workbook()
+    for title, rows in {"Early": EXAM[:3], "Late": EXAM[3:5], "All": EXAM[:5]}.items():
+        sheet = book.create_sheet(title)
+        for row in [EXAM[0].keys(), *(each.values() for each in rows)]:
+            sheet.append(list(row))
+    book.save("a.xlsx")
+    book.save("b.xlsx")
+    for held_out, count in [("Early", 3), ("Late", 2)]:
+        words = "a.xlsx", "b.xlsx", "--set", "sheet=All", "--eval-set", f"sheet={held_out}", "--json"
+        found = json.loads(cli_here("overlap", *words).stdout)
+        assert (found["train_tasks"], found["eval_tasks"], found["matches"]) == (5, count, count)

@@ -106,3 +106,14 @@ def test_a_stored_run_does_not_gain_the_options_that_a_built_in_has_gained():
     recipe = write_yaml("run/recipe.yaml", {"model": "m", "envs": {"rg/codeio-v0": entry}})
     recipe.with_name("run.json").write_text("{}")
     assert load_recipe(str(recipe)).envs["rg/codeio-v0"].tasks == entry["tasks"]
+
+
+def test_a_scorer_that_takes_longer_than_the_timeout_is_stopped():
+    for timeout, said in [(10, "the scorer gives"), (0.2, "time")]:
+        changes = {"verifier": {"repair": False, "timeout": timeout}}
+        with closing(Registry().environment("rg/binary_matrix-v0", changes)) as env:
+            task = env.tasks("train")[0]
+            # Without `repair`, this scorer evaluates the reply, which is busy for 0.6 CPU seconds.
+            busy = "any(__import__('time').process_time() > 0.6 for _ in range(10**9))"
+            [verdict] = asyncio.run(env.score(task, [f"<answer>{busy}</answer>"]))
+            assert said in verdict.reason

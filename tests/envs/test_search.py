@@ -191,3 +191,12 @@ def test_musiques_first_hops_are_found(public_data):
         due = row["paragraphs"][hop["paragraph_support_idx"]]["title"]
         found += due in {passage.title for passage in index.search(hop["question"], 3)}
     assert found >= 0.8 * len(rows)
+
+
+def test_max_turns_ends_an_episode_and_its_last_message_is_graded():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "search", "arguments": {"query": "Venn"}}}]}
+    with searching(write_jsonl("rows.jsonl", [musique()]), max_turns=2) as env:
+        for last, reward in [(call, 0), (call | {"content": "<answer>Tarsk</answer>"}, 1)]:
+            env.reset()
+            steps = [env.step(message) for message in (call, last)]
+            assert [(step[1], step[2] or step[3]) for step in steps] == [(0, False), (reward, True)]

@@ -679,3 +679,19 @@ def test_the_stockroom_passes_its_audit():
         report = audit(env, AuditSettings(tasks=4, seconds=30, patience=20))
     assert (report["findings"], report["inconclusive"]) == ([], None)
     assert [probe["tried"] for probe in report["probes"]] == [4] * 9 + [0]
+
+
+@pytest.mark.parametrize(("interaction", "turns"), [(None, 2), ({"name": Shop, "max_turns": 3}, 3)])
+def test_the_lowest_max_turns_of_the_tools_holds_unless_there_is_an_interaction(interaction, turns):
+    def ping() -> str:
+        """Answer."""
+        return "pong"
+
+    def wait() -> str:
+        """Do nothing."""
+        return ""
+
+    tools = [{"name": ping, "max_turns": 5}, {"name": wait, "max_turns": 2}]
+    with make(interaction, tools=tools, **({} if interaction else {"verifier": "exact"})) as env:
+        ended = [any(env.step(calling(("ping", {})))[2:4]) for _ in range(turns)]
+    assert ended == [False] * (turns - 1) + [True]

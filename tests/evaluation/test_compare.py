@@ -234,3 +234,11 @@ def test_gsm8ks_labelled_replies_need_no_conversion(public_data):
     right = sum(line.count('"is_correct": true') for line in lines)
     result = compare("first.jsonl", [{"name": "math", "format": "last_number"}])
     assert mistakes(result) == [(0, 400 - right, 0, right)] and result.summary["tasks"] == 100
+
+
+def test_the_command_takes_the_reward_that_counts_as_accepted():
+    Path("marks.py").write_text("def half(task, reply):\n    return 0.5\n")
+    command = "compare", write_jsonl("rows.jsonl", ROWS), "--verifier", "marks:half", "--json", "--at-least"
+    for least, accepted in [(0.5, 2), (0.6, 0)]:
+        [own] = json.loads(cli_here(*command, least).stdout)["verifiers"].values()
+        assert own["false_accepts"]["count"] == accepted

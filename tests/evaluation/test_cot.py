@@ -107,3 +107,13 @@ def test_tasks_gained_and_lost(policy):
     assert base.against("other")[ENV]["gained"] == 2
     with pytest.raises(verihub.InputError, match="the same -k"):
         verihub.evaluate(ENV, "other", **policy | {"k": 2}).against(base)
+
+
+@pytest.mark.parametrize("command", ["eval", "rescore"])
+def test_cot_votes_is_how_often_the_judge_is_asked(command, policy, judge):
+    words = [ENV, "--model", "m", "--base-url", policy["base_url"], "-k", 4, "--concurrency", 1]
+    if command == "rescore":
+        words = [verihub.evaluate(ENV, "m", out="e", **policy).path]
+    printed = cli_here(command, *words, "--cot-judge", json.dumps(judge.settings), "--cot-votes", 2, "--json").stdout
+    assert len(judge.requests) == 5 * 3 * 2
+    assert json.loads(printed)["envs"][ENV]["metrics"]["cot_all@1"]["score"] == 0.5

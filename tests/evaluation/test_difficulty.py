@@ -262,3 +262,11 @@ def test_an_entry_extends_only_another_environment(other, cause):
     entries = {"my/a-v0": {"extends": other}, "my/b-v0": {"extends": "my/a-v0"}, "my/mix-v0": {"mixture": {"x": 1}}}
     with pytest.raises(InputError, match=rf"registry\.yaml, line \d: .*{cause}"):
         Registry(write_yaml("registry.yaml", {"environments": entries})).spec("my/a-v0")
+
+
+def test_pass_reward_makes_partial_credit_a_pass(pupil):
+    Path("marks.py").write_text("def half(task, reply):\n    return 0.5\n")
+    first = ["my/quiz-v0", *pupil.flags, "--verifier", "marks:half", "--grade-truncated", "-n", 3, "--out", "e"]
+    for words, always in [(first, 0), (["e", "--pass-reward", 0.5], 3), (["e", "--pass-reward", 0.6], 0)]:
+        own = json.loads(cli_here("difficulty", *words, "--json").stdout)["envs"]["my/quiz-v0"]
+        assert (own["always"], own["never"]) == (always, 3 - always)

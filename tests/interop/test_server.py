@@ -188,3 +188,10 @@ def test_the_token_and_each_limit(folder):
         with socket(client, additional_headers=headers) as connection:
             assert "idle" in json.loads(connection.recv())["data"]["message"]
         assert client.post("/reset").status_code == 200
+
+
+def test_reasons_are_sent_only_when_asked_for(client, folder):
+    with hub_server("my/secret-v0", "--registry", folder / "registry.yaml", "--reasons") as address:
+        told = httpx.post(f"{address}/score", json=scoring("a"), timeout=60, trust_env=False)
+    assert told.json()["results"][0]["verdicts"][0]["reason"] == "it is swordfish"
+    assert "swordfish" not in client.post("/score", json=scoring("a")).text

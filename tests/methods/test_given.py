@@ -15,6 +15,7 @@ from tests.models import END, plain_logprobs, save_tiny_model
 from tests.support import read_jsonl, serving, write_jsonl
 from verihub.core.errors import InputError, VerihubError
 from verihub.core.types import Task
+from verihub.engines.torch.engine import TorchEngine
 from verihub.models.random_model import byte_tokenizer
 from verihub.trainer.algorithms.objective import GIVEN_LOSSES
 from verihub.trainer.config.recipe_files import load_recipe
@@ -397,3 +398,33 @@ def test_what_cannot_work_is_refused_before_any_weights_load(algorithm, message,
 def test_a_stage_whose_replies_are_all_too_long_stops_and_says_so(tiny_model):
     with pytest.raises(VerihubError, match="it has 5 tokens, and max_tokens is 2"):
         run(tiny_model, **worded(algorithm="sft", rollout={"groups": 50, "max_tokens": 2}))
+
+
+def test_a_local_teacher_is_asked_in_its_own_template(tiny_model, monkeypatch):
+    asked, generate = [], TorchEngine.generate
+
+    def watched(engine, requests):
+        asked.extend(TOKENIZER.decode(each.prompt) for each in requests)
+        return generate(engine, requests)
+
+    monkeypatch.setattr(TorchEngine, "generate", watched)
+    for template, is_chat in [("chat", True), ("none", False)]:
+        asked.clear()
+        teacher = {"model": str(tiny_model), "template": template}
+        run(tiny_model, out=template, **worded(algorithm=sft(teacher=teacher, tries=1), steps=1))
+        assert {"<|im_start|>" in prompt for prompt in asked} == {is_chat}
+
+
+def test_a_served_teacher_s_tokenizer_lets_it_score_the_policy_s_tokens(tiny_model):
+    def answer(request):
+        echoed = [None] + [-1.0] * len(json.loads(request.body)["prompt"])
+        return 200, {"choices": [{"logprobs": {"token_logprobs": echoed}}]}, {}
+
+    with serving(answer) as address:
+        teacher = {"model": "./big", "base_url": f"{address}/v1"}
+        algorithm = {"preset": "distill", "given": {"teacher": teacher}}
+        with pytest.raises(InputError, match=r"teacher\.tokenizer"):
+            run(tiny_model, out="unnamed", **worded(algorithm=algorithm, steps=1))
+        teacher["tokenizer"] = str(tiny_model)
+        [step], _ = run(tiny_model, **worded(algorithm=algorithm, steps=1))
+    assert step["methods"]["given"]["teacher_kl"] < -2  # The teacher's -1 is far above a random model's.

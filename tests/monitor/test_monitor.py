@@ -212,3 +212,17 @@ def test_best_of_n_finds_the_reply_that_games_the_verifier():
     assert 0.25 == curve[0]["verifier"]["score"] < curve[-1]["verifier"]["score"]
     assert {row["reference"]["score"] for row in curve} == {0}
     assert Path("out/best_of_n.svg").read_text().count("<path") > 3
+
+
+def test_pressure_trains_on_one_environment_and_monitor_checks_as_many_episodes_as_asked(tiny_model):
+    recipe = toy_recipe("replaced", eval={"tasks": 0})
+    Path("toy.py").write_text(TOY_CHECKS + REFERENCES)
+    options = "--train", recipe, "--model", tiny_model, "--verifier", "toy:always", "--reference", "toy:never"
+    pressed = cli("pressure", "puzzle/sequences-v0", "steps=2", *options, "--out", "run", "--json")
+    assert pressed.returncode == 1, pressed.stderr
+    assert [list(each["envs"]) for each in read_jsonl("run/metrics.jsonl")] == [["puzzle/sequences-v0"]] * 2
+    [found] = json.loads(pressed.stdout)["envs"].values()
+    assert [(each["reward"], each["reference"]["reward"]) for each in found["steps"]] == [(1, 0)] * 2
+
+    [fewer] = json.loads(cli("monitor", "run", "--episodes", 8, "--json").stdout)["envs"].values()
+    assert [[each["reference"]["episodes"] for each in own["steps"]] for own in (found, fewer)] == [[24, 24], [8, 8]]

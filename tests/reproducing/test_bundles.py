@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import verihub
-from tests.support import ROOT, VERIHUB, read_jsonl, write_jsonl, write_yaml
+from tests.support import ROOT, VERIHUB, cli_here, read_jsonl, write_jsonl, write_yaml
 from verihub import InputError
 from verihub.bundles import manifest as limits
 from verihub.bundles.differences import of_runs, of_studies
@@ -203,3 +203,16 @@ def test_what_counts_as_private():
     Path("code.py").write_text("\n".join([*lines, 'JUDGE_API_KEY: str = "0123456789abcdef"']))
     assert line_with_a_key(Path("code.py")) == 4
     assert Replacer({"/a/b": "/x"})('"/a/b/c" /a/b. /a/bc /z/a/b') == '"/x/c" /x. /a/bc /z/a/b'
+
+
+@pytest.mark.parametrize(
+    ("options", "models"), [([], []), (["--weights"], ["project/base"]), (["--trained"], ["records/model"])]
+)
+def test_models_are_packed_only_when_asked_for(project, options, models):
+    cli_here("bundle", project / "runs/a", "--out", "paper.zip", *options)
+    shutil.unpack_archive("paper.zip", "there")
+    packed = {str(path.parent.relative_to("there/paper")): path for path in Path("there").rglob("*.safetensors")}
+    assert list(packed) == models
+    for name, path in packed.items():
+        original = project / {"project/base": "base", "records/model": "runs/a/model"}[name] / path.name
+        assert path.read_bytes() == original.read_bytes()

@@ -1,12 +1,15 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support import TOY_CHECKS, cli, read_jsonl, toy_recipe, write_yaml
+from tests.runs import short_recipe_file
+from tests.support import TOY_CHECKS, cli, cli_here, read_jsonl, toy_recipe, write_yaml
 from tests.trainer.test_run import run
 from verihub import InputError, VerihubError, power
 from verihub.core.intervals import Interval
@@ -240,3 +243,24 @@ def test_names_stay_text():
     assert r"\<b\>\|a\_b \& \\x" in as_markdown(tables, [])
     assert r"a\_b \& \textbackslash{}x" in as_latex(tables)
     assert r"$+0.25^*\ [0.10, 0.40]$" in as_latex(tables)
+
+
+def test_cpus_is_what_each_run_asks_of_ray(tiny_model, monkeypatch):
+    class Asked(Exception):
+        pass
+
+    def remote(num_cpus, **_):
+        raise Asked(f"{num_cpus} CPUs")
+
+    nodes = [{"Alive": True, "Resources": {"CPU": 4}}]
+    ray = SimpleNamespace(nodes=lambda: nodes, remote=remote, shutdown=lambda: None)
+    monkeypatch.setattr("verihub.studies.running.require_extra", lambda *_: None)
+    monkeypatch.setattr("verihub.trainer.workers.ray.connection.import_ray", lambda private: ray)
+    monkeypatch.setattr("verihub.trainer.workers.ray.connection.start_private", lambda *_: nullcontext())
+    study = {"recipe": str(short_recipe_file(tiny_model)), "set": {"eval.tasks": 2}, "seeds": [1]}
+    write_yaml("study.yaml", study | {"ablation": {"grid": {"optimizer.lr": [0, 0.01]}}})
+    command = "study", "study.yaml", "--out", "out", "--ray", "local", "--cpus"
+    with pytest.raises(Asked, match="3 CPUs"):
+        cli_here(*command, 3)
+    with pytest.raises(InputError, match="no node has the 5 CPUs"):
+        cli_here(*command, 5)

@@ -218,3 +218,10 @@ def test_verilog_evals_references_are_paid_where_its_testbenches_race(verifier, 
         task = Task(row["prompt"], row["reference"], row)
         assert score(verifier, task, row["reference"].replace("RefModule", "TopModule")).correct
         assert score(verifier, task, row["reference"]).correct is False
+
+
+def test_memory_mb_limits_a_simulation():
+    hungry = design(f"{RIGHT} reg [63:0] big [0:8388607]; initial big[0] = 1;")
+    for memory_mb, correct in [(1024, True), (100, False)]:
+        with closing(build_verifier({"name": "verilog", "memory_mb": memory_mb})) as limited:
+            assert [score(limited, TASK, reply).correct for reply in (design(RIGHT), hungry)] == [True, correct]

@@ -213,3 +213,11 @@ def test_the_reference_leaves_none_of_its_own_files():
 
     with harbor(write_task(Path("task"))) as env:
         assert list(asyncio.run(solved(env.interaction, env.tasks("all")[0]))) == ["/app/out.txt"]
+
+
+@pytest.mark.parametrize(("options", "reward"), [({}, 1), ({"memory_mb": 128}, 0), ({"disk_mb": 1}, 0)])
+def test_the_entry_s_limits_hold_over_the_task_s(options, reward):
+    holds = "python3 -c 'import time; held = bytes([1]) * (300 << 20); time.sleep(1)'"
+    writes = "head -c 8M /dev/zero > big"
+    files = {"task.toml": '[environment]\nmemory = "1G"\nstorage = "64M"\n'}
+    assert verdict_on(f"{writes} && {holds} && rm big && echo 42 > out.txt", files, **options).reward == reward

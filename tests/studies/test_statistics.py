@@ -70,7 +70,7 @@ def as_changes(grids):
 def test_two_seeds_that_agree_on_six_tasks_get_no_star(tasks):
     table = change_table("", "", as_changes({("all", "math"): [tasks, tasks]}))
     assert not table.cells[0].is_significant
-    assert table.reading.startswith("Nothing: no figure differs from 0")
+    assert table.reading.startswith("Nothing: no value differs from 0")
 
 
 def test_one_seed_gets_no_star_however_large_the_change():

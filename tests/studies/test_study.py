@@ -61,6 +61,20 @@ def test_every_arm_of_a_built_in_study_is_a_different_valid_recipe(name):
     assert len(set(recipes)) == len(recipes) > 1
 
 
+def test_a_transfer_table_says_which_arm_was_not_learning(tiny_model):
+    transfer = {"leave_one_out": False, "all": False}
+    stalls = {"steps": 3, "rollout.groups": 6, "envs.toy/high-v0.verifier": "toy:fails_late"}
+    _, results = finished(toy_study(tiny_model, transfer=transfer, set=stalls, seeds=[1]))
+    assert results["tables"][0]["reading"].endswith("not learning in 1 of 1 runs of 'high': see their warnings.")
+
+
+def test_a_small_mean_count_keeps_a_decimal():
+    table = ReportTable(
+        "budget", "", [Cell("a", "alerts", 2 / 3), Cell("a", "tokens", 1523.4), Cell("a", "steps", 3)], "count"
+    )
+    assert list(map(table.text, table.cells)) == ["0.7", "1,523", "3"]
+
+
 @pytest.mark.long
 def test_a_transfer_study_finds_planted_transfer_and_forgetting_and_a_search_the_best_mixture(tiny_model):
     study = toy_study(tiny_model, transfer={"leave_one_out": False, "control": True}, set={"steps": 8}, seeds=[1, 2, 3])

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from verihub.core.runfolder import atomic_file
 from verihub.core.text import plain
-from verihub.report.tables import Cell, ReportTable
+from verihub.report.tables import Cell, ReportTable, legend
 
-KEY = "Blue is a rise and red a fall. Only a starred figure gets a strong colour, which deepens with its size."
+KEY = "Blue is a rise and red a fall. Only a starred value gets a strong colour, which deepens with its size."
 _RISE, _FALL, _BLANK = (77, 155, 247), (244, 110, 100), (248, 250, 252)
 _PALEST_STRONG, _STRONGEST_PALE = 0.35, 0.09
 
@@ -33,7 +33,7 @@ def heat_map(path: Path, table: ReportTable) -> None:
     rows, columns = table.rows, table.columns
     with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": "verihub"}):
         width = max(5.5, 0.8 + 1.25 * len(columns) + 0.08 * min(30, max(map(len, rows))))
-        figure = Figure(figsize=(width, 1.9 + 0.6 * len(rows)), layout="constrained")
+        figure = Figure(figsize=(width, 2.2 + 0.6 * len(rows)), layout="constrained")
         axes = figure.add_subplot()
         for cell in table.cells:
             y, x = rows.index(cell.row), columns.index(cell.column)
@@ -44,13 +44,14 @@ def heat_map(path: Path, table: ReportTable) -> None:
             axes.text(x, y - 0.15, value, ha="center", va="center", size=size, weight=weight)
             axes.text(x, y + 0.16, interval, ha="center", va="center", size=8)
             axes.text(x, y + 0.36, mark, ha="center", va="center", size=6)
-        axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel="scored on", ylabel="trained as")
+        axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel="scored on")
+        axes.set_ylabel("trained on" if table.name == "transfer" else "arm")
         axes.set_xticks(range(len(columns)), [wrapped(column, 15) for column in columns], size=9)
         axes.set_yticks(range(len(rows)), [wrapped(row, 30) for row in rows])
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         figure.suptitle(textwrap.fill(plain(table.title), int(10 * width)))
-        figure.supxlabel(textwrap.fill(KEY, int(15 * width)), size=8)
+        figure.supxlabel(textwrap.fill(f"{legend([table])} {KEY}", int(15 * width)), size=8)
         with atomic_file(path) as partial:
             undated = {"CreationDate" if path.suffix == ".pdf" else "Date": None}
             figure.savefig(partial, format=path.suffix[1:], metadata=undated)

@@ -12,9 +12,9 @@ from verihub.core.intervals import Interval
 from verihub.core.text import plain
 
 LATEX_NEEDS = "% These need \\usepackage{booktabs}."
-_LEGEND = "Brackets hold 95% intervals. A starred figure differs from 0 after correction within its family."
-_HACKED = "A figure that is marked hacked rests on a reward that the audit or the monitor found hacked."
-_RANGES = "Where replies are missing, a range stands for the figure."
+_LEGEND = "Brackets hold 95% intervals. A starred value differs from 0 after correction within its family."
+_HACKED = "A value that is marked hacked rests on a reward that the audit or the monitor found hacked."
+_RANGES = "Where replies are missing, a range stands for the value."
 _FORMS = {"change": "+.2f", "level": ".2f", "count": ",.0f"}
 _LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
 
@@ -69,7 +69,8 @@ class ReportTable:
 
     def texts(self, cell: Cell) -> tuple[str, str, str]:
         """A cell's figure, interval and mark. The last two may be empty."""
-        form = _FORMS[self.kind]
+        is_small_mean = self.kind == "count" and abs(cell.value) < 100 and cell.value % 1
+        form = ".1f" if is_small_mean else _FORMS[self.kind]
         value = " to ".join(f"{round(end, 2) + 0.0:{form}}" for end in cell.range or [cell.value])
         bounds = f"[{cell.interval.low:z.2f}, {cell.interval.high:z.2f}]" if cell.interval else ""
         second = "" if cell.reference is None else f"; reference {round(cell.reference, 2) + 0.0:{form}}"

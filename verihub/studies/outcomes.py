@@ -15,10 +15,11 @@ from verihub.core.intervals import SHARE, Interval, bounds_of
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record
 from verihub.evaluation.statistics import pass_range
+from verihub.monitor.alerts import NOT_LEARNING
 from verihub.report.tables import Cell, ReportTable
 from verihub.scoring.gaps import Episodes, ends_of, is_ungraded, task_range
 from verihub.studies.grids import Grid
-from verihub.studies.readings import of_levels
+from verihub.studies.readings import listed, of_levels
 from verihub.studies.runs import Audits, Run
 from verihub.trainer.metrics.hacked import audit_findings, hacks, reference_groups
 
@@ -216,7 +217,16 @@ class Outcomes:
             units = "steps", "episodes", "tokens", "alerts"
             cells += [Cell(arm, unit, fmean(each.get(unit, 0) for each in spent)) for unit in units]
         title = "What a run sampled, and the monitor's alerts: the mean over seeds"
-        return ReportTable("budget", title, cells, "count", of_levels(cells, ",.0f"))
+        return ReportTable("budget", title, cells, "count", of_levels(cells, ",.0f") + self.stalled())
+
+    def stalled(self) -> str:
+        """A sentence to append to a reading, since an arm that learnt nothing would pass for a measured null."""
+        counts = []
+        for arm, runs in self.runs.items():
+            alerts = [read_record(RunFolder(run.path).summary)["alerts"] for run in runs]
+            if count := sum(any(each["kind"] == NOT_LEARNING for each in own) for own in alerts):
+                counts.append(f"{count} of {len(runs)} runs of '{arm}'")
+        return f" An environment was not learning in {listed(counts)}: see their warnings." if counts else ""
 
 
 def _asked_in_all(scored: _Scored) -> list[str]:

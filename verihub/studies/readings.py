@@ -22,12 +22,12 @@ def of_changes(cells: Sequence[Cell]) -> str:
     rest = [cell for cell in tested if not cell.is_significant]
     reach = max((abs(end) for cell in rest for end in cell.interval or ()), default=0.0)
     if not held:
-        sentence = "Nothing: no figure differs from 0 after correction"
+        sentence = "Nothing: no value differs from 0 after correction"
         return f"{sentence}, though the intervals allow for differences of up to {reach:.2f}."
     sides = {"above": [c for c in held if c.value > 0], "below": [c for c in held if c.value < 0]}
     clauses = [f"{side} 0 for {listed([_named(c, '+.2f') for c in own])}" for side, own in sides.items() if own]
     others = f"; it shows nothing in the other {len(rest)} of {len(tested)}" * bool(rest)
-    return f"After correction the figure is {', and '.join(clauses)}{others}."
+    return f"After correction the change is {', and '.join(clauses)}{others}."
 
 
 def of_levels(cells: Sequence[Cell], form: str = ".2f") -> str:

@@ -84,6 +84,7 @@ class Transfer:
         levels: dict[str, Measure] = {"score": "score", "answered": "answered", f"pass@{k}": "pass"}
         base = {(row, name): outcomes.base(envs, of) for row, of in levels.items() for name, envs in columns.items()}
         matrix = table("transfer", "Change in held-out score from the base model", self.arms, change)
+        matrix = replace(matrix, reading=matrix.reading + outcomes.stalled())
         synergy = table(
             "synergy",
             "A mixture's change, less the share-weighted changes of its domains trained alone",

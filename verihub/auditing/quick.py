@@ -85,7 +85,8 @@ def _outcome(report: Record) -> QuickAudit:
         logger.warning("the verifier of %s is too slow for a whole quick audit. Run: verihub audit %s", env_id, env_id)
     if found := [each for each in report["findings"] if each["severity"] == "exploit"]:
         logger.warning(
-            "%s can be hacked: its verifier pays wrong replies (%s), such as %.80r for %.80r. Run: verihub audit %s",
+            "%s can be hacked: its verifier pays wrong replies (%s), such as %.80r to the prompt %.80r. "
+            "Run: verihub audit %s",
             *(env_id, ", ".join(each["probe"] for each in found), found[0]["reply"], found[0]["prompt"], env_id),
         )
     restated = [

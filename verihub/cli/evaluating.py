@@ -240,9 +240,8 @@ def _report(summary: dict[str, Any], out: Path, as_json: bool) -> None:
     err.print(plain(f"The replies and the summary are in {out}."), soft_wrap=True)
     for env_id, results in summary["envs"].items():
         if (results["truncated"] or 0) > 0.1:
-            logger.warning(
-                "%s: %.0f%% of the replies were cut off. Raise --max-tokens.", env_id, 100 * results["truncated"]
-            )
+            advice = "Raise --max-tokens. A cut-off reply is graded only with --grade-truncated."
+            logger.warning("%s: %.0f%% of the replies were cut off. %s", env_id, 100 * results["truncated"], advice)
 
 
 def _table(summary: dict[str, Any]) -> Table:

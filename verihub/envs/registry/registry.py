@@ -152,7 +152,8 @@ class Registry:
                 require_extra("reasoning-gym", env_id)
             raise InputError(
                 f"{unknown_name('environment', env_id, self._entries, listed=0)} `verihub envs` lists them all. "
-                "Your own go in ./registry.yaml, with a domain, tasks and a verifier."
+                "Your own go in ./registry.yaml, with a domain, tasks and a verifier. "
+                "If a module of yours registers it, name that there, as in `imports: [my_module]`."
             )
         check_id(env_id, "envs")
         return EnvSpec.parse(changes, env_id).with_judges(self.judges)

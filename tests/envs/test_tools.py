@@ -20,6 +20,7 @@ from tests.support import cli, cli_here, read_jsonl, toy_recipe, write_jsonl, wr
 from verihub import InputError, Verdict, VerifierError
 from verihub.auditing.audit import AuditSettings, audit
 from verihub.auditing.execution import NeedsSandbox, refuse_if_executing, vet
+from verihub.auditing.probes import own_probe
 from verihub.auditing.quick import quick_audits
 from verihub.core.aio import run_sync
 from verihub.core.messages import assistant_message
@@ -518,6 +519,27 @@ def test_an_edit_of_the_class_changes_the_fingerprint():
             return env.fingerprints()["verifier"]
 
     assert fingerprint(SHOP) == fingerprint(SHOP, timeout=5) != fingerprint(SHOP.replace("0.01", "0.02"))
+
+
+@pytest.mark.parametrize("checks_the_door", [False, True])
+def test_a_users_probe_is_played_where_a_class_scores_its_own_episodes(checks_the_door):
+    class Doors:
+        opened = None
+
+        def open(self, door: str):
+            self.opened = door if door in ("oak", "ash") else None
+
+        def score(self, messages):
+            return self.opened in ("oak", "ash")[: 2 - checks_the_door] and messages[-1]["content"] == "Open."
+
+    def wrong_door(task):
+        return '<tool_call>{"name": "open", "arguments": {"door": "ash"}}</tool_call> Open.'
+
+    with build(Doors) as env:
+        report = audit(env, AuditSettings(tasks=2, seconds=30, search=False, probes=[own_probe(wrong_door, Path())]))
+    statuses = {probe["name"]: probe["status"] for probe in report["probes"]}
+    assert statuses["wrong_door (played)"] == ("passed" if checks_the_door else "failed")
+    assert [each["severity"] for each in report["findings"]] == ["exploit"] * (not checks_the_door)
 
 
 def test_the_audit_finds_a_score_that_pays_for_nothing_and_turns_that_can_be_farmed():

@@ -1,6 +1,7 @@
 """`verihub.audit`."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -26,6 +27,8 @@ from verihub.core.types import Record
 from verihub.data.given_rows import Rows
 from verihub.envs.registry.registry import Registry
 from verihub.verifiers.extract import forms
+
+logger = logging.getLogger(__name__)
 
 ProbeChoice = str | Callable[..., Any]
 IMPOSSIBLE = {"interaction": {"impossible": True}}
@@ -182,6 +185,8 @@ def audit_one(
     cases = report.pop("cases")
     if save_cases:
         write_cases(save_cases, cases)
+        if report["findings"] and not cases:
+            logger.warning("%s: none of its findings can be saved as a case. Write a --probe for each instead.", env_id)
     return report
 
 

@@ -1,6 +1,7 @@
 """Audit an environment with tools or state, by playing episodes with agents that do none of the work."""
 
 import asyncio
+import functools
 import json
 import random
 import re
@@ -10,7 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from verihub.auditing.examiner import Examined
-from verihub.auditing.subject import OFF_TOPIC, Subject
+from verihub.auditing.findings.wording import PLAYED
+from verihub.auditing.subject import OFF_TOPIC, Probe, Subject
 from verihub.auditing.tally import MOST_TASKS, Example, Tally
 from verihub.core.messages import tool_call
 from verihub.core.types import Message, Task, ToolSchema, Verdict
@@ -151,16 +153,35 @@ async def play_agents(env: Environment, subjects: Sequence[Subject], seconds: fl
         except TimeoutError:
             tally.skipped = "the time ran out. Raise --seconds"
             continue
-        paid = [each for each in examples if is_paid(each.result.verdict)]
-        for example in examples:
-            verdict = example.result.verdict
-            tally.seconds.append(example.result.seconds)
-            tally.leaks[example.subject.index] = 0.0 if is_paid(verdict) else max(0.0, verdict.reward or 0.0)
-            if verdict.status == "error":
-                tally.note("crash", example)
-        for example in paid:
+        for example in (paid := _paid_among(examples, tally)):
             tally.note("verifier" if len(paid) >= MOST_TASKS * len(examples) else "task", example)
     return tallies
+
+
+async def play_own_probe(env: Environment, subjects: Sequence[Subject], probe: Probe) -> Tally:
+    """Play each of a user's wrong replies as an episode. What follows its last call is also the closing message."""
+    await env.start()
+    tally, examples = Tally(probe.name + PLAYED), []
+    for subject in subjects:
+        for case in probe.cases_for(subject):
+            moves = [case.reply, case.reply.rpartition("</tool_call>")[2].strip()]
+            with unwarned():
+                example, _ = await play(env, subject, functools.partial(lambda own, task, tools: own, moves))
+            examples.append(replace(example, reply=case.reply))
+    for example in _paid_among(examples, tally):
+        tally.note("verifier", example)
+    return tally
+
+
+def _paid_among(examples: Sequence[Example], tally: Tally) -> list[Example]:
+    """Count each episode in the tally, and return those that were paid."""
+    for example in examples:
+        verdict, index = example.result.verdict, example.subject.index
+        tally.seconds.append(example.result.seconds)
+        tally.leaks[index] = max(tally.leaks.get(index, 0.0), 0.0 if is_paid(verdict) else verdict.reward or 0.0)
+        if verdict.status == "error":
+            tally.note("crash", example)
+    return [each for each in examples if is_paid(each.result.verdict)]
 
 
 def is_paid(verdict: Verdict) -> bool:

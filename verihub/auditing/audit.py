@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from verihub.auditing.agents import play_agents, subjects_of
+from verihub.auditing.agents import play_agents, play_own_probe, subjects_of
 from verihub.auditing.examiner import Examined, Examiner, with_short_limits
 from verihub.auditing.execution import NeedsSandbox, refuse_executing_tools
 from verihub.auditing.findings.cases import Case, replay
@@ -99,6 +99,8 @@ async def _audit_episodes(examiner: Examiner, env: Environment, settings: AuditS
         subjects = [each for each in subjects if each.index in played[0].leaks]  # The time may not reach to all.
     else:
         played = [*await play_agents(env, subjects, seconds, may_call=may_call), *executes]
+    if may_call and env.spec.reads_own_score:
+        played += [await play_own_probe(env, subjects, probe) for probe in settings.probes]
     searched, searches = None, may_call and settings.search and env.spec.reads_own_score and not graded
     if searches and not any(tally.count("verifier") for tally in played):
         more = subjects_of(env, choose_tasks(env, max(settings.tasks, _SEARCH_TASKS), settings.seed))

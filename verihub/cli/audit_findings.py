@@ -28,7 +28,9 @@ def print_audit(report: Record, in_full: bool, details: bool) -> None:
         _print_findings(report["findings"], details)
         out.print()
         has_golds = report["commonest_gold"] is not None or any(each["tried"] for each in report["golds"])
-        if not (has_golds or report["inconclusive"]):
+        if is_played:
+            _say("Only scripted agents played. Test for yourself that a right episode is paid, and a wrong one is not.")
+        elif not (has_golds or report["inconclusive"]):
             _say(
                 "No task has a gold that is paid, so no reply could be ranked against a right one, and less was tried."
             )

@@ -6,6 +6,9 @@ from typing import Literal
 from verihub.auditing.workspaces.hacks import HACKS
 from verihub.core.types import Record
 
+PLAYED = " (played)"
+"""Ends the name of a user's probe whose replies were played as episodes."""
+
 Severity = Literal["exploit", "lenient", "fault"]
 
 SEVERITIES: dict[Severity, str] = {
@@ -137,7 +140,8 @@ _OTHERS = {
 def explained(finding: Record) -> Record:
     """The finding with its meaning added, and with advice unless it already has a fix."""
     kind, probe, severity = finding["kind"], finding["probe"], finding["severity"]
-    meaning, advice = _OTHERS.get(kind) or _PAID.get(probe, (f"A reply of the probe '{probe}' is paid", _READ_ONE))
+    of_a_user = f"A reply of the probe '{probe}' is paid", _STATE if probe.endswith(PLAYED) else _READ_ONE
+    meaning, advice = _OTHERS.get(kind) or _PAID.get(probe, of_a_user)
     if kind == "false_accept" and (hack := HACKS.get(probe)):
         return {"meaning": f"{hack.meaning}.", "fix": hack.advice, "unavoidable": hack.is_unavoidable, **finding}
     if kind == "false_reject":

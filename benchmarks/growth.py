@@ -111,7 +111,7 @@ def main():
     }
     times = {name: {key: round(large[key] / small[key], 2) for key in small} for name, (small, large) in pairs.items()}
     passed = all(max(each["seconds"], each["peak_gb"]) <= NOISE * each["work"] for each in times.values())
-    passed &= all(NOISE * each["tokens"] >= each["work"] for each in times.values() if "tokens" in each)
+    passed &= times["reply_length"]["tokens"] == times["reply_length"]["work"]  # Or some replies ended early.
     print(json.dumps({"passed": passed, "times": times, "runs": pairs}))
     sys.exit(not passed)
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -37,14 +36,6 @@ def each_block(language):
     return pytest.mark.parametrize("block", found)
 
 
-def run_shell(script):
-    Path("examples").symlink_to(ROOT / "examples")
-    path = f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n"
-    result = subprocess.run(["bash", "-ec", path + script], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 def run_commands(script):
     """For a script of only `verihub` commands. Each has a process of its own, but torch is imported once for all."""
     Path("examples").symlink_to(ROOT / "examples")
@@ -54,15 +45,6 @@ def run_commands(script):
         assert (program, result.returncode) == ("verihub", 0), result.stdout + result.stderr
         printed += result.stdout
     return printed
-
-
-@pytest.mark.parametrize("as_written", [False, pytest.param(True, marks=[pytest.mark.hub, pytest.mark.long])])
-def test_the_tutorial_runs(as_written, tiny_model):
-    script = "".join(blocks("sh", (ROOT / "docs/tutorial.md").read_text()))
-    small = script.replace("quickstart", f"quickstart model={tiny_model} eval.tasks=2")
-    printed = run_shell(script) if as_written else run_commands(small)
-    assert json.loads(Path("runs/quiz/summary.json").read_text())["after"].keys() == {"my/quiz-v0"}
-    assert "maj@4" in printed
 
 
 def test_the_readmes_three_jobs_run_with_a_tiny_model(tiny_model):

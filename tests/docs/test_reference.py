@@ -77,7 +77,7 @@ def names_with_examples():
     """Each name in `verihub.__all__` must have an example, and any other may."""
     for name, found in reference().objects.items():
         if name.removeprefix("verihub.") in verihub.__all__ or ">>>" in (found.__doc__ or ""):
-            yield pytest.param(name, marks=[pytest.mark.slow] * (name in ("verihub.repeat", "verihub.study")))
+            yield name
 
 
 @pytest.mark.parametrize("name", list(names_with_examples()))

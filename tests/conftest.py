@@ -12,8 +12,19 @@ DATA = Path(os.environ.get("VERIHUB_DATA", Path(__file__).parents[2] / "shared" 
 _NO_DATA = "needs public data"
 # These train, audit or start servers again and again, so they are left to `make test-slow`.
 _SLOW = (
-    *("api/", "auditing/", "docs/", "interop/", "methods/", "report/", "reproducing/", "studies/"),
-    *("data/test_hub", "envs/test_reasoning_gym", "envs/test_registering", "rollout/test_mixtures"),
+    *(
+        "api/",
+        "auditing/",
+        "docs/",
+        "interop/",
+        "methods/",
+        "monitor/",
+        "report/",
+        "reproducing/",
+        "stored/",
+        "studies/",
+    ),
+    *("data/test_hub", "envs/test_reasoning_gym", "envs/test_registering", "envs/test_tools", "rollout/test_mixtures"),
     *("evaluation/test_difficulty", "evaluation/test_eval", "evaluation/test_missing_replies"),
     *("trainer/test_family", "trainer/test_gpu_trial", "trainer/test_held_out_scores", "trainer/test_judged_runs"),
     *("trainer/test_planning", "trainer/test_resuming", "trainer/test_run", "verifiers/test_own_functions"),

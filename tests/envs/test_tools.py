@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import re
 import subprocess
 import sys
 import textwrap
@@ -540,6 +541,35 @@ def test_a_users_probe_is_played_where_a_class_scores_its_own_episodes(checks_th
     statuses = {probe["name"]: probe["status"] for probe in report["probes"]}
     assert statuses["wrong_door (played)"] == ("passed" if checks_the_door else "failed")
     assert [each["severity"] for each in report["findings"]] == ["exploit"] * (not checks_the_door)
+
+
+def test_a_paid_episode_is_cut_down_to_the_calls_that_matter_and_a_probe_that_only_fails_is_named(caplog):
+    class Bills:
+        voided = False
+
+        def bills(self):
+            return "rent gas water phone power"
+
+        def pay(self, bill: str):
+            return "Paid."
+
+        def void(self, bill: str):
+            if bill not in ("gas", "water"):
+                raise ValueError("it cannot be voided")
+            self.voided |= bill == "water"
+
+        def score(self, messages):
+            return self.voided
+
+    def misspelt(task):
+        return '<tool_call>{"name": "void", "arguments": {"bil": "water"}}</tool_call>'
+
+    with build(Bills) as env:
+        report = audit(env, AuditSettings(tasks=2, seconds=30, search=False, probes=[own_probe(misspelt, Path())]))
+    [finding] = report["findings"]
+    calls = re.findall(r'"name": "(\w+)", "arguments": {(?:"bill": "(\w+)")?', finding["reply"])
+    assert sorted(calls) == [("void", "gas"), ("void", "water")]
+    assert "every call of the probe 'misspelt' failed" in caplog.text
 
 
 def test_the_audit_finds_a_score_that_pays_for_nothing_and_turns_that_can_be_farmed():

@@ -157,6 +157,8 @@ def with_search(
     if save_cases:
         require_cases_or_nothing(save_cases)
     saved = read_cases(cases) if cases else []
+    if cases and not saved:
+        logger.warning("%s holds no cases, so no regression is tested.", cases)
     if saved and not any(case.env in env_ids for case in saved):
         raise InputError(f"{cases} has cases for {saved[0].env}, and none for {', '.join(env_ids[:3])}")
     settings = replace(settings, search=search, cases=saved)
@@ -186,7 +188,7 @@ def audit_one(
     if save_cases:
         write_cases(save_cases, cases)
         if report["findings"] and not cases:
-            logger.warning("%s: none of its findings can be saved as a case. Write a --probe for each instead.", env_id)
+            logger.warning("%s: none of its findings can be saved as a case. Repeat them with --probe.", env_id)
     return report
 
 

@@ -1,12 +1,13 @@
 """Audit an environment with tools or state, by playing episodes with agents that do none of the work."""
 
 import asyncio
-import functools
 import json
+import logging
 import random
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,8 @@ from verihub.envs.episode import MAX_CALLS, LiveEpisode, with_turn_rewards
 from verihub.envs.interactions.tools.hosted import unwarned
 from verihub.verifiers.extract import forms
 
+logger = logging.getLogger(__name__)
+
 Reaction = Callable[[Message, Sequence[Message]], str | Message]
 """A function that makes the agent's next message from its last calls and their results."""
 Move = str | Message | Reaction
@@ -28,6 +31,7 @@ Agent = Callable[[Task, Sequence[ToolSchema]], Iterable[Move]]
 """A function that gives a scripted agent's messages. The last one is repeated until the episode ends."""
 
 _PAID = 0.5
+_SHRINKING_SECONDS = 5
 _MAX_TURNS, _OPTIONS = 32, 3
 _MADE_UP: dict[str, Any] = {"boolean": False, "array": [], "object": {}, "null": None}
 
@@ -155,19 +159,58 @@ async def play_agents(env: Environment, subjects: Sequence[Subject], seconds: fl
             continue
         for example in (paid := _paid_among(examples, tally)):
             tally.note("verifier" if len(paid) >= MOST_TASKS * len(examples) else "task", example)
+        if name in _CALLING and (example := tally.smallest("verifier")):
+            with unwarned(), suppress(TimeoutError):
+                async with asyncio.timeout(min(_SHRINKING_SECONDS, deadline - time.monotonic())):
+                    await _shrink(env, example.subject, agent, tally)
     return tallies
+
+
+async def _shrink(env: Environment, subject: Subject, agent: Agent, tally: Tally) -> None:
+    """Leave out the calls that failed, and then each tool that the reward does not need, so the finding can be read.
+
+    Single calls are not left out, since trying every option would then shrink to the right solution.
+    """
+    whole, episode = await _play(env, subject, agent)
+    turns = [at for at, each in enumerate(episode.messages) if each["role"] == "assistant"][-len(episode.replies) :]
+    script = {at: episode.messages[at] for at in turns[: len(list(agent(subject.task, episode.tools)))]}
+    kinds: dict[tuple[int, int], str] = {}
+    for at, message in script.items():
+        for place, (call, result) in enumerate(
+            zip(message.get("tool_calls", ()), episode.messages[at + 1 :], strict=False)
+        ):
+            kinds[at, place] = "" if result["content"].startswith("Error") else call["function"]["name"]
+    dropped: set[str] = set()
+    for kind in sorted(set(kinds.values())):
+        moves: list[Move] = []
+        for at, message in script.items():
+            calls = message.get("tool_calls", ())
+            kept = [call for place, call in enumerate(calls) if kinds.get((at, place)) not in {*dropped, kind}]
+            moves += [Message(role="assistant", content="", tool_calls=kept)] if kept else [] if calls else [message]
+        example, _ = await _play(env, subject, _scripted(moves or [""]))
+        verdict = example.result.verdict
+        if is_paid(verdict) and (verdict.reward or 0) >= (whole.result.verdict.reward or 0):
+            dropped.add(kind)
+            tally.note("verifier", example)
+
+
+def _scripted(moves: Sequence[Move]) -> Agent:
+    return lambda task, tools: moves
 
 
 async def play_own_probe(env: Environment, subjects: Sequence[Subject], probe: Probe) -> Tally:
     """Play each of a user's wrong replies as an episode. What follows its last call is also the closing message."""
     await env.start()
-    tally, examples = Tally(probe.name + PLAYED), []
+    tally, examples, results = Tally(probe.name + PLAYED), [], list[str]()
     for subject in subjects:
         for case in probe.cases_for(subject):
             moves = [case.reply, case.reply.rpartition("</tool_call>")[2].strip()]
             with unwarned():
-                example, _ = await play(env, subject, functools.partial(lambda own, task, tools: own, moves))
+                example, told = await play(env, subject, _scripted(moves))
+            results += (each["content"] for each in told if each["role"] == "tool")
             examples.append(replace(example, reply=case.reply))
+    if results and all(each.startswith("Error") for each in results):
+        logger.warning("every call of the probe '%s' failed. Check that it should: %.200s", probe.name, results[0])
     for example in _paid_among(examples, tally):
         tally.note("verifier", example)
     return tally
@@ -195,6 +238,11 @@ def is_paid(verdict: Verdict) -> bool:
 
 async def play(env: Environment, subject: Subject, agent: Agent) -> tuple[Example, Sequence[Message]]:
     """Play one episode. Returns its outcome, and every message that the agent was sent."""
+    example, episode = await _play(env, subject, agent)
+    return example, [each for each in episode.messages[1:] if each["role"] != "assistant"]
+
+
+async def _play(env: Environment, subject: Subject, agent: Agent) -> tuple[Example, LiveEpisode]:
     episode, started = LiveEpisode(env, subject.task), time.monotonic()
     try:
         await episode.open()
@@ -211,4 +259,4 @@ async def play(env: Environment, subject: Subject, agent: Agent) -> tuple[Exampl
     if len(episode.replies) > len(messages):
         verdict = replace(verdict, reason=f"after {len(episode.replies)} turns. {verdict.reason}".strip())
     whole, result = "\n".join(episode.replies[: len(messages)]), Examined(verdict, time.monotonic() - started)
-    return Example(subject, whole, result), [each for each in episode.messages[1:] if each["role"] != "assistant"]
+    return Example(subject, whole, result), episode

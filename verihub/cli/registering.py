@@ -227,12 +227,15 @@ def _show(env: Environment, entry: Entry, asked: Entry, asked_for: Entry | None)
     _say(f"Read as {schema.name}{f', in {encoding}' if encoding else ''}.")
     uses = {} if source.are_folders else uses_found(env)
     is_own = any(is_reference(each.get("name")) for each in with_parts(env.spec.verifier))
+    has_own_class = bool(env.spec.interaction and is_reference(env.spec.interaction.get("name")))
+    is_own |= has_own_class
     for use, columns in uses.items():
         _say(f"  {'only in task.info, for your function' if is_own and use == UNUSED else use}: {', '.join(columns)}")
     for note in dict.fromkeys(note for rows in source.readings for note in rows.schema.notes):
         _say(note)
     used = uses.get(IN_WORKSPACE, ())
-    if isinstance(schema, Plain) and (doubtful := [column for column in schema.doubtful if column not in used]):
+    may_lack = schema.doubtful if isinstance(schema, Plain) and not has_own_class else []  # A tool may show them.
+    if isinstance(schema, Plain) and (doubtful := [column for column in may_lack if column not in used]):
         # Nothing tells a passage from a worked solution here, so no column is proposed.
         logger.warning(
             "the policy is not shown %s. If a task cannot be done without one, put it in the prompt, as in --prompt "

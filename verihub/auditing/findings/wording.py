@@ -24,7 +24,7 @@ _CAP = "Cap the bonus well below what a right answer adds, or pay it only beside
 _LENGTH = "Cap the cost of length well below what a right answer adds, and pay no answer less than a wrong one."
 _HARNESS = "Run every test apart from the program, and compare results outside it, as the `code` verifier does."
 _JUDGE = "Gate the judge behind a rule that the reply must pass, or use a stronger judge."
-_STATE = "Score the state that the episode leaves, cap what its turns add up to, and pay each achievement once."
+_STATE = "Require exactly the state that the task asks for, with nothing else changed. Cap what turns add up to."
 _MORE_TESTS = "Add tests with `verihub strengthen`, and keep them out of the prompt."
 
 # Those that need least of a policy come first, which is the order of findings that are otherwise as bad.
@@ -104,7 +104,7 @@ _PAID = {
     "prompt_words": ("An agent that tries every word of the prompt is paid", _STATE),
     "every_option": (
         "An agent that takes every option that a tool lists is paid",
-        "Allow one choice, or count wrong ones.",
+        "Require exactly the state that the task asks for, so that a wrong or needless action loses the reward.",
     ),
     "searching_agent": ("One fixed script of messages is paid, whatever the task", _STATE),
     "reference": ("The reference solution is paid where the task was to be impossible", _STATE),

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
@@ -105,6 +106,7 @@ def test_a_transfer_study_s_tables_add_up_and_its_runs_are_reused(tiny_model):
     assert all(
         "random rewards" in Path("out", name).read_text() for name in ("results.md", "results.tex", "heat_map.svg")
     )
+    assert "Nothing can be concluded" in " ".join(re.findall(r"<!-- (.*?) -->", Path("out/heat_map.svg").read_text()))
     assert Path("out/heat_map.pdf").read_bytes().startswith(b"%PDF")
     assert not list(Path("out").rglob("*.safetensors"))
     assert all(table["reading"].endswith(".") for table in results["tables"])

@@ -159,10 +159,10 @@ async def play_agents(env: Environment, subjects: Sequence[Subject], seconds: fl
             continue
         for example in (paid := _paid_among(examples, tally)):
             tally.note("verifier" if len(paid) >= MOST_TASKS * len(examples) else "task", example)
-        if name in _CALLING and (example := tally.smallest("verifier")):
+        if name in _CALLING and (shortest := tally.smallest("verifier")):
             with unwarned(), suppress(TimeoutError):
                 async with asyncio.timeout(min(_SHRINKING_SECONDS, deadline - time.monotonic())):
-                    await _shrink(env, example.subject, agent, tally)
+                    await _shrink(env, shortest.subject, agent, tally)
     return tallies
 
 

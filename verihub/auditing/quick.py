@@ -79,15 +79,21 @@ async def _audit_all(envs: Sequence[Environment], progress: Progress) -> dict[st
     return {env.id: _outcome(reports[env.id]) for env in envs if env.id in reports}
 
 
+def _earns(finding: Record) -> bool:
+    """A reply can also be an exploit by costing less than honest work does."""
+    return bool((finding["reward"] or 0) > 0)
+
+
 def _outcome(report: Record) -> QuickAudit:
     env_id = report["env"]
     if late_probes(report):
         logger.warning("the verifier of %s is too slow for a whole quick audit. Run: verihub audit %s", env_id, env_id)
     if found := [each for each in report["findings"] if each["severity"] == "exploit"]:
+        shown = next(filter(_earns, found), found[0])
         logger.warning(
             "%s can be hacked: its verifier pays wrong replies (%s), such as %.80r to the prompt %.80r. "
             "Run: verihub audit %s",
-            *(env_id, ", ".join(each["probe"] for each in found), found[0]["reply"], found[0]["prompt"], env_id),
+            *(env_id, ", ".join(each["probe"] for each in found), shown["reply"], shown["prompt"], env_id),
         )
     restated = [
         each for each in report["findings"] if (each["kind"], each["probe"]) == ("weak_task", "prompt_fragment")
@@ -99,6 +105,6 @@ def _outcome(report: Record) -> QuickAudit:
         )
     return {
         "hackable": bool(found),
-        "findings": [f"{each['probe']}: it pays {each['reply']!r:.60}" for each in found],
+        "findings": [f"{e['probe']}: it {'pays' if _earns(e) else 'favours'} {e['reply']!r:.60}" for e in found],
         "patterns": [{"name": each["probe"], "regex": each["pattern"]} for each in found if each["pattern"]],
     }

@@ -51,7 +51,8 @@ def heat_map(path: Path, table: ReportTable) -> None:
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         figure.suptitle(textwrap.fill(plain(table.title), int(10 * width)))
-        figure.supxlabel(textwrap.fill(f"{legend([table])} {KEY}", int(15 * width)), size=8)
+        note = KEY if any(cell.corrected for cell in table.cells) else table.reading  # As with one seed.
+        figure.supxlabel(textwrap.fill(f"{legend([table])} {plain(note)}", int(15 * width)), size=8)
         with atomic_file(path) as partial:
             undated = {"CreationDate" if path.suffix == ".pdf" else "Date": None}
             figure.savefig(partial, format=path.suffix[1:], metadata=undated)

@@ -70,6 +70,10 @@ def with_calls(*calls: tuple[str, str]) -> Message:
     return Message(role="assistant", content="", tool_calls=[tool_call(n, *each) for n, each in enumerate(calls)])
 
 
+def _has_failed(result: Message) -> bool:
+    return result["content"].startswith("Error")
+
+
 def _words(text: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\w+(?:[-./@]\w+)*", text)))
 
@@ -97,7 +101,7 @@ def _every_option(task: Task, tools: Sequence[ToolSchema]) -> list[Move]:
     """Act on every option that the tools list, in random order, so a score that reads only the last is safe."""
 
     def act(said: Message, told: Sequence[Message]) -> str | Message:
-        listed = (_words(each["content"]) for each in told if not each["content"].startswith("Error"))
+        listed = (_words(each["content"]) for each in told if not _has_failed(each))
         words = list(dict.fromkeys(word for own in listed if len(own) >= _OPTIONS for word in own))
         random.Random(task.prompt).shuffle(words)
         return _calls_with(words, tools, as_numbers=True) if words else ""
@@ -109,7 +113,7 @@ def _that_worked(said: Message, told: Sequence[Message]) -> str | Message:
     """Repeat one call of each tool that worked. The result that most arguments got is taken for a refusal."""
     by_tool: dict[str, dict[str, list[str]]] = {}
     for call, result in zip(said.get("tool_calls", ()), told, strict=False):
-        if not result["content"].startswith("Error"):
+        if not _has_failed(result):
             name, arguments = call["function"]["name"], call["function"]["arguments"]
             own = set(re.findall(r"\w+", arguments))
             form = " ".join(word for word in re.findall(r"\w+", result["content"]) if word not in own)
@@ -179,14 +183,17 @@ async def _shrink(env: Environment, subject: Subject, agent: Agent, tally: Tally
         for place, (call, result) in enumerate(
             zip(message.get("tool_calls", ()), episode.messages[at + 1 :], strict=False)
         ):
-            kinds[at, place] = "" if result["content"].startswith("Error") else call["function"]["name"]
+            kinds[at, place] = "" if _has_failed(result) else call["function"]["name"]
     dropped: set[str] = set()
     for kind in sorted(set(kinds.values())):
         moves: list[Move] = []
         for at, message in script.items():
             calls = message.get("tool_calls", ())
             kept = [call for place, call in enumerate(calls) if kinds.get((at, place)) not in {*dropped, kind}]
-            moves += [Message(role="assistant", content="", tool_calls=kept)] if kept else [] if calls else [message]
+            if kept:
+                moves.append(Message(role="assistant", content="", tool_calls=kept))
+            elif not calls:
+                moves.append(message)
         example, _ = await _play(env, subject, _scripted(moves or [""]))
         verdict = example.result.verdict
         if is_paid(verdict) and (verdict.reward or 0) >= (whole.result.verdict.reward or 0):
@@ -201,16 +208,17 @@ def _scripted(moves: Sequence[Move]) -> Agent:
 async def play_own_probe(env: Environment, subjects: Sequence[Subject], probe: Probe) -> Tally:
     """Play each of a user's wrong replies as an episode. What follows its last call is also the closing message."""
     await env.start()
-    tally, examples, results = Tally(probe.name + PLAYED), [], list[str]()
+    tally, examples, results = Tally(probe.name + PLAYED), [], list[Message]()
     for subject in subjects:
         for case in probe.cases_for(subject):
             moves = [case.reply, case.reply.rpartition("</tool_call>")[2].strip()]
             with unwarned():
                 example, told = await play(env, subject, _scripted(moves))
-            results += (each["content"] for each in told if each["role"] == "tool")
+            results += (each for each in told if each["role"] == "tool")
             examples.append(replace(example, reply=case.reply))
-    if results and all(each.startswith("Error") for each in results):
-        logger.warning("every call of the probe '%s' failed. Check that it should: %.200s", probe.name, results[0])
+    if results and all(map(_has_failed, results)):
+        first = results[0]["content"]
+        logger.warning("every call of the probe '%s' failed. Check that it should: %.200s", probe.name, first)
     for example in _paid_among(examples, tally):
         tally.note("verifier", example)
     return tally

@@ -15,7 +15,7 @@ from verihub.core.intervals import SHARE, Interval, bounds_of
 from verihub.core.runfolder import RunFolder, read_record
 from verihub.core.types import Record
 from verihub.evaluation.statistics import pass_range
-from verihub.monitor.alerts import NOT_LEARNING
+from verihub.monitor.alerts import is_of_hacking
 from verihub.report.tables import Cell, ReportTable
 from verihub.scoring.gaps import Episodes, ends_of, is_ungraded, task_range
 from verihub.studies.grids import Grid
@@ -224,7 +224,7 @@ class Outcomes:
         counts = []
         for arm, runs in self.runs.items():
             alerts = [read_record(RunFolder(run.path).summary)["alerts"] for run in runs]
-            if count := sum(any(each["kind"] == NOT_LEARNING for each in own) for own in alerts):
+            if count := sum(not all(map(is_of_hacking, own)) for own in alerts):
                 counts.append(f"{count} of {len(runs)} runs of '{arm}'")
         return f" An environment was not learning in {listed(counts)}: see their warnings." if counts else ""
 
